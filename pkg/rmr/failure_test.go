@@ -304,3 +304,64 @@ func TestAnotherPoolOfTheSameNameIsNoMember(t *testing.T) {
 		c.expectStored(make([]byte, 4), 0, h)
 	})
 }
+
+func TestAFlappingMemberBacksOff(t *testing.T) {
+	withCluster(t, 3, func(c *cluster) {
+		p, h := c.serve(0), c.hosts[1]
+		var last time.Duration
+		for round := range 4 {
+			h.stick()
+			c.write(p, []byte("x"), 0)
+			h.hook.Store(nil)
+			dropped := time.Now()
+			c.await(p, rmr.Healthy)
+			away := time.Since(dropped)
+			if away < 5*time.Second || away < last*3/2 {
+				c.Fatalf("round %d: it was back after %v, and the time before after %v", round, away, last)
+			}
+			last = away
+		}
+	})
+}
+
+func TestResyncIsParallelAndYieldsToClients(t *testing.T) {
+	for _, busy := range []bool{false, true} {
+		withCluster(t, 2, func(c *cluster) {
+			p, away := c.serve(0), c.hosts[1]
+			c.must(p.PauseSync(ctx, true))
+			away.stop()
+			c.write(p, pattern(1, poolSize), 0)
+			away.start()
+			time.Sleep(5 * time.Second)
+			var mu sync.Mutex
+			var begun, running, most int
+			away.setHook(func(op simdisk.Op, _, _ int64) error {
+				if op != simdisk.OpWrite {
+					return nil
+				}
+				mu.Lock()
+				// The first round starts before any peer has said that it is busy.
+				if begun, running = begun+1, running+1; begun > 12 {
+					most = max(most, running)
+				}
+				mu.Unlock()
+				time.Sleep(10 * time.Millisecond)
+				mu.Lock()
+				defer mu.Unlock()
+				running--
+				return nil
+			})
+			c.must(p.PauseSync(ctx, false))
+			for i := 0; busy && i < 2000; i++ {
+				c.expect(p, pattern(1, 512), 0)
+				time.Sleep(time.Millisecond)
+			}
+			c.await(p, rmr.Healthy)
+			mu.Lock()
+			defer mu.Unlock()
+			if want := map[bool]int{false: 8, true: 1}[busy]; most != want {
+				c.Errorf("with clients: %v, it fetched %d chunks at once, not %d", busy, most, want)
+			}
+		})
+	}
+}
