@@ -5,7 +5,6 @@ package systemd
 
 import (
 	"context"
-	"fmt"
 	"strings"
 	"time"
 
@@ -24,9 +23,6 @@ func Stopping() { notify(daemon.SdNotifyStopping) }
 func Status(line string) {
 	notify("STATUS=" + strings.Join(strings.Fields(strings.ToValidUTF8(line, "?")), " "))
 }
-
-// Extend asks for d more time, from now, to start or stop.
-func Extend(d time.Duration) { notify(fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d", d.Microseconds())) }
 
 // Supervise keeps the status line fresh and feeds the watchdog until ctx ends.
 // It feeds it only after status has returned, so a daemon that is deadlocked

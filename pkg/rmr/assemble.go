@@ -124,9 +124,8 @@ func (p *Pool) assemble() error {
 // noting records a member's failure in an assembly or a join.
 func (p *Pool) noting(id int, err error) error {
 	if err != nil && p.err == nil {
-		if p.blame(id, err); wire.CodeOf(err) == wire.WriteFailed {
-			p.lost |= wire.One(id)
-		}
+		p.blame(id, err)
+		p.noteLoss(id, err)
 	}
 	return err
 }

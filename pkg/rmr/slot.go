@@ -155,8 +155,8 @@ func (c *call) done(header []byte, n int, err error, b *sched.Batch) {
 	}
 	if !s.void && (s.owed &^ p.suspects).Has(c.id) {
 		s.judge(c.id, reply, err)
-	} else if wire.CodeOf(err) == wire.WriteFailed {
-		p.lost |= wire.One(c.id)
+	} else {
+		p.noteLoss(c.id, err)
 	}
 	if s.out == 0 {
 		s.advance(b)

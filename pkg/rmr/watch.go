@@ -82,20 +82,24 @@ func (p *Pool) overdue(c *contact, since int64) bool {
 // suspect takes note that a request to an active member has failed. Nothing more
 // is sent to it, and whatever it owes waits for the next view.
 func (p *Pool) suspect(id int, cause error) {
-	code := wire.CodeOf(cause)
-	if code == wire.WriteFailed {
-		p.lost |= wire.One(id)
-	}
+	p.noteLoss(id, cause)
 	if !p.assembled || !(p.view.Active &^ p.suspects).Has(id) {
 		return
 	}
 	p.suspects |= wire.One(id)
 	p.dismiss(id)
 	p.blame(id, cause)
-	if code == wire.Stale {
+	if wire.CodeOf(cause) == wire.Stale {
 		p.assembly.due = true
 	}
 	p.mon.Broadcast()
+}
+
+// noteLoss remembers a lost cache, since the member's disk may not let it record that.
+func (p *Pool) noteLoss(id int, answer error) {
+	if wire.CodeOf(answer) == wire.WriteFailed {
+		p.lost |= wire.One(id)
+	}
 }
 
 // dismiss ends a member's tenure.

@@ -164,8 +164,8 @@ func (n *Node) retire(m *member) error {
 	return m.stop()
 }
 
-// create makes a store that has no view, and so no vote, until its pool is
-// confirmed or it has joined.
+// create makes a store that has no view, and so can be no source, until its pool
+// is confirmed or it has joined.
 func (n *Node) create(id wire.ID, req *wire.Create) error {
 	pool := req.Shape.Name
 	release, err := n.claim(pool)
