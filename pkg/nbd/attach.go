@@ -157,6 +157,7 @@ func (s *supervisor) resume() (_ []*socket, err error) {
 	if s.sockets < 1 || s.sockets > maxKernelConns {
 		return nil, fmt.Errorf("cannot resume %s: it has %d queues; detach it first", d.Path(), s.sockets)
 	}
+	s.expectRepeats(requestTimeout(d.Index))
 	return s.reconnect()
 }
 

@@ -81,7 +81,8 @@ func (c *conn) tryAdmit(cost int, willWait bool) (cmd *Command, short bool) {
 		cmd = c.export.newCommand()
 		cmd.conn = c
 	}
-	cmd.pending, cmd.cost, cmd.charged = true, cost, charged
+	c.admitted++
+	cmd.pending, cmd.number, cmd.cost, cmd.charged = true, c.admitted, cost, charged
 	return cmd, false
 }
 

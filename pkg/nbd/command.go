@@ -11,6 +11,7 @@ type slot struct {
 	conn    *conn
 	submit  func(*sched.Batch) // hands the enclosing Request to the device
 	pending bool               // admitted and not completed; guarded by conn.mu
+	number  uint64             // in order of admission
 	kind    uint16
 	cookie  uint64
 

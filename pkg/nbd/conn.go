@@ -54,6 +54,9 @@ type conn struct {
 	requests int // admitted and not yet released
 	bytes    int // their cost
 	held     int // those of them that are not yet completed
+	admitted uint64
+	mark     uint64 // a past value of admitted
+	marked   int    // the requests up to mark that are not yet released
 	out      output
 }
 

@@ -113,55 +113,6 @@ func (g *generation) unread() bool {
 	return slices.ContainsFunc(g.sockets, func(s *socket) bool { return queued(s.theirs, unix.SIOCINQ) > 0 })
 }
 
-// quiet reports whether all that the driver has sent is answered, and how much that is.
-func (g *generation) quiet() (bytes int64, ok bool) {
-	for i, s := range g.sockets {
-		bytes += s.total.Load()
-		if !s.caughtUp() {
-			return 0, false
-		}
-		// A parked socket may end in part of a write, which the driver has not counted as sent.
-		c, partial := g.conns[i], 0
-		if s.parked.Load() && c.in.pace.since.Load() != 0 {
-			partial = 1
-		}
-		c.mu.Lock()
-		busy := c.requests > partial
-		c.mu.Unlock()
-		if busy {
-			return 0, false
-		}
-	}
-	return bytes, true
-}
-
-const pollInterval = 10 * time.Millisecond
-
-// awaitQuiet waits until the generation has been quiet for one interval, or
-// until limit has passed. It returns false if the generation dies or stop is closed first.
-func (g *generation) awaitQuiet(limit time.Duration, stop <-chan struct{}) bool {
-	tick := time.NewTicker(pollInterval)
-	defer tick.Stop()
-	last := int64(-1)
-	for begin := time.Now(); time.Since(begin) < limit; {
-		bytes, ok := g.quiet()
-		if !ok {
-			bytes = -1
-		} else if bytes == last {
-			break
-		}
-		last = bytes
-		select {
-		case <-tick.C:
-		case <-g.dead:
-			return false
-		case <-stop:
-			return false
-		}
-	}
-	return g.intact()
-}
-
 func newSockets(n int) ([]*socket, error) {
 	var sockets []*socket
 	for range n {

@@ -4,6 +4,7 @@ package nbd
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -161,6 +162,31 @@ func TestGuestZeroSlowerThanTimeout(t *testing.T) {
 	if n := d.ask("holding"); n == "0" {
 		t.Error("no zero reached the device")
 	}
+	check(t, file.Close())
+}
+
+// A resize that lengthened the timers while the device waits would lose the second write for minutes.
+func TestGuestResizeLosesNoRequest(t *testing.T) {
+	t.Parallel()
+	config := newDisk(t)
+	config.Attach.Timeout = 4 * time.Second
+	d := serve(t, config, false)
+	file, written := openDirect(t, d.device.Path()), make(chan error, 2)
+	write := func(buf []byte, offset int64) {
+		_, err := file.WriteAt(buf, offset)
+		written <- err
+	}
+	d.ask("hold")
+	go write(aligned(t, 4096), 0)
+	d.awaitHeld()
+	d.ask("grow")
+	time.Sleep(time.Second)
+	go write(aligned(t, 4096), mib)
+	time.Sleep(6 * time.Second)
+	d.ask("release")
+	eventually(t, "both writes end", func() bool { return len(written) == 2 })
+	check(t, errors.Join(<-written, <-written))
+	eventually(t, "the device has grown", func() bool { return find(t, config.Attach.ID)[0].Size == 2*config.Export.Size })
 	check(t, file.Close())
 }
 

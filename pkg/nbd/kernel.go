@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -107,6 +108,13 @@ func inspect(index int) (d KernelDevice, ok bool, err error) {
 func (d KernelDevice) current() bool {
 	now, ok, err := inspect(d.Index)
 	return err != nil || ok && now.ID == d.ID
+}
+
+// requestTimeout returns the time-out that a device's requests get now, or 0 if it cannot tell.
+func requestTimeout(index int) time.Duration {
+	text, _ := os.ReadFile(sysPath(index, "queue/io_timeout"))
+	ms, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return time.Duration(ms) * time.Millisecond
 }
 
 // socketCount returns how many sockets a device of ours was set up with.

@@ -115,6 +115,11 @@ func (o *output) advance() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.free = append(c.free, done...)
+	for i := 0; c.marked > 0 && i < len(done); i++ {
+		if done[i].number <= c.mark {
+			c.marked--
+		}
+	}
 	c.requests -= len(done)
 	c.bytes -= cost
 	c.changed()

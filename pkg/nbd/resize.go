@@ -20,8 +20,8 @@ type resizeCall struct {
 }
 
 // Resize tells the kernel the export's size, if that has grown since the device
-// was set up. It waits while the [Device] does not answer, and under load it
-// takes a little longer than the request time-out. I/O goes on meanwhile.
+// was set up. It waits while the [Device] does not answer, and for one request
+// time-out after the device was resumed or given new sockets. I/O goes on meanwhile.
 func (a *Attachment) Resize(ctx context.Context) error {
 	for {
 		call, err := resizeCall{ctx, make(chan error, 1)}, ErrClosed
@@ -46,9 +46,10 @@ func (a *Attachment) Resize(ctx context.Context) error {
 }
 
 // resize must not let a socket die. The driver waits for all requests in flight
-// under a lock that replacing a socket needs too, so they would fail once the
-// grace period was over. Hence it first lengthens the timers, and waits until
-// the requests with short ones are gone.
+// under a lock that every device of the host needs to replace a socket. Hence it
+// lengthens the timers first. But a request with a long timer that is lost with
+// its socket stalls for as long, so it does that only while requests are answered,
+// and for as short a time as it can.
 func (s *supervisor) resize(ctx context.Context) error {
 	size, g := s.export.Size(), s.current
 	if size == s.size {
@@ -57,21 +58,38 @@ func (s *supervisor) resize(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.leaving, cancel)()
+	stop := ctx.Done()
 
-	defer func() { _ = s.setTimers(s.timeout) }() // fails only if the device is gone
-	if err := s.setTimers(max(resizeTimeout, s.timeout)); err != nil {
-		return err
-	}
-	// Repeats keep their short timers, and come up to one time-out after a socket's death.
-	overdue := s.timeout + 2*time.Second
-	if !g.awaitQuiet(overdue+max(0, overdue-time.Since(g.started)), ctx.Done()) {
+	if !g.await(func() bool { return time.Now().After(s.lostUntil) }, stop) || !g.awaitAnswers(stop) {
 		return errNotAnswering
 	}
-	if err := s.driver.reconfigure(s.device, settings{size: size}); err != nil {
+
+	long := max(resizeTimeout, s.timeout)
+	defer func() { _ = s.setTimers(s.timeout) }() // fails only if the device is gone
+	if err := s.setTimers(long); err != nil {
+		return err
+	}
+	// The second round is for short timers on requests that were waiting for room in a socket.
+	for range 2 {
+		if !g.awaitAnswers(stop) {
+			if !g.intact() {
+				s.expectRepeats(long)
+			}
+			return errNotAnswering
+		}
+	}
+	if err := s.driver.reconfigure(s.device, settings{size: size, timeout: s.timeout}); err != nil {
 		return err
 	}
 	s.size = size
 	return nil
+}
+
+// expectRepeats notes that requests with the given time-out have been lost with their sockets.
+func (s *supervisor) expectRepeats(timeout time.Duration) {
+	if until := time.Now().Add(timeout + 2*time.Second); until.After(s.lostUntil) {
+		s.lostUntil = until
+	}
 }
 
 // setTimers sets the time-outs for answers, and for sending on the current sockets.

@@ -2,7 +2,6 @@ package nbd
 
 import (
 	"fmt"
-	"math"
 	"time"
 )
 
@@ -21,9 +20,10 @@ type supervisor struct {
 	late    lateResults
 	size    int64         // as the kernel has it
 	timeout time.Duration // as the kernel has it
-
-	current  *generation   // nil if the device has no sockets of ours
-	draining chan struct{} // the done of the last generation served, until that is closed
+	// lostUntil is when the driver will have repeated all that was lost with earlier sockets.
+	lostUntil time.Time
+	current   *generation   // nil if the device has no sockets of ours
+	draining  chan struct{} // the done of the last generation served, until that is closed
 }
 
 func (s *supervisor) run() {
@@ -99,6 +99,7 @@ func (s *supervisor) retire() (detached bool) {
 // replace gives the device new sockets, unless it is gone or we are leaving.
 func (s *supervisor) replace() error {
 	started := s.current.started
+	s.expectRepeats(s.timeout)
 	// An overloaded device would spend its time on repeats. Only new requests get the longer time-out.
 	if !started.IsZero() && time.Since(started) < s.probation() {
 		s.timeout = max(s.timeout, min(2*s.timeout, maxTimeout))
@@ -167,9 +168,9 @@ func (s *supervisor) handOver() {
 	for _, sock := range g.sockets {
 		sock.park()
 	}
-	if g.awaitQuiet(math.MaxInt64, s.aborted.Done()) {
+	if g.awaitQuiet(s.aborted.Done()) {
 		// One can still slip in before the sockets close. Its timer shall be short.
 		s.setTimeout(time.Second)
-		g.awaitQuiet(math.MaxInt64, s.aborted.Done())
+		g.awaitQuiet(s.aborted.Done())
 	}
 }
