@@ -19,7 +19,10 @@ func TestRebooted(t *testing.T) {
 		for _, m := range poolStatus(t).Members {
 			equal(t, "bytes resynced", m.SyncedBytes, 0)
 		}
-		refused(t, "", "journalctl -b | grep -E 'recovering journal|recovery complete'")
+		journal := sh(t, "journalctl -b -o cat | grep -E 'nbd[0-9]|/dev/rmr/vol'")
+		if !strings.Contains(journal, ": clean, ") || strings.Contains(journal, "recover") {
+			t.Errorf("the file system was not clean:\n%s", journal)
+		}
 	})
 	t.Run("order of the shutdown", testShutdownOrder)
 	step(t, "restart under nbd-client", testNBDClientRecipe)
