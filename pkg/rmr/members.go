@@ -46,12 +46,12 @@ func (p *Pool) locked(ctx context.Context, f func() error) error {
 // would look to the next like the remains of a failed attempt.
 func (p *Pool) enlisting(ctx context.Context, f func() error) error {
 	return p.locked(ctx, func() error {
-		if err := p.await(ctx, func() bool { return !p.recruiting }); err != nil {
+		if err := p.await(ctx, func() bool { return !p.enlistBusy }); err != nil {
 			return err
 		}
-		p.recruiting = true
+		p.enlistBusy = true
 		defer func() {
-			p.recruiting = false
+			p.enlistBusy = false
 			p.mon.Broadcast()
 		}()
 		for {

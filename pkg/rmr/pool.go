@@ -65,7 +65,7 @@ type Pool struct {
 	assembled  bool
 	paused     bool
 	turn       bool // somebody is changing the view
-	recruiting bool // somebody is adding or replacing a member
+	enlistBusy bool // somebody is adding or replacing a member
 	suspects   wire.Set
 	lost       wire.Set // seen to lose their caches since they joined
 	closing    bool
