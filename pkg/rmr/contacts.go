@@ -29,6 +29,18 @@ type contact struct {
 
 	progress            uint64
 	progressAt, heardAt int64 // ticks
+	// The last request of the data path that succeeded was sent and answered at these ticks.
+	lastSent, lastAnswered int64
+}
+
+// aheadAt returns when the member last answered a request that was ahead of one
+// sent at the given tick. A slow link that works through a backlog shows so, and
+// a member that answers only later requests does not.
+func (c *contact) aheadAt(sent int64) int64 {
+	if c.lastSent > sent {
+		return sent
+	}
+	return max(sent, c.lastAnswered)
 }
 
 func (c *contact) hear(pulse *wire.Pulse, tick int64) {
@@ -78,7 +90,7 @@ func (p *Pool) target(v *wire.View, id int) target {
 	return target{p.legs[id].contact, v.Members[id].Store}
 }
 
-// ask makes a control call. It waits beyond the time-out while the member's disk
+// ask makes a control call. It waits beyond the time-out while the member
 // makes progress, and no longer than until abort, which may be nil, is true.
 func (p *Pool) ask(to target, op wire.Op, view wire.ViewID, body, answer wire.Message, abort func() bool) error {
 	start := p.clock.tick
@@ -86,10 +98,15 @@ func (p *Pool) ask(to target, op wire.Op, view wire.ViewID, body, answer wire.Me
 	call.Abort = func() bool { return p.err != nil || abort != nil && abort() }
 	extensions := 0
 	call.Extend = func() bool {
+		if extensions++; extensions >= maxExtensions {
+			return false
+		}
+		if at := to.aheadAt(start); at > start+1 && p.clock.tick-at < p.clock.patience {
+			return true // a probe would queue up too
+		}
 		before := to.progress
 		_, err := p.probe(to.contact, p.timeout/5, call.Abort)
-		extensions++
-		return err == nil && extensions < maxExtensions && (to.progress != before || to.progressAt > start && !p.overdue(to.contact, start))
+		return err == nil && (to.progress != before || to.progressAt > start && !p.overdue(to.contact, start))
 	}
 	return to.link.Do(&p.mon, &call)
 }

@@ -57,6 +57,33 @@ func TestAFlushThatMakesProgressGetsLonger(t *testing.T) {
 	})
 }
 
+// Requests and polls queue up behind each other, as they do on a slow link.
+func TestAMemberThatWorksThroughABacklogStays(t *testing.T) {
+	withCluster(t, 3, func(c *cluster) {
+		const writes, each = 100, 200 * time.Millisecond
+		p := c.serve(0)
+		c.write(p, pattern(1, writes*512), 0)
+		c.hosts[0].setHook(func(op simdisk.Op, _, _ int64) error {
+			if op == simdisk.OpTry {
+				time.Sleep(each)
+			}
+			return nil
+		})
+		before, start := p.Status().View, time.Now()
+		var wg sync.WaitGroup
+		for i := range int64(writes) {
+			wg.Go(func() {
+				if _, err := p.WriteAt(pattern(2, 512), i*512); err != nil {
+					c.Error(err)
+				}
+			})
+		}
+		if wg.Wait(); p.Status().View != before || time.Since(start) < writes*each {
+			c.Errorf("after %v: %+v", time.Since(start), p.Status())
+		}
+	})
+}
+
 func TestMembersFailInTurnUnderLoad(t *testing.T) {
 	withCluster(t, 3, func(c *cluster) {
 		p := c.serve(0)

@@ -170,6 +170,8 @@ func (s *slot) judge(id int, reply wire.Reply, err error) {
 	p, member := s.pool, wire.One(id)
 	switch code := wire.CodeOf(err); {
 	case code == wire.OK:
+		c := p.legs[id].contact
+		c.lastSent, c.lastAnswered = s.tick, p.clock.tick
 		if s.ok |= member; s.req.inquiry != nil {
 			s.req.inquiry.replies[id] = reply
 		}

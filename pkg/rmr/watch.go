@@ -57,7 +57,7 @@ func (p *Pool) keepTime() {
 		for _, s := range p.io.busy {
 			for id := range (s.out & s.owed & p.view.Active).All() {
 				if !s.void && p.overdue(p.legs[id].contact, s.tick) {
-					p.suspect(id, fmt.Errorf("%w: its disk made no progress for %v", link.ErrTimeout, p.timeout))
+					p.suspect(id, fmt.Errorf("%w: it made no progress for %v", link.ErrTimeout, p.timeout))
 				}
 			}
 		}
@@ -76,7 +76,7 @@ func (p *Pool) expire() {
 
 func (p *Pool) overdue(c *contact, since int64) bool {
 	k := &p.clock
-	return k.tick-max(since, c.progressAt) >= k.patience || k.tick-since >= maxExtensions*k.patience
+	return k.tick-max(c.aheadAt(since), c.progressAt) >= k.patience || k.tick-since >= maxExtensions*k.patience
 }
 
 // suspect takes note that a request to an active member has failed. Nothing more
