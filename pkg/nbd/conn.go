@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rmr-nbd/rmr/pkg/internal/nowait"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -73,7 +74,9 @@ func newConn(e *Export, sock, stream net.Conn) *conn {
 	if s, ok := sock.(*net.UnixConn); ok {
 		_ = s.SetWriteBuffer(socketBuffer) // only speed depends on it
 	}
-	c.out.init(c)
+	if c.out.init(c); c.out.direct {
+		c.in.src = newReader(c.raw, nowait.Read)
+	}
 	return c
 }
 

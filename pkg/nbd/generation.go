@@ -31,7 +31,7 @@ func newGeneration(e *Export, sockets []*socket, late *lateResults) *generation 
 	g := &generation{sockets: sockets, late: late, dead: make(chan struct{}), done: make(chan struct{})}
 	for _, s := range sockets {
 		c := newConn(e, s.conn, s.conn)
-		c.kernel, c.in.src = g, s
+		c.kernel, c.in.src = g, s.reader
 		g.conns = append(g.conns, c)
 	}
 	// The readers cannot do the watching: they may be waiting for memory.

@@ -3,9 +3,9 @@ package nbd
 import (
 	"bufio"
 	"errors"
-	"unsafe"
-
 	"golang.org/x/sys/unix"
+
+	"github.com/rmr-nbd/rmr/pkg/internal/nowait"
 )
 
 const (
@@ -31,7 +31,7 @@ type output struct {
 	iovecs   []unix.Iovec
 	wait     bool // whether writeFD waits for room
 	written  int  // writeFD's results
-	errno    unix.Errno
+	err      error
 	writeFD  func(fd uintptr) bool
 	buffered *bufio.Writer
 	kick     chan struct{} // nil until the writer goroutine runs
@@ -140,16 +140,17 @@ func (o *output) send(wait bool) bool {
 	total := 0
 	o.iovecs = o.iovecs[:0]
 	for _, cmd := range o.taken[o.sent:min(len(o.taken), o.sent+maxIovecs/2)] {
-		total += o.gather(cmd.head) + o.gather(cmd.body)
+		o.iovecs = nowait.Append(nowait.Append(o.iovecs, cmd.head), cmd.body)
+		total += len(cmd.head) + len(cmd.body)
 	}
 	if total == 0 {
 		return true
 	}
-	o.wait, o.written, o.errno = wait, 0, 0
+	o.wait, o.written, o.err = wait, 0, nil
 	err := o.conn.raw.Write(o.writeFD)
 	clear(o.iovecs) // they would keep payloads alive
-	if err == nil && o.errno != 0 && o.errno != unix.EAGAIN {
-		err = o.errno
+	if err == nil && !errors.Is(o.err, unix.EAGAIN) {
+		err = o.err
 	}
 	if err != nil {
 		o.conn.abort(err)
@@ -167,25 +168,9 @@ func (o *output) send(wait bool) bool {
 	return o.written == total
 }
 
-func (o *output) gather(b []byte) int {
-	if len(b) > 0 {
-		v := unix.Iovec{Base: &b[0]}
-		v.SetLen(len(b))
-		o.iovecs = append(o.iovecs, v)
-	}
-	return len(b)
-}
-
 func (o *output) writev(fd uintptr) (done bool) {
-	for {
-		n, _, errno := unix.Syscall(unix.SYS_WRITEV, fd, uintptr(unsafe.Pointer(&o.iovecs[0])), uintptr(len(o.iovecs)))
-		if o.errno = errno; errno == 0 {
-			o.written = int(n)
-		}
-		if errno != unix.EINTR {
-			return errno != unix.EAGAIN || !o.wait
-		}
-	}
+	o.written, o.err = nowait.WriteVector(fd, o.iovecs)
+	return !o.wait || !errors.Is(o.err, unix.EAGAIN)
 }
 
 // stream writes the replies taken to a connection that has no descriptor for

@@ -3,13 +3,14 @@ package nbd
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rmr-nbd/rmr/pkg/internal/nowait"
 )
 
 // socket is a socket pair between us and the driver. We keep the driver's end
@@ -17,18 +18,12 @@ import (
 type socket struct {
 	ours, theirs int
 	conn         net.Conn // a duplicate of ours, under Go's poller
-	raw          syscall.RawConn
+	reader       *reader  // of conn
 
 	parked  atomic.Bool
 	starved atomic.Bool  // the reader waits for bytes
 	total   atomic.Int64 // bytes read
 	peeked  atomic.Int64 // those of them that were left in the socket
-
-	// Owned by the reader.
-	dst    []byte
-	n      int
-	err    error
-	readFD func(fd uintptr) bool
 }
 
 func newSocket() (*socket, error) {
@@ -37,7 +32,6 @@ func newSocket() (*socket, error) {
 		return nil, fmt.Errorf("make a socket pair: %w", err)
 	}
 	s := &socket{ours: fds[0], theirs: fds[1]}
-	s.readFD = s.recv
 	if err := s.open(); err != nil {
 		s.close()
 		return nil, fmt.Errorf("set up a socket pair: %w", err)
@@ -66,7 +60,8 @@ func (s *socket) open() error {
 	if s.conn, err = net.FileConn(file); err != nil {
 		return err
 	}
-	s.raw, err = s.conn.(syscall.Conn).SyscallConn()
+	raw, err := s.conn.(syscall.Conn).SyscallConn()
+	s.reader = newReader(raw, s.recv)
 	return err
 }
 
@@ -108,38 +103,21 @@ func queued(fd int, which uint) int {
 	return int(n)
 }
 
-func (s *socket) Read(p []byte) (int, error) {
-	s.dst = p
-	err := s.raw.Read(s.readFD)
-	s.dst = nil
-	switch {
-	case err != nil:
-		return 0, err
-	case s.err != nil:
-		return 0, s.err
-	case s.n == 0:
-		return 0, io.EOF
-	}
-	return s.n, nil
-}
-
-func (s *socket) recv(fd uintptr) (done bool) {
+func (s *socket) recv(fd uintptr, p []byte) (n int, err error) {
 	s.starved.Store(false)
 	parked := s.parked.Load()
 	if parked {
-		s.n, _, s.err = unix.Recvfrom(int(fd), s.dst, unix.MSG_PEEK)
+		n, _, err = unix.Recvfrom(int(fd), p, unix.MSG_PEEK)
 	} else {
-		s.n, s.err = unix.Read(int(fd), s.dst)
+		n, err = nowait.Read(fd, p)
 	}
-	if errors.Is(s.err, unix.EAGAIN) {
-		s.starved.Store(true)
-		return false
+	if err != nil {
+		s.starved.Store(errors.Is(err, unix.EAGAIN))
+		return 0, err
 	}
-	if s.err == nil {
-		s.total.Add(int64(s.n))
-		if parked {
-			s.peeked.Add(int64(s.n))
-		}
+	s.total.Add(int64(n))
+	if parked {
+		s.peeked.Add(int64(n))
 	}
-	return true
+	return n, nil
 }

@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rmr-nbd/rmr/pkg/internal/nowait"
 )
 
 const (
@@ -70,8 +72,8 @@ func (r *tcpReader) readFrom(fd uintptr) (n int, more bool, err error) {
 	if r.open {
 		missing = r.frame.data[r.filled:]
 	}
-	iov := appendIovec(appendIovec(r.iov[:0], missing), space)
-	switch n, err = readVector(fd, iov); {
+	iov := nowait.Append(nowait.Append(r.iov[:0], missing), space)
+	switch n, err = nowait.ReadVector(fd, iov); {
 	case errors.Is(err, unix.EAGAIN):
 		return 0, false, nil
 	case err != nil:

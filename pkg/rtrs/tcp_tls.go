@@ -10,8 +10,11 @@ import (
 	"net"
 	"sync"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rmr-nbd/rmr/pkg/internal/nowait"
 )
 
 const (
@@ -89,7 +92,7 @@ func (t *tlsLayer) Read(p []byte) (int, error) {
 	}
 	n, err := t.buffered.Read(p)
 	if n > 0 {
-		raceArrived()
+		nowait.Arrived()
 		t.owner.fresh.Store(true)
 	}
 	return n, err
@@ -145,7 +148,7 @@ func (t *tlsLayer) write(iov []unix.Iovec) (n int, err error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	sent, err := writeVector(t.owner.fd, appendIovec(t.iov[:0], t.pending[t.sent:]))
+	sent, err := nowait.WriteVector(t.owner.fd, nowait.Append(t.iov[:0], t.pending[t.sent:]))
 	if t.sent += sent; t.sent == len(t.pending) {
 		t.pending, t.sent = t.pending[:0], 0
 	}
@@ -155,7 +158,7 @@ func (t *tlsLayer) write(iov []unix.Iovec) (n int, err error) {
 func (t *tlsLayer) seal(iov []unix.Iovec) (n int, err error) {
 	record := t.record
 	for _, v := range iov {
-		for p := iovecBytes(v); len(p) > 0 && n < tlsChunk; {
+		for p := unsafe.Slice(v.Base, v.Len); len(p) > 0 && n < tlsChunk; {
 			part := p[:min(len(p), tlsRecord-len(record))]
 			p, n = p[len(part):], n+len(part)
 			if len(part) < tlsRecord {

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rmr-nbd/rmr/pkg/internal/nowait"
 )
 
 const (
@@ -154,15 +156,15 @@ func (w *tcpWriter) writeSome() (err error) {
 			sealHead(head, o.data)
 			o.sealed = true
 		}
-		iov = appendIovec(iov, head[min(skip, len(head)):])
-		iov = appendIovec(iov, o.data[max(skip-len(head), 0):])
+		iov = nowait.Append(iov, head[min(skip, len(head)):])
+		iov = nowait.Append(iov, o.data[max(skip-len(head), 0):])
 		size, skip = size+len(head)+len(o.data)-skip, 0
 	}
 	var n int
 	if tls := w.conn.tls; tls != nil {
 		n, err = tls.write(iov)
 	} else {
-		n, err = writeVector(w.conn.fd, iov)
+		n, err = nowait.WriteVector(w.conn.fd, iov)
 	}
 	clear(iov)
 	w.iov = iov

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rmr-nbd/rmr/pkg/internal/nowait"
 )
 
 // ReadAt fills p, or fails.
@@ -37,7 +39,11 @@ func (d *Disk) TryReadAt(p []byte, off int64) bool {
 	defer d.leave()
 	// tmpfs refuses RWF_NOWAIT, and direct I/O takes it but still waits for the device.
 	if d.inMemory() {
-		return d.read(p, off) == nil
+		if d.direct {
+			return d.read(p, off) == nil
+		}
+		n, err := nowait.ReadAt(d.fd, p, off)
+		return n == len(p) && err == nil
 	}
 	if d.direct || d.noTryRead.Load() {
 		return false
@@ -58,7 +64,14 @@ func (d *Disk) TryWriteAt(p []byte, off int64) bool {
 	if d.inMemory() {
 		// A write within one page gets its space or changes nothing.
 		onePage := off&(d.block-1)+int64(len(p)) <= d.block
-		return (onePage || d.reserve(off, int64(len(p))) == nil) && d.write(d.fd, p, off) == nil
+		if !onePage && d.reserve(off, int64(len(p))) != nil {
+			return false
+		}
+		if d.direct {
+			return d.write(d.fd, p, off) == nil
+		}
+		n, err := nowait.WriteAt(d.fd, p, off)
+		return n == len(p) && err == nil
 	}
 	if d.direct || d.noTryWrite.Load() || !d.isReserved(off, int64(len(p))) {
 		return false

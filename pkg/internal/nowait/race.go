@@ -1,6 +1,6 @@
 //go:build race
 
-package rtrs
+package nowait
 
 import (
 	"runtime"
@@ -22,7 +22,7 @@ func raceSending(iov []unix.Iovec) {
 }
 
 func raceReceived(iov []unix.Iovec, n int) {
-	raceArrived()
+	Arrived()
 	for _, v := range iov {
 		if part := min(n, int(v.Len)); part > 0 {
 			runtime.RaceWriteRange(unsafe.Pointer(v.Base), part)
@@ -31,4 +31,5 @@ func raceReceived(iov []unix.Iovec, n int) {
 	}
 }
 
-func raceArrived() { runtime.RaceAcquire(unsafe.Pointer(&socketOrder)) }
+// Arrived follows a read, by other means, of what [WriteVector] may have sent.
+func Arrived() { runtime.RaceAcquire(unsafe.Pointer(&socketOrder)) }

@@ -1,9 +1,11 @@
 //go:build !race
 
-package rtrs
+package nowait
 
 import "golang.org/x/sys/unix"
 
 func raceSending([]unix.Iovec)       {}
 func raceReceived([]unix.Iovec, int) {}
-func raceArrived()                   {}
+
+// Arrived matters only to the race detector.
+func Arrived() {}
