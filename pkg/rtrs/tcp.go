@@ -78,7 +78,7 @@ func bareError(err error) error {
 func (c *tcpConn) info() connInfo { return c.ends }
 
 func (c *tcpConn) prepare(g geometry) ([]byte, error) {
-	c.in.init(g, c.out.letGo)
+	c.in.init(g, &c.out)
 	c.out.prepare(g)
 	return nil, nil
 }

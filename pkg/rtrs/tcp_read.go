@@ -22,6 +22,8 @@ const (
 	lookAhead    = 1 << 10
 	// A batch ends when the socket is empty, or after this many bytes.
 	maxBatchBytes = 512 << 10
+	// It also ends once its answers have this many, which are then still in the cache.
+	maxAnswerBytes = 256 << 10
 )
 
 // tcpReader turns a byte stream into frames. Apart from detach and the pool,
@@ -30,7 +32,7 @@ type tcpReader struct {
 	geo     geometry
 	sink    sink
 	lender  lender
-	letGo   func(slot int) bool // whether the writer is through with the slot's data
+	out     *tcpWriter
 	buffers bufferPool
 
 	buf     []byte // its length is what waits to be parsed
@@ -48,8 +50,8 @@ type tcpReader struct {
 	sum    uint32
 }
 
-func (r *tcpReader) init(g geometry, letGo func(int) bool) {
-	r.geo, r.letGo, r.buffers.size = g, letGo, g.maxData
+func (r *tcpReader) init(g geometry, out *tcpWriter) {
+	r.geo, r.out, r.buffers.size = g, out, g.maxData
 }
 
 func (r *tcpReader) attach(s sink) {
@@ -98,6 +100,9 @@ func (r *tcpReader) extend(n int) {
 func (r *tcpReader) consume() (err error) {
 	rest := r.buf
 	for err == nil {
+		if r.out.queued.Load() >= maxAnswerBytes {
+			r.endBatch()
+		}
 		if r.open {
 			var whole bool
 			if rest, whole, err = r.fill(rest); !whole {
@@ -135,7 +140,7 @@ func (r *tcpReader) begin(p []byte) (rest []byte, err error) {
 	if !f.heartbeat() {
 		r.large = size >= largePayload
 	}
-	if f.kind == kindReply && !r.letGo(f.slot) {
+	if f.kind == kindReply && !r.out.letGo(f.slot) {
 		return nil, fmt.Errorf("%w: a reply came before its request was sent", errProtocol)
 	}
 	if f.kind != kindRequest && size <= len(rest) {

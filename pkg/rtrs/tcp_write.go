@@ -39,6 +39,7 @@ type tcpWriter struct {
 	conn     *tcpConn
 	limit    int
 	borrowed []atomic.Bool // on a client, the slots whose data is still needed
+	queued   atomic.Int64  // bytes of data since the last flush
 
 	// io is held while frames are read, which is never across a wait.
 	io     sync.Mutex
@@ -87,6 +88,7 @@ func (w *tcpWriter) send(f *frame) {
 	case len(f.data) > 0 && w.borrowed != nil:
 		w.borrowed[f.slot].Store(true)
 	}
+	w.queued.Add(int64(len(f.data)))
 	w.queue = append(w.queue, outFrame{slot: f.slot, data: f.data, buf: f.buf})
 	o := &w.queue[len(w.queue)-1]
 	o.headLen = len(appendFrame(o.head[:sumsLen], f))
@@ -94,6 +96,7 @@ func (w *tcpWriter) send(f *frame) {
 
 func (w *tcpWriter) flush() {
 	w.mu.Lock()
+	w.queued.Store(0)
 	mine := !w.busy && len(w.queue) > 0
 	w.busy = w.busy || mine
 	w.mu.Unlock()
