@@ -66,7 +66,7 @@ func (d *Disk) readBounced(p []byte, off int64) error {
 	defer buf.free()
 	for len(p) > 0 {
 		sectors, start, skip, n := d.window(buf, off, len(p))
-		if err := readAtLeast(d.fd, sectors, start, skip+n); err != nil {
+		if err := d.readAtLeast(d.fd, sectors, start, skip+n); err != nil {
 			return err
 		}
 		copy(p, sectors[skip:skip+n])
@@ -93,7 +93,7 @@ func (d *Disk) writeBounced(fd int, p []byte, off int64) error {
 			}
 		}
 		copy(sectors[skip:], p[:n])
-		if err := writeAll(fd, sectors, start); err != nil {
+		if err := d.writeAll(fd, sectors, start); err != nil {
 			return err
 		}
 		p, off = p[n:], off+int64(n)
@@ -102,7 +102,7 @@ func (d *Disk) writeBounced(fd int, p []byte, off int64) error {
 }
 
 func (d *Disk) readSector(p []byte, off int64) error {
-	return readAtLeast(d.fd, p[:d.sector], off, int(min(d.sector, d.size.Load()-off)))
+	return d.readAtLeast(d.fd, p[:d.sector], off, int(min(d.sector, d.size.Load()-off)))
 }
 
 // lockWrite keeps a read-modify-write from undoing another change to its sectors.

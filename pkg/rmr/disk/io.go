@@ -39,11 +39,7 @@ func (d *Disk) TryReadAt(p []byte, off int64) bool {
 	defer d.leave()
 	// tmpfs refuses RWF_NOWAIT, and direct I/O takes it but still waits for the device.
 	if d.inMemory() {
-		if d.direct {
-			return d.read(p, off) == nil
-		}
-		n, err := nowait.ReadAt(d.fd, p, off)
-		return n == len(p) && err == nil
+		return d.read(p, off) == nil
 	}
 	if d.direct || d.noTryRead.Load() {
 		return false
@@ -64,14 +60,7 @@ func (d *Disk) TryWriteAt(p []byte, off int64) bool {
 	if d.inMemory() {
 		// A write within one page gets its space or changes nothing.
 		onePage := off&(d.block-1)+int64(len(p)) <= d.block
-		if !onePage && d.reserve(off, int64(len(p))) != nil {
-			return false
-		}
-		if d.direct {
-			return d.write(d.fd, p, off) == nil
-		}
-		n, err := nowait.WriteAt(d.fd, p, off)
-		return n == len(p) && err == nil
+		return (onePage || d.reserve(off, int64(len(p))) == nil) && d.write(d.fd, p, off) == nil
 	}
 	if d.direct || d.noTryWrite.Load() || !d.isReserved(off, int64(len(p))) {
 		return false
@@ -91,26 +80,30 @@ func (d *Disk) read(p []byte, off int64) error {
 	if !d.aligned(p, off) {
 		return d.readBounced(p, off)
 	}
-	return readAtLeast(d.fd, p, off, len(p))
+	return d.readAtLeast(d.fd, p, off, len(p))
 }
 
 func (d *Disk) write(fd int, p []byte, off int64) error {
 	if !d.direct {
-		return writeAll(fd, p, off)
+		return d.writeAll(fd, p, off)
 	}
 	held := d.lockWrite(off, int64(len(p)))
 	defer d.writes.unlock(held)
 	if !d.aligned(p, off) {
 		return d.writeBounced(fd, p, off)
 	}
-	return writeAll(fd, p, off)
+	return d.writeAll(fd, p, off)
 }
 
 // readAtLeast zeroes what lies beyond the end of the file, past the first need bytes.
-func readAtLeast(fd int, p []byte, off int64, need int) error {
+func (d *Disk) readAtLeast(fd int, p []byte, off int64, need int) error {
+	pread := unix.Pread
+	if d.inMemory() {
+		pread = nowait.ReadAt
+	}
 	done := 0
 	for done < need {
-		n, err := unix.Pread(fd, p[done:], off+int64(done))
+		n, err := pread(fd, p[done:], off+int64(done))
 		switch {
 		case err == nil && n == 0:
 			return io.ErrUnexpectedEOF
@@ -124,9 +117,13 @@ func readAtLeast(fd int, p []byte, off int64, need int) error {
 	return nil
 }
 
-func writeAll(fd int, p []byte, off int64) error {
+func (d *Disk) writeAll(fd int, p []byte, off int64) error {
+	pwrite := unix.Pwrite
+	if d.inMemory() {
+		pwrite = nowait.WriteAt
+	}
 	for len(p) > 0 {
-		n, err := unix.Pwrite(fd, p, off)
+		n, err := pwrite(fd, p, off)
 		switch {
 		case err == nil && n == 0:
 			return io.ErrShortWrite

@@ -2,6 +2,7 @@ package node
 
 import (
 	"fmt"
+
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
@@ -116,6 +117,10 @@ func (m *member) readData(p []byte, off int64) error {
 
 // holeAt returns the length of the hole at off, or 0. It needs no lock.
 func (m *member) holeAt(off, limit int64) int64 {
+	// Data is soon seen to begin, and takes long to measure.
+	if _, hole, err := m.disk.Extent(store.DataOffset+off, 1); err != nil || !hole {
+		return 0
+	}
 	if n, hole, err := m.disk.Extent(store.DataOffset+off, limit); err == nil && hole {
 		return n
 	}
