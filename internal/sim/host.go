@@ -80,7 +80,7 @@ func (p *process) run() {
 	w := p.w
 	defer p.endpoint.Close()
 	for !p.dead {
-		err := p.node.Attach(poolName, p.medium.Open(p.hook))
+		err := p.node.Attach(poolName, p.openDisk())
 		if err == nil || errors.Is(err, node.ErrNoStore) {
 			break
 		}
@@ -106,7 +106,7 @@ func (p *process) Provide(string) (node.Disk, error) {
 	if p.dead {
 		return nil, simdisk.ErrKilled
 	}
-	return p.medium.Open(p.hook), nil
+	return p.openDisk(), nil
 }
 
 func (p *process) Discard(string) error { return nil }

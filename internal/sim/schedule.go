@@ -19,7 +19,7 @@ type plan struct {
 	hotSectors, longest           int
 
 	flushes, jitter, cacheMisses, aim float64
-	tearing, copyOnWrite              bool
+	tearing, copyOnWrite, queues      bool
 	waitTimeout                       time.Duration
 	syncRate                          int64
 	faults                            []fault
@@ -34,6 +34,7 @@ func (w *world) drawPlan() {
 	p.members = pick(w, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4)
 	p.copies = w.rng.IntN(p.members + 1)
 	p.paths, p.depth = pick(w, 1, 1, 1, 2), pick(w, 1, 2, 4, 16)
+	p.queues = p.depth == 4
 	p.chunk, p.longest = pick(w, 4096, 4096, 8192), 64
 	p.size = int64(p.chunk*pick(w, 4, 12, 40) - pick(w, 0, 0, sectorSize))
 	if w.chance(0.02) { // requests and chunks of several pieces

@@ -237,7 +237,7 @@ func (c *collector) receive(f frame) error {
 func readFrames(from io.Reader, g geometry, n int) ([]frame, error) {
 	var r tcpReader
 	var c collector
-	r.init(g, func(int) bool { return true })
+	r.init(g, &tcpWriter{borrowed: make([]atomic.Bool, g.slots)})
 	r.attach(&c)
 	defer r.close()
 	for len(c.frames) < n {

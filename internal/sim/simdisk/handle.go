@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"slices"
 	"syscall"
+
+	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
 // Op is the kind of call that a hook is told of.
@@ -28,7 +30,7 @@ func (op Op) String() string {
 // ErrKilled is what a handle returns after a kill, a power cut or a restore.
 var ErrKilled = fmt.Errorf("simdisk: the handle's process is dead: %w", syscall.EIO)
 
-// Handle is one process's view of a medium. It implements rmr.Disk.
+// Handle is one process's view of a medium. It implements node.Disk.
 type Handle struct {
 	m      *Medium
 	hook   func(op Op, off, n int64) error
@@ -112,6 +114,12 @@ func (h *Handle) TryWriteAt(p []byte, off int64) bool {
 	defer h.m.mu.Unlock()
 	return h.write(OpTry, p, off, dirty) == nil
 }
+
+// StartReadAt declines.
+func (*Handle) StartReadAt([]byte, int64, func(bool, *sched.Batch), *sched.Batch) bool { return false }
+
+// StartWriteAt declines.
+func (*Handle) StartWriteAt([]byte, int64, func(bool, *sched.Batch), *sched.Batch) bool { return false }
 
 // WriteDurable makes durable the sectors that it touches, and no others.
 func (h *Handle) WriteDurable(p []byte, off int64) error {

@@ -139,6 +139,16 @@ func (l *rangeLock) lock(c claim) {
 	l.held = append(l.held, c)
 }
 
+func (l *rangeLock) tryLock(c claim) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if slices.ContainsFunc(l.held, c.conflicts) {
+		return false
+	}
+	l.held = append(l.held, c)
+	return true
+}
+
 func (l *rangeLock) unlock(c claim) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
 const testSize = 2 << 20
@@ -46,6 +48,12 @@ func wantContent(t testing.TB, d *Disk, off int64, want []byte) {
 	}
 }
 
+// queued reports whether the disk's queue has done a transfer.
+func queued(start func([]byte, int64, func(bool, *sched.Batch), *sched.Batch) bool, p []byte, off int64) bool {
+	result := make(chan bool, 1)
+	return start(p, off, func(ok bool, _ *sched.Batch) { result <- ok }, nil) && <-result
+}
+
 // testContract checks what every disk promises, on one of testSize zeros.
 func testContract(t *testing.T, d *Disk) {
 	testAgainstAModel(t, d)
@@ -78,7 +86,7 @@ func testAgainstAModel(t *testing.T, d *Disk) {
 			must(t, d.WriteDurable(p, off))
 			copy(want, p)
 		case 2:
-			if must(t, d.Reserve(off, n)); !d.TryWriteAt(p, off) {
+			if must(t, d.Reserve(off, n)); !d.TryWriteAt(p, off) && !queued(d.StartWriteAt, p, off) {
 				must(t, d.WriteAt(p, off))
 			}
 			copy(want, p)
@@ -88,8 +96,8 @@ func testAgainstAModel(t *testing.T, d *Disk) {
 		case 5:
 			must(t, d.Reserve(off, n))
 		case 6:
-			if d.TryReadAt(p, off) && !bytes.Equal(p, want) {
-				t.Fatalf("TryReadAt read %d wrong bytes at %d", n, off)
+			if (d.TryReadAt(p, off) || queued(d.StartReadAt, p, off)) && !bytes.Equal(p, want) {
+				t.Fatalf("a quick read has %d wrong bytes at %d", n, off)
 			}
 		}
 		wantContent(t, d, off, want)

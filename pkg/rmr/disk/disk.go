@@ -1,5 +1,5 @@
 // Package disk is the storage under a store: a sparse file or a block device on
-// Linux. [Disk] implements rmr.Disk. The package knows nothing of what is stored.
+// Linux. [Disk] implements node.Disk. The package knows nothing of what is stored.
 package disk
 
 import (
@@ -37,6 +37,7 @@ type Disk struct {
 	writes   rangeLock
 	durable  descriptors
 	progress progress
+	queue    *queue // nil unless it is a device with direct I/O
 }
 
 // IsDevice reports whether the disk is a block device.
@@ -143,6 +144,7 @@ func (d *Disk) leave() {
 func (d *Disk) release() error {
 	d.durable.close()
 	d.progress.close()
+	d.queue.close()
 	if !d.device {
 		// A child between fork and exec would keep the lock past the close.
 		_ = unix.Flock(d.fd, unix.LOCK_UN)

@@ -37,6 +37,9 @@ func Open(path string, o Options) (*Disk, error) {
 		return nil, d.fail("open", err)
 	}
 	d.direct = o.Mode == Direct || o.Mode == Auto && d.device
+	if d.direct && d.device {
+		d.queue = &queue{disk: d}
+	}
 	d.writes.init()
 	d.durable.init()
 	if err := d.setUp(o.Create); err != nil {

@@ -1,5 +1,7 @@
 package node
 
+import "github.com/rmr-nbd/rmr/pkg/sched"
+
 // Disk is the storage under one store: a file, a block device or a stand-in.
 // All methods are safe for concurrent use and take any offset, length and
 // memory alignment. Reads and writes are whole or fail.
@@ -15,6 +17,12 @@ type Disk interface {
 	TryReadAt(p []byte, off int64) bool
 	// TryWriteAt is the same for Reserve followed by WriteAt.
 	TryWriteAt(p []byte, off int64) bool
+	// StartReadAt begins a read when b is flushed, if it can without waiting, and
+	// reports whether it will. If so, another goroutine tells done whether p is
+	// filled. It too leaves errors for ReadAt to find, and may always decline.
+	StartReadAt(p []byte, off int64, done func(ok bool, b *sched.Batch), b *sched.Batch) bool
+	// StartWriteAt is the same for Reserve followed by WriteAt.
+	StartWriteAt(p []byte, off int64, done func(ok bool, b *sched.Batch), b *sched.Batch) bool
 	// Reserve allocates a range without changing what it reads as. It returns
 	// an error that is syscall.ENOSPC if there is no room.
 	Reserve(off, n int64) error

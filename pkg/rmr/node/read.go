@@ -25,13 +25,8 @@ func (m *member) startQuery(h *wire.Header, r *rtrs.Incoming, b *sched.Batch) {
 		m.counters.Reads++
 		m.counters.ReadBytes += uint64(h.Length)
 		m.Unlock()
-		done := m.disk.TryReadAt(r.Buffer[:h.Length], store.DataOffset+h.Offset)
-		if m.Lock(); done {
-			m.leave()
-			m.Unlock()
-			answer(r, wire.Reply{}, int(h.Length), nil, b)
-			return
-		}
+		m.transfer(h, r, b)
+		return
 	}
 	m.later(h, r, (*member).query)
 	m.Unlock()

@@ -9,8 +9,8 @@ import (
 )
 
 // serve runs on a connection's goroutine. It finishes there what the cache can
-// take at once, and gives the rest a goroutine each, so that a slow disk sees
-// many requests and holds up no other store.
+// take at once, and leaves the rest to the disk's queue or a goroutine each, so
+// that a slow disk sees many requests and holds up no other store.
 func (n *Node) serve(r *rtrs.Incoming, b *sched.Batch) {
 	var h wire.Header
 	if err := h.Parse(r.Header); err != nil {
@@ -42,25 +42,38 @@ func answer(r *rtrs.Incoming, reply wire.Reply, n int, err error, b *sched.Batch
 	r.Reply(header, n, b)
 }
 
-// job is a request on a goroutine of its own.
+// job is a request on a goroutine of its own, or in the disk's queue.
 type job struct {
 	m    *member
 	r    *rtrs.Incoming
 	h    wire.Header
 	work func(m *member, h *wire.Header, r *rtrs.Incoming) (wire.Reply, int, error)
-	run  func()
+	// Bound once, to spare an allocation each time.
+	run   func()
+	ended func(bool, *sched.Batch)
 }
 
 var jobs sync.Pool
 
-// later has work called with the lock held, and its result answered.
-func (m *member) later(h *wire.Header, r *rtrs.Incoming, work func(*member, *wire.Header, *rtrs.Incoming) (wire.Reply, int, error)) {
+func (m *member) newJob(h *wire.Header, r *rtrs.Incoming) *job {
 	j, _ := jobs.Get().(*job)
 	if j == nil {
 		j = new(job)
-		j.run = j.do
+		j.run, j.ended = j.do, j.end
 	}
-	j.m, j.r, j.h, j.work = m, r, *h, work
+	j.m, j.r, j.h = m, r, *h
+	return j
+}
+
+func (j *job) free() {
+	j.m, j.r = nil, nil
+	jobs.Put(j)
+}
+
+// later has work called with the lock held, and its result answered.
+func (m *member) later(h *wire.Header, r *rtrs.Incoming, work func(*member, *wire.Header, *rtrs.Incoming) (wire.Reply, int, error)) {
+	j := m.newJob(h, r)
+	j.work = work
 	m.tasks++
 	m.rt.Go(j.run)
 }
@@ -71,8 +84,7 @@ func (j *job) do() {
 	reply, n, err := j.work(m, &j.h, r)
 	m.endTask()
 	m.Unlock()
-	j.m, j.r = nil, nil
-	jobs.Put(j)
+	j.free()
 	if err != nil {
 		n = 0
 	}

@@ -34,19 +34,7 @@ func (m *member) startChange(h *wire.Header, r *rtrs.Incoming, b *sched.Batch) {
 	m.record(h, chunks)
 	m.running++
 	m.Unlock()
-
-	done := m.disk.TryWriteAt(r.Data, store.DataOffset+h.Offset)
-
-	m.Lock()
-	if !done {
-		m.later(h, r, (*member).apply)
-		m.Unlock()
-		return
-	}
-	m.flusher.written++
-	m.leave()
-	m.Unlock()
-	answer(r, wire.Reply{}, 0, nil, b)
+	m.transfer(h, r, b)
 }
 
 func (m *member) admitChange(h *wire.Header, r *rtrs.Incoming) (span, error) {
