@@ -7,6 +7,7 @@ var sections = []section{
 	{"large", "Random writes over 1 TiB, warm and cold", large},
 	{"resync", "Resync alone, and beside a client", resync},
 	{"join", "The pause when a member joins a 1 TiB pool", join},
+	{"alloc", "Allocations under load", alloc},
 	{"idle", "CPU use when idle", idle},
 	{"scale", "Ten times the size, the pools or the clients", scale},
 	{"start", "Start time and memory for a 64 TiB pool on tmpfs", start},

@@ -65,7 +65,7 @@ func TestSurfaceIsOnRecord(t *testing.T) {
 }
 
 // layers go from top to bottom. A package may import only those in its own or a lower one.
-var layers = []string{"cmd/", "internal/", "pkg/nbd", "pkg/rmr", "pkg/rtrs", "pkg/ibverbs", "pkg/bitmap", "pkg/sched"}
+var layers = []string{"cmd/", "internal/", "pkg/nbd", "pkg/rmr", "pkg/rtrs", "pkg/ibverbs", "pkg/bitmap", "pkg/sched", "pkg/internal/"}
 
 func TestImportsPointDown(t *testing.T) {
 	layer := func(dir string) int {

@@ -120,3 +120,19 @@ func TestGuestNBDClientCannotResume(t *testing.T) {
 		t.Error("the kernel reports no error")
 	}
 }
+
+func TestGuestDetachNeedsForceUnderAMount(t *testing.T) {
+	c := newCluster(t, overTCP, "32M", "--device", "auto")
+	mountExt4(t)
+	refused(t, "unmount it first", "rmr-nbd detach vol")
+	sh(t, "echo kept >%s/note; sync %[1]s/note; rmr-nbd detach vol --force", mountPoint)
+	c.gateway.wait(t)
+	refused(t, "", "dd if=/dev/zero of=%s/lost bs=4k count=1 conv=fsync", mountPoint)
+	sh(t, "umount %s", mountPoint)
+
+	c.startGateway(t)
+	awaitHealthy(t)
+	sh(t, "mount %s %s; dmesg --clear", poolDevice, mountPoint)
+	equal(t, "note", read(t, mountPoint+"/note"), "kept")
+	c.finish(t)
+}
