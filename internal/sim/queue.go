@@ -20,15 +20,15 @@ type queuedDisk struct {
 	w *world
 }
 
-func (d queuedDisk) StartReadAt(p []byte, off int64, done func(bool, *sched.Batch), _ *sched.Batch) bool {
-	return d.start(func() bool { return d.ReadAt(p, off) == nil }, done)
+func (d queuedDisk) StartReadAt(p []byte, off int64, done func(error, *sched.Batch), _ *sched.Batch) bool {
+	return d.start(func() error { return d.ReadAt(p, off) }, done)
 }
 
-func (d queuedDisk) StartWriteAt(p []byte, off int64, done func(bool, *sched.Batch), _ *sched.Batch) bool {
-	return d.start(func() bool { return d.Reserve(off, int64(len(p))) == nil && d.WriteAt(p, off) == nil }, done)
+func (d queuedDisk) StartWriteAt(p []byte, off int64, done func(error, *sched.Batch), _ *sched.Batch) bool {
+	return d.Reserved(off, int64(len(p))) && d.start(func() error { return d.WriteAt(p, off) }, done)
 }
 
-func (d queuedDisk) start(transfer func() bool, done func(bool, *sched.Batch)) bool {
+func (d queuedDisk) start(transfer func() error, done func(error, *sched.Batch)) bool {
 	if d.w.chance(0.1) {
 		return false
 	}

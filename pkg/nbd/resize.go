@@ -72,9 +72,7 @@ func (s *supervisor) resize(ctx context.Context) error {
 	// The second round is for short timers on requests that were waiting for room in a socket.
 	for range 2 {
 		if !g.awaitAnswers(stop) {
-			if !g.intact() {
-				s.expectRepeats(long)
-			}
+			s.longUntil = time.Now().Add(long)
 			return errNotAnswering
 		}
 	}

@@ -22,6 +22,7 @@ type supervisor struct {
 	timeout time.Duration // as the kernel has it
 	// lostUntil is when the driver will have repeated all that was lost with earlier sockets.
 	lostUntil time.Time
+	longUntil time.Time     // when the long timers of a resize that was given up will have fired
 	current   *generation   // nil if the device has no sockets of ours
 	draining  chan struct{} // the done of the last generation served, until that is closed
 }
@@ -99,7 +100,7 @@ func (s *supervisor) retire() (detached bool) {
 // replace gives the device new sockets, unless it is gone or we are leaving.
 func (s *supervisor) replace() error {
 	started := s.current.started
-	s.expectRepeats(s.timeout)
+	s.expectRepeats(max(s.timeout, time.Until(s.longUntil)))
 	// An overloaded device would spend its time on repeats. Only new requests get the longer time-out.
 	if !started.IsZero() && time.Since(started) < s.probation() {
 		s.timeout = max(s.timeout, min(2*s.timeout, maxTimeout))

@@ -29,18 +29,24 @@ type contact struct {
 
 	progress            uint64
 	progressAt, heardAt int64 // ticks
-	// The last request of the data path that succeeded was sent and answered at these ticks.
-	lastSent, lastAnswered int64
+	// The last tick in which it answered the data path, and when the oldest of those requests was sent.
+	answeredAt, oldestAnswered int64
+}
+
+func (c *contact) noteAnswer(sent, tick int64) {
+	if tick != c.answeredAt || sent < c.oldestAnswered {
+		c.answeredAt, c.oldestAnswered = tick, sent
+	}
 }
 
 // aheadAt returns when the member last answered a request that was ahead of one
 // sent at the given tick. A slow link that works through a backlog shows so, and
 // a member that answers only later requests does not.
 func (c *contact) aheadAt(sent int64) int64 {
-	if c.lastSent > sent {
+	if c.oldestAnswered > sent {
 		return sent
 	}
-	return max(sent, c.lastAnswered)
+	return max(sent, c.answeredAt)
 }
 
 func (c *contact) hear(pulse *wire.Pulse, tick int64) {
@@ -106,7 +112,7 @@ func (p *Pool) ask(to target, op wire.Op, view wire.ViewID, body, answer wire.Me
 		}
 		before := to.progress
 		_, err := p.probe(to.contact, p.timeout/5, call.Abort)
-		return err == nil && (to.progress != before || to.progressAt > start && !p.overdue(to.contact, start))
+		return err == nil && (to.progress != before || to.progressAt > start && !p.overdue(to.contact, start, start))
 	}
 	return to.link.Do(&p.mon, &call)
 }

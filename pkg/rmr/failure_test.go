@@ -84,6 +84,26 @@ func TestAMemberThatWorksThroughABacklogStays(t *testing.T) {
 	})
 }
 
+// A second try might succeed, and hide that the disk has lost its cache.
+func TestOneFailedWriteInTheQueueDropsTheMember(t *testing.T) {
+	withCluster(t, 3, func(c *cluster) {
+		p, h := c.serve(0), c.hosts[0]
+		c.write(p, pattern(1, 4096), 0)
+		h.queues.Store(true)
+		h.setHook(func(op simdisk.Op, _, _ int64) error {
+			if op == simdisk.OpWrite {
+				h.hook.Store(nil)
+			}
+			return syscall.EIO
+		})
+		if c.write(p, pattern(2, 4096), 0); p.Status().Members[0].State != rmr.MemberFailed {
+			c.Errorf("%+v", p.Status())
+		}
+		c.await(p, rmr.Healthy)
+		c.expectStored(pattern(2, 4096), 0, c.hosts...)
+	})
+}
+
 func TestMembersFailInTurnUnderLoad(t *testing.T) {
 	withCluster(t, 3, func(c *cluster) {
 		p := c.serve(0)

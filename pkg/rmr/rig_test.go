@@ -18,6 +18,7 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rmr/node"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
+	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
 const (
@@ -44,6 +45,7 @@ type host struct {
 	name   string
 	medium *simdisk.Medium
 	hook   atomic.Pointer[diskHook]
+	queues atomic.Bool // its disk takes writes in a queue
 	boot   byte
 
 	mem      *rtrs.MemHost
@@ -100,12 +102,25 @@ func (h *host) Discard(string) error { return nil }
 func (h *host) Explain(string) error { return nil }
 
 func (h *host) Provide(string) (node.Disk, error) {
-	return h.medium.Open(func(op simdisk.Op, off, n int64) error {
+	return queuedDisk{h, h.medium.Open(func(op simdisk.Op, off, n int64) error {
 		if hook := h.hook.Load(); hook != nil {
 			return (*hook)(op, off, n)
 		}
 		return nil
-	}), nil
+	})}, nil
+}
+
+type queuedDisk struct {
+	host *host
+	*simdisk.Handle
+}
+
+func (d queuedDisk) StartWriteAt(p []byte, off int64, done func(error, *sched.Batch), _ *sched.Batch) bool {
+	queues := d.host.queues.Load()
+	if queues {
+		go func() { done(d.WriteAt(p, off), nil) }()
+	}
+	return queues
 }
 
 func (h *host) setHook(hook diskHook) { h.hook.Store(&hook) }

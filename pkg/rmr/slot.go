@@ -51,6 +51,7 @@ type call struct {
 	id     int
 	link   *link.Link
 	header [wire.HeaderLen]byte
+	moved  int64 // the tick at which it was sent, or a request ahead of it was answered
 }
 
 func newSlot(p *Pool, index int) *slot {
@@ -170,8 +171,7 @@ func (s *slot) judge(id int, reply wire.Reply, err error) {
 	p, member := s.pool, wire.One(id)
 	switch code := wire.CodeOf(err); {
 	case code == wire.OK:
-		c := p.legs[id].contact
-		c.lastSent, c.lastAnswered = s.tick, p.clock.tick
+		p.legs[id].contact.noteAnswer(s.tick, p.clock.tick)
 		if s.ok |= member; s.req.inquiry != nil {
 			s.req.inquiry.replies[id] = reply
 		}

@@ -56,7 +56,11 @@ func (p *Pool) keepTime() {
 		p.clock.tick++
 		for _, s := range p.io.busy {
 			for id := range (s.out & s.owed & p.view.Active).All() {
-				if !s.void && p.overdue(p.legs[id].contact, s.tick) {
+				if s.void {
+					continue
+				}
+				call, c := &s.calls[id-1], p.legs[id].contact
+				if call.moved = max(call.moved, c.aheadAt(s.tick)); p.overdue(c, s.tick, call.moved) {
 					p.suspect(id, fmt.Errorf("%w: it made no progress for %v", link.ErrTimeout, p.timeout))
 				}
 			}
@@ -74,9 +78,9 @@ func (p *Pool) expire() {
 	}
 }
 
-func (p *Pool) overdue(c *contact, since int64) bool {
+func (p *Pool) overdue(c *contact, sent, moved int64) bool {
 	k := &p.clock
-	return k.tick-max(c.aheadAt(since), c.progressAt) >= k.patience || k.tick-since >= maxExtensions*k.patience
+	return k.tick-max(moved, c.progressAt) >= k.patience || k.tick-sent >= maxExtensions*k.patience
 }
 
 // suspect takes note that a request to an active member has failed. Nothing more

@@ -116,10 +116,12 @@ func (h *Handle) TryWriteAt(p []byte, off int64) bool {
 }
 
 // StartReadAt declines.
-func (*Handle) StartReadAt([]byte, int64, func(bool, *sched.Batch), *sched.Batch) bool { return false }
+func (*Handle) StartReadAt([]byte, int64, func(error, *sched.Batch), *sched.Batch) bool { return false }
 
 // StartWriteAt declines.
-func (*Handle) StartWriteAt([]byte, int64, func(bool, *sched.Batch), *sched.Batch) bool { return false }
+func (*Handle) StartWriteAt([]byte, int64, func(error, *sched.Batch), *sched.Batch) bool {
+	return false
+}
 
 // WriteDurable makes durable the sectors that it touches, and no others.
 func (h *Handle) WriteDurable(p []byte, off int64) error {
@@ -158,6 +160,14 @@ func (h *Handle) Reserve(off, n int64) error {
 	}
 	m.allocated.add(touched(off, n, pageSize))
 	return nil
+}
+
+// Reserved reports whether a range has its space.
+func (h *Handle) Reserved(off, n int64) bool {
+	h.m.mu.Lock()
+	defer h.m.mu.Unlock()
+	pages := touched(off, n, pageSize)
+	return h.m.allocated.count(pages) == pages.len()
 }
 
 // Zero needs no space, and its cost does not depend on the holes in the range.

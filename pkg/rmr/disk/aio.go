@@ -5,7 +5,6 @@ import (
 	"syscall"
 	"unsafe"
 
-	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 )
 
@@ -19,7 +18,7 @@ const (
 // aioRequest is struct iocb.
 type aioRequest struct {
 	id          uint64
-	keyAndFlags [2]uint32 // in an order that follows the byte order
+	_           uint64
 	op          uint16
 	_           int16
 	fd          uint32
@@ -77,17 +76,13 @@ func newAIO(depth int) (a *aio, err error) {
 	return a, nil
 }
 
-// request describes a transfer that fails rather than wait for room at the device.
-// The caller keeps p, which must not be on a stack, until the result has come.
+// request describes a transfer. The caller keeps p, which must not be on a stack,
+// until the result has come.
 func (a *aio) request(id uint64, op uint16, fd int, p []byte, off int64) aioRequest {
-	r := aioRequest{
+	return aioRequest{
 		id: id, op: op, fd: uint32(fd), buf: uint64(uintptr(unsafe.Pointer(&p[0]))), length: uint64(len(p)), offset: off,
-		keyAndFlags: [2]uint32{0, unix.RWF_NOWAIT}, flags: aioSignalFD, signalFD: uint32(a.signalFD),
+		flags: aioSignalFD, signalFD: uint32(a.signalFD),
 	}
-	if cpu.IsBigEndian {
-		r.keyAndFlags = [2]uint32{unix.RWF_NOWAIT, 0}
-	}
-	return r
 }
 
 // submit returns how many requests the kernel has taken, or why it refuses the first.
@@ -96,7 +91,6 @@ func (a *aio) submit(requests []aioRequest) (int, error) {
 	for i := range requests {
 		a.pointers = append(a.pointers, &requests[i])
 	}
-	// The scheduler is told, since a control group may throttle the call.
 	n, _, errno := unix.Syscall(unix.SYS_IO_SUBMIT, a.context, uintptr(len(requests)), uintptr(unsafe.Pointer(&a.pointers[0])))
 	if errno != 0 {
 		return 0, errno

@@ -49,9 +49,9 @@ func wantContent(t testing.TB, d *Disk, off int64, want []byte) {
 }
 
 // queued reports whether the disk's queue has done a transfer.
-func queued(start func([]byte, int64, func(bool, *sched.Batch), *sched.Batch) bool, p []byte, off int64) bool {
-	result := make(chan bool, 1)
-	return start(p, off, func(ok bool, _ *sched.Batch) { result <- ok }, nil) && <-result
+func queued(start func([]byte, int64, func(error, *sched.Batch), *sched.Batch) bool, p []byte, off int64) bool {
+	result := make(chan error, 1)
+	return start(p, off, func(err error, _ *sched.Batch) { result <- err }, nil) && <-result == nil
 }
 
 // testContract checks what every disk promises, on one of testSize zeros.

@@ -95,10 +95,13 @@ func (d *Disk) write(fd int, p []byte, off int64) error {
 	return d.writeAll(fd, p, off)
 }
 
+// neverWaits leaves out a file in memory while a slow call may hold its lock.
+func (d *Disk) neverWaits() bool { return d.inMemory() && d.progress.busy.Load() == 0 }
+
 // readAtLeast zeroes what lies beyond the end of the file, past the first need bytes.
 func (d *Disk) readAtLeast(fd int, p []byte, off int64, need int) error {
 	pread := unix.Pread
-	if d.inMemory() {
+	if d.neverWaits() {
 		pread = nowait.ReadAt
 	}
 	done := 0
@@ -119,7 +122,7 @@ func (d *Disk) readAtLeast(fd int, p []byte, off int64, need int) error {
 
 func (d *Disk) writeAll(fd int, p []byte, off int64) error {
 	pwrite := unix.Pwrite
-	if d.inMemory() {
+	if d.neverWaits() {
 		pwrite = nowait.WriteAt
 	}
 	for len(p) > 0 {

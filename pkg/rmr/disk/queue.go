@@ -1,27 +1,22 @@
 package disk
 
 import (
-	"errors"
 	"sync"
-	"sync/atomic"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
 const queueDepth = 256
 
-// StartReadAt begins a read when b is flushed, and reports whether it will: only
-// on a device with direct I/O, for whole sectors. It never waits. Another goroutine
-// then tells done whether p is filled; if it is not, [Disk.ReadAt] finds the reason.
-// done must not block.
-func (d *Disk) StartReadAt(p []byte, off int64, done func(ok bool, b *sched.Batch), b *sched.Batch) bool {
+// StartReadAt begins a [Disk.ReadAt] when b is flushed, and reports whether it
+// will: only on a device with direct I/O, for whole sectors. It never waits.
+// Another goroutine then gives the result to done, which must not block.
+func (d *Disk) StartReadAt(p []byte, off int64, done func(error, *sched.Batch), b *sched.Batch) bool {
 	return d.queue.start(transfer{op: aioRead, p: p, off: off, done: done}, b)
 }
 
-// StartWriteAt is the same for a write. One that is not ok may have written a part of p.
-func (d *Disk) StartWriteAt(p []byte, off int64, done func(ok bool, b *sched.Batch), b *sched.Batch) bool {
+// StartWriteAt is the same for [Disk.WriteAt].
+func (d *Disk) StartWriteAt(p []byte, off int64, done func(error, *sched.Batch), b *sched.Batch) bool {
 	return d.queue.start(transfer{op: aioWrite, p: p, off: off, done: done}, b)
 }
 
@@ -29,41 +24,45 @@ type transfer struct {
 	op   uint16
 	p    []byte
 	off  int64
-	done func(bool, *sched.Batch)
+	done func(error, *sched.Batch)
 }
 
+func (t *transfer) claim() claim { return claim{from: t.off, to: t.off + int64(len(t.p))} }
+
 // queue has a device work on many requests without a thread for each, with one
-// system call for a batch of them, and one for a batch of results. It leaves
-// files alone: submitting to a frozen file system blocks.
+// system call for a batch of them, and one for a batch of results. It leaves files
+// alone, since their writes often run within that call, one after another.
+//
+// Submitting blocks while the device is full or throttled, so it has a goroutine.
+// RWF_NOWAIT would spare that, but some kernels' RAID1 then skips a busy mirror.
 type queue struct {
-	disk     *Disk
-	opening  sync.Once
-	aio      *aio // nil if the kernel gives none
-	unusable atomic.Bool
+	disk    *Disk
+	opening sync.Once
+	aio     *aio // nil if the kernel gives none
 
 	mu        sync.Mutex
+	flushed   sync.Cond
+	closed    bool
 	transfers [queueDepth]transfer
 	free      []uint64
 	pending   []aioRequest
-
-	submitting sync.Mutex // before mu
-	taken      []aioRequest
 }
 
 func (q *queue) open() {
 	var err error
 	if q.aio, err = newAIO(queueDepth); err != nil {
-		q.unusable.Store(true)
 		return
 	}
+	q.flushed.L = &q.mu
 	for i := range uint64(queueDepth) {
 		q.free = append(q.free, i)
 	}
+	go q.submit()
 	go q.reap()
 }
 
 func (q *queue) start(t transfer, b *sched.Batch) bool {
-	if q == nil || q.unusable.Load() || len(t.p) == 0 {
+	if q == nil || len(t.p) == 0 {
 		return false
 	}
 	d := q.disk
@@ -91,55 +90,88 @@ func (q *queue) add(t transfer) bool {
 	return true
 }
 
-func (t *transfer) claim() claim { return claim{from: t.off, to: t.off + int64(len(t.p))} }
+// Flush has what is pending given to the kernel.
+func (q *queue) Flush() { q.flushed.Signal() }
 
-// Flush gives the kernel what is pending.
-func (q *queue) Flush() {
-	q.submitting.Lock()
-	defer q.submitting.Unlock()
-	q.mu.Lock()
-	q.taken, q.pending = q.pending, q.taken[:0]
-	q.mu.Unlock()
-	for rest := q.taken; len(rest) > 0; {
-		n, err := q.aio.submit(rest)
-		if err != nil {
-			go q.finish(rest[0].id, 0, err, nil)
-			n = 1
+// submit and reap run until the disk is released, which no transfer outlasts.
+func (q *queue) submit() {
+	for batch := q.take(nil); batch != nil; batch = q.take(batch) {
+		for rest := batch; len(rest) > 0; {
+			n, err := q.aio.submit(rest)
+			if err != nil {
+				go q.redo(rest[0].id)
+				n = 1
+			}
+			rest = rest[n:]
 		}
-		rest = rest[n:]
 	}
 }
 
-// reap runs until the disk is released, which no transfer outlasts.
+// take swaps spare for the pending requests, and returns nil once the queue is closed.
+func (q *queue) take(spare []aioRequest) (batch []aioRequest) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for len(q.pending) == 0 {
+		if q.closed {
+			return nil
+		}
+		q.flushed.Wait()
+	}
+	batch, q.pending = q.pending, spare[:0]
+	return batch
+}
+
 func (q *queue) reap() {
 	defer q.aio.destroy()
 	var b sched.Batch
 	for results := q.aio.await(); results != nil; results = q.aio.await() {
 		for _, r := range results {
-			n, err := r.outcome()
-			q.finish(r.id, n, err, &b)
+			// A failed write is never tried again: the device may have lost its cache with it.
+			if n, err := r.outcome(); err != nil || n == len(q.transfer(r.id).p) {
+				q.finish(r.id, err, &b)
+			} else {
+				go q.redo(r.id)
+			}
 		}
 		b.Flush()
 	}
 }
 
-func (q *queue) finish(id uint64, n int, err error, b *sched.Batch) {
-	if err != nil && (unsupported(err) || errors.Is(err, unix.EINVAL)) {
-		q.unusable.Store(true)
-	}
+func (q *queue) transfer(id uint64) transfer {
 	q.mu.Lock()
-	t := q.transfers[id]
+	defer q.mu.Unlock()
+	return q.transfers[id]
+}
+
+// redo does by plain calls what the kernel has refused to queue, or has cut short.
+func (q *queue) redo(id uint64) {
+	if t, d := q.transfer(id), q.disk; t.op == aioWrite {
+		q.finish(id, d.writeAll(d.fd, t.p, t.off), nil)
+	} else {
+		q.finish(id, d.read(t.p, t.off), nil)
+	}
+}
+
+func (q *queue) finish(id uint64, err error, b *sched.Batch) {
+	q.mu.Lock()
+	t, doing := q.transfers[id], "read"
 	q.transfers[id], q.free = transfer{}, append(q.free, id)
 	q.mu.Unlock()
 	if t.op == aioWrite {
+		doing = "write"
 		q.disk.writes.unlock(t.claim())
 	}
 	q.disk.leave()
-	t.done(n == len(t.p), b)
+	t.done(q.disk.failAt(doing, t.off, int64(len(t.p)), err), b)
 }
 
 func (q *queue) close() {
-	if q != nil && q.aio != nil {
-		q.aio.interrupt()
+	if q == nil || q.aio == nil {
+		return
 	}
+	q.mu.Lock()
+	q.closed = true
+	q.mu.Unlock()
+	q.flushed.Signal()
+	q.aio.interrupt()
 }

@@ -16,17 +16,15 @@ func TestTheQueueTakesABatch(t *testing.T) {
 	const blocks = 32
 	d := mustOpen(t, loop(t, image(t, memoryDir(t), testSize)), Options{})
 	var b sched.Batch
-	results := make(chan bool, blocks)
+	results := make(chan error, blocks)
 	for i := range int64(blocks) {
-		if !d.StartWriteAt(alignedFill(byte(i+1)), i*4096, func(ok bool, _ *sched.Batch) { results <- ok }, &b) {
+		if !d.StartWriteAt(alignedFill(byte(i+1)), i*4096, func(err error, _ *sched.Batch) { results <- err }, &b) {
 			t.Fatalf("write %d was declined", i)
 		}
 	}
 	b.Flush()
 	for range blocks {
-		if !<-results {
-			t.Fatal("a write failed")
-		}
+		must(t, <-results)
 	}
 	for i := range int64(blocks) {
 		if got := alignedFill(0); !queued(d.StartReadAt, got, i*4096) || !bytes.Equal(got, fill(byte(i+1), 4096)) {
@@ -54,9 +52,9 @@ func TestAQueuedWriteBlocksNobodyAndKeepsTheLock(t *testing.T) {
 	device := loop(t, image(t, dir, testSize))
 	d := mustOpen(t, device, Options{})
 	command(t, "fsfreeze", "--freeze", dir)
-	results, started := make(chan bool, 2*queueDepth), 0
+	results, started := make(chan error, 2*queueDepth), 0
 	for i := range int64(2 * queueDepth) {
-		if d.StartWriteAt(alignedFill(1), i*4096, func(ok bool, _ *sched.Batch) { results <- ok }, nil) {
+		if d.StartWriteAt(alignedFill(1), i*4096, func(err error, _ *sched.Batch) { results <- err }, nil) {
 			started++
 		}
 	}
@@ -66,7 +64,7 @@ func TestAQueuedWriteBlocksNobodyAndKeepsTheLock(t *testing.T) {
 	command(t, "fsfreeze", "--unfreeze", dir)
 	wantError(t, err, ErrInUse)
 	for range started {
-		<-results
+		must(t, <-results)
 	}
 	// The kernel lets go of a finished request's file a moment later.
 	for deadline := time.Now().Add(time.Minute); err != nil && time.Now().Before(deadline); time.Sleep(time.Millisecond) {

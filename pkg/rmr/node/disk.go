@@ -17,12 +17,11 @@ type Disk interface {
 	TryReadAt(p []byte, off int64) bool
 	// TryWriteAt is the same for Reserve followed by WriteAt.
 	TryWriteAt(p []byte, off int64) bool
-	// StartReadAt begins a read when b is flushed, if it can without waiting, and
-	// reports whether it will. If so, another goroutine tells done whether p is
-	// filled. It too leaves errors for ReadAt to find, and may always decline.
-	StartReadAt(p []byte, off int64, done func(ok bool, b *sched.Batch), b *sched.Batch) bool
-	// StartWriteAt is the same for Reserve followed by WriteAt.
-	StartWriteAt(p []byte, off int64, done func(ok bool, b *sched.Batch), b *sched.Batch) bool
+	// StartReadAt begins a ReadAt when b is flushed, and reports whether it will.
+	// It never waits, and may always decline. Another goroutine gives done the result.
+	StartReadAt(p []byte, off int64, done func(error, *sched.Batch), b *sched.Batch) bool
+	// StartWriteAt is the same for WriteAt. It declines a range that is not reserved.
+	StartWriteAt(p []byte, off int64, done func(error, *sched.Batch), b *sched.Batch) bool
 	// Reserve allocates a range without changing what it reads as. It returns
 	// an error that is syscall.ENOSPC if there is no room.
 	Reserve(off, n int64) error

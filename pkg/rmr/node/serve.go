@@ -50,7 +50,7 @@ type job struct {
 	work func(m *member, h *wire.Header, r *rtrs.Incoming) (wire.Reply, int, error)
 	// Bound once, to spare an allocation each time.
 	run   func()
-	ended func(bool, *sched.Batch)
+	ended func(error, *sched.Batch)
 }
 
 var jobs sync.Pool

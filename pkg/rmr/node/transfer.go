@@ -11,37 +11,45 @@ import (
 // cheapest way that the disk offers: at once, through the disk's queue, or on a
 // goroutine of its own. The caller does not hold the lock.
 func (m *member) transfer(h *wire.Header, r *rtrs.Incoming, b *sched.Batch) {
-	p, off, writes := r.Buffer[:h.Length], store.DataOffset+h.Offset, h.Op == wire.OpWrite
-	if writes && m.disk.TryWriteAt(p, off) || !writes && m.disk.TryReadAt(p, off) {
-		m.transferred(h, r, true, b)
-		return
+	try, start, slow := Disk.TryReadAt, Disk.StartReadAt, (*member).query
+	if h.Op == wire.OpWrite {
+		try, start, slow = Disk.TryWriteAt, Disk.StartWriteAt, (*member).apply
 	}
-	j := m.newJob(h, r)
-	if writes && !m.disk.StartWriteAt(p, off, j.ended, b) || !writes && !m.disk.StartReadAt(p, off, j.ended, b) {
-		j.end(false, b)
+	p, off := r.Buffer[:h.Length], store.DataOffset+h.Offset
+	if try(m.disk, p, off) {
+		m.transferred(h, r, b)
+	} else if j := m.newJob(h, r); !start(m.disk, p, off, j.ended, b) {
+		j.free()
+		m.Lock()
+		m.later(h, r, slow)
+		m.Unlock()
 	}
 }
 
 // end follows a job's time in the disk's queue.
-func (j *job) end(ok bool, b *sched.Batch) {
+func (j *job) end(err error, b *sched.Batch) {
 	m, r, h := j.m, j.r, j.h
-	j.free()
-	m.transferred(&h, r, ok, b)
-}
-
-// transferred answers, or else takes the slow way, which also finds out what is wrong.
-func (m *member) transferred(h *wire.Header, r *rtrs.Incoming, ok bool, b *sched.Batch) {
-	n, slow := int(h.Length), (*member).query
-	if h.Op == wire.OpWrite {
-		n, slow = 0, (*member).apply
-	}
-	m.Lock()
-	if !ok {
-		m.later(h, r, slow)
-		m.Unlock()
+	if j.free(); err == nil {
+		m.transferred(&h, r, b)
 		return
 	}
+	m.Lock()
+	defer m.Unlock()
+	if h.Op == wire.OpRead {
+		m.later(&h, r, (*member).query) // which finds the bad block
+		return
+	}
+	m.later(&h, r, func(*member, *wire.Header, *rtrs.Incoming) (wire.Reply, int, error) {
+		defer m.leave()
+		return wire.Reply{}, 0, m.fail("write", err)
+	})
+}
+
+func (m *member) transferred(h *wire.Header, r *rtrs.Incoming, b *sched.Batch) {
+	n := int(h.Length)
+	m.Lock()
 	if h.Op == wire.OpWrite {
+		n = 0
 		m.flusher.written++
 	}
 	m.leave()
