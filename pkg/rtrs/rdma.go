@@ -33,6 +33,7 @@ import (
 const memlockReason = "memlock: "
 
 type verbsStack struct {
+	portCounters
 	arena segments
 	log   zerolog.Logger
 	group ibverbs.Group
@@ -83,10 +84,6 @@ func (s *verbsStack) listen(local netip.AddrPort) (listener, error) {
 		return nil, err
 	}
 	return &rdmaListener{s, l}, nil
-}
-
-func (*verbsStack) counters(device string, port int) map[string]uint64 {
-	return ibverbs.Counters(device, port)
 }
 
 // close has nothing to do: the arena's registrations go with the last connection on their device.

@@ -56,7 +56,7 @@ type PathStats struct {
 	Completions    uint64 `json:"completions"`
 	MaxCompletions uint64 `json:"max_completions_per_poll"`
 
-	// DeviceCounters are those of the whole RDMA port.
+	// DeviceCounters are those of the whole RDMA port, and may lag a little.
 	DeviceCounters map[string]uint64 `json:"device_counters,omitempty"`
 }
 
