@@ -185,6 +185,7 @@ type rdmaStack interface {
 	listen(local netip.AddrPort) (listener, error)
 	// counters reads a port's counters, or returns nil. It may block briefly.
 	counters(device string, port int) map[string]uint64
+	baseline(device string, port int) map[string]uint64 // the same, for a reset
 	// close follows the release of every connection and listener.
 	close()
 }

@@ -29,6 +29,7 @@ type fakeRDMAListener struct {
 func (f fakeRDMA) route(_, _ netip.Addr) (string, error) { return "fake0", f.missing }
 func (f fakeRDMA) serves(netip.Addr) (string, error)     { return "fake0", f.missing }
 func (fakeRDMA) counters(string, int) map[string]uint64  { return nil }
+func (fakeRDMA) baseline(string, int) map[string]uint64  { return nil }
 func (fakeRDMA) close()                                  {}
 
 func (f fakeRDMA) dial(ctx context.Context, src netip.Addr, dst netip.AddrPort) (conn, error) {

@@ -28,6 +28,14 @@ type reading struct {
 	expires  time.Time
 }
 
+// baseline is a reading that no later one is older than.
+func (c *portCounters) baseline(device string, port int) map[string]uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.readings, devicePort{device, port})
+	return ibverbs.Counters(device, port)
+}
+
 func (c *portCounters) counters(device string, port int) map[string]uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()

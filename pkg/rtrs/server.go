@@ -140,7 +140,7 @@ func (s *Server) Stats() []PathStats {
 // ResetStats sets every counter to zero.
 func (s *Server) ResetStats() {
 	for _, p := range s.allPaths() {
-		base := s.ep.deviceCounters(p.info.device, p.info.port)
+		base := s.ep.deviceBaseline(p.info.device, p.info.port)
 		p.peer.mu.Lock()
 		p.tally = tally{deviceBase: base}
 		p.peer.mu.Unlock()

@@ -186,7 +186,7 @@ func (s *Session) ResetStats() {
 	for _, p := range slices.Clone(s.paths) {
 		info := p.info
 		s.mu.Unlock()
-		base := s.ep.deviceCounters(info.device, info.port)
+		base := s.ep.deviceBaseline(info.device, info.port)
 		s.mu.Lock()
 		p.tally = tally{deviceBase: base}
 	}

@@ -113,18 +113,22 @@ func (t *tally) report(info connInfo) PathStats {
 	return s
 }
 
-// deviceCounters may block briefly, so no lock is held.
-func (e *Endpoint) deviceCounters(device string, port int) map[string]uint64 {
+// deviceBaseline and addDeviceCounters may block briefly, so no lock is held.
+func (e *Endpoint) deviceBaseline(device string, port int) map[string]uint64 {
 	if device == "" {
 		return nil
 	}
-	return e.rdma.counters(device, port)
+	return e.rdma.baseline(device, port)
 }
 
 func (e *Endpoint) addDeviceCounters(stats []PathStats) []PathStats {
 	for i := range stats {
 		s := &stats[i]
-		now := e.deviceCounters(s.Device, s.DevicePort)
+		if s.Device == "" {
+			s.DeviceCounters = nil
+			continue
+		}
+		now := e.rdma.counters(s.Device, s.DevicePort)
 		for name, n := range now {
 			if base := s.DeviceCounters[name]; base <= n {
 				now[name] = n - base
