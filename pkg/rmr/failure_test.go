@@ -412,3 +412,20 @@ func TestResyncIsParallelAndYieldsToClients(t *testing.T) {
 		})
 	}
 }
+
+// Whoever restarts the members in turn goes on as soon as the pool is healthy.
+func TestRestartedMemberIsNotNormalBeforeItHasJoined(t *testing.T) {
+	withCluster(t, 3, func(c *cluster) {
+		p, h := c.serve(0), c.hosts[0]
+		for round := range 10 {
+			time.Sleep(time.Duration(round) * 70 * time.Millisecond) // to another point between two polls
+			before := p.Status().View
+			h.stop()
+			h.start()
+			time.Sleep(time.Millisecond)
+			if s := c.await(p, rmr.Healthy); s.View == before {
+				c.Fatalf("round %d: healthy in view %s, from before the restart", round, s.View)
+			}
+		}
+	})
+}

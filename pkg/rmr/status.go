@@ -144,14 +144,15 @@ func (p *Pool) snapshot() snapshot {
 	return s
 }
 
-// up returns the active members that are within reach.
+// up returns the active members that are within reach. One that has restarted is
+// not among them, although an idle pool drops it only at the next poll.
 func (p *Pool) up() wire.Set {
 	up := p.view.Active &^ p.suspects
 	if !p.assembled {
 		up &= p.assembly.trusted
 	}
 	for id := range up.All() {
-		if c := p.legs[id].contact; c == nil || c.link.Err() != nil {
+		if l := &p.legs[id]; l.contact == nil || l.contact.link.Err() != nil || p.assembled && l.restarted() {
 			up &^= wire.One(id)
 		}
 	}

@@ -24,6 +24,7 @@ type leg struct {
 	// tenure changes when the member stops being active, and so outdates answers
 	// that are on their way.
 	tenure     uint64
+	server     uint64 // the process that last answered as an active member, or 0
 	pulse      wire.Pulse
 	reads      int // in flight
 	readErrors int
@@ -36,6 +37,8 @@ type leg struct {
 	joinedAt, retryAt time.Time
 	delay             time.Duration
 }
+
+func (l *leg) restarted() bool { return l.server != 0 && l.server != l.contact.link.ServerID() }
 
 // clock measures time-outs in ticks, so that a request never reads the time, and
 // a gateway that was itself stopped blames nobody.
@@ -197,7 +200,7 @@ func (p *Pool) hear(id int, pulse *wire.Pulse) {
 	if pulse.Problem != l.pulse.Problem && pulse.Problem != "" {
 		p.log.Warn().Int("member", id).Str("cause", pulse.Problem).Msg("resync is held up")
 	}
-	l.pulse = *pulse
+	l.pulse, l.server = *pulse, l.contact.link.ServerID()
 	l.speed.add(p.rt.Now(), pulse.Dirty[0])
 	l.contact.hear(pulse, p.clock.tick)
 	if m.Store == l.contact.store && m.Mark.Less(pulse.Mark) {

@@ -21,9 +21,9 @@ func TestRolledBackStore(t *testing.T) {
 	}
 	snapshot := func() string {
 		m.Stop()
+		p.AwaitMember(1, out...)
 		old := h.Copy(m.File("vol"))
 		m.Start()
-		p.AwaitMember(1, "normal")
 		p.AwaitState("healthy")
 		im.write(mib, 4*mib)
 		return old
