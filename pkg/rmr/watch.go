@@ -163,7 +163,7 @@ func (p *Pool) welcome(id int) {
 	over := func() bool { return l.tenure != tenure }
 	p.spawn(func() {
 		// A short resync should not have to wait long to be noticed.
-		for wait := p.clock.period / 256; ; wait = min(2*wait, p.clock.period/4) {
+		for wait := p.clock.period / 256; ; wait = min(2*wait, p.clock.period/16) {
 			if p.view.Complete.Has(id) || l.pulse.Synced {
 				wait = p.clock.period
 			}

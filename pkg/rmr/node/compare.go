@@ -88,37 +88,65 @@ func (m *member) hashRange(h *wire.Header, r *rtrs.Incoming, hole int64) (int, e
 	return copy(r.Buffer, sums), nil
 }
 
-// differences answers a fetch, whose data is a key and the asker's hashes. It
-// leaves the blocks that the asker needs at the start of the buffer.
+// differences answers a fetch. It leaves the blocks that the asker needs at the
+// start of the buffer.
 func (m *member) differences(h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n int, err error) {
-	if len(r.Data) != keyLen+blocksIn(h.Length)*wire.HashLen {
-		return 0, errNoKey
+	var c comparer
+	if !fetchesWhole(h) {
+		if c, err = newComparer(r.Data, blocksIn(h.Length), r.Buffer[wire.MaxPiece:]); err != nil {
+			return 0, err
+		}
 	}
 	if reply.Length >= h.Length {
 		return 0, nil
 	}
-	hash, err := newHasher(r.Data[:keyLen])
-	if err != nil {
-		return 0, err
-	}
-	spare := r.Buffer[wire.MaxPiece:]
-	theirs := spare[:copy(spare, r.Data[keyLen:])]
-	ours, data := spare[len(theirs):len(theirs)], r.Buffer[:h.Length]
+	data := r.Buffer[:h.Length]
 	if err := m.readData(data, h.Offset); err != nil {
 		return 0, err
 	}
-	for i := range blocksIn(h.Length) {
+	return c.pack(data, reply), nil
+}
+
+// comparer knows what a peer has. The zero value takes every block to differ.
+type comparer struct {
+	hash         hasher
+	theirs, ours []byte
+}
+
+// newComparer moves the hashes that follow the key in request to spare.
+func newComparer(request []byte, blocks int, spare []byte) (c comparer, err error) {
+	if len(request) != keyLen+blocks*wire.HashLen {
+		return c, errNoKey
+	}
+	n := copy(spare, request[keyLen:])
+	c.theirs, c.ours = spare[:n], spare[n:n]
+	c.hash, err = newHasher(request[:keyLen])
+	return c, err
+}
+
+// pack moves the blocks that the peer lacks to the start of data, and returns their length.
+func (c comparer) pack(data []byte, reply *wire.Reply) (n int) {
+	for i := range blocksIn(int64(len(data))) {
 		block := data[i*wire.HashBlock : min((i+1)*wire.HashBlock, len(data))]
-		sum := theirs[i*wire.HashLen:][:wire.HashLen]
 		switch {
+		case c.has(i, block):
 		case isZero(block):
-			if !isZero(sum) {
-				reply.Zero |= 1 << i
-			}
-		case isZero(sum) || !bytes.Equal(sum, hash.append(ours, block)):
+			reply.Zero |= 1 << i
+		default:
 			reply.Data |= 1 << i
 			n += copy(data[n:], block)
 		}
 	}
-	return n, nil
+	return n
+}
+
+func (c comparer) has(i int, block []byte) bool {
+	if c.theirs == nil {
+		return false
+	}
+	sum := c.theirs[i*wire.HashLen:][:wire.HashLen]
+	if isZero(sum) {
+		return isZero(block)
+	}
+	return bytes.Equal(sum, c.hash.append(c.ours, block))
 }

@@ -118,24 +118,13 @@ func (f fetcher) run(claim span) (span, error) {
 }
 
 // piece sends the hashes of what is here, and writes what the peer has instead.
-func (f fetcher) piece(buf *link.Buffer, off, n int64) error {
-	key := wire.NewID(f.rt.Uint64)
-	request := append(make([]byte, 0, keyLen+pieceBlocks*wire.HashLen), key[:]...)
-	err := f.unlocked(func() error {
-		if f.holeAt(off, n) == n {
-			request = append(request, zeros[:blocksIn(n)*wire.HashLen]...)
-			return nil
-		}
-		hash, err := newHasher(key[:])
-		if err == nil {
-			request = f.appendHashes(request, hash, buf[:n], off)
-		}
-		return err
-	})
-	if err != nil {
+func (f fetcher) piece(buf *link.Buffer, off, n int64) (err error) {
+	call := link.Call{Header: wire.Header{Op: wire.OpFetch, Offset: off, Length: n}, Into: buf[:]}
+	if f.s.streak.skip() {
+		call.Flags = wire.FlagWhole
+	} else if call.Data, err = f.describe(buf[:n], off); err != nil {
 		return err
 	}
-	call := link.Call{Header: wire.Header{Op: wire.OpFetch, Offset: off, Length: n}, Data: request, Into: buf[:]}
 	if err := f.ask(&call); err != nil {
 		return err
 	}
@@ -150,12 +139,29 @@ func (f fetcher) piece(buf *link.Buffer, off, n int64) error {
 		f.s.hole = span{off >> f.shift, (off + reply.Length) >> f.shift}
 	}
 	f.fetched += moved
+	f.s.streak.note(moved == n)
 	return f.put(buf[moved:call.N], func() error {
 		if reply.Length >= n {
 			return f.punch(off, n)
 		}
 		return f.patch(off, n, reply, buf[:moved])
 	})
+}
+
+// describe returns a fresh key and the hashes of a piece, which it reads into buf.
+func (f fetcher) describe(buf []byte, off int64) ([]byte, error) {
+	key, n := wire.NewID(f.rt.Uint64), int64(len(buf))
+	f.Unlock()
+	defer f.Lock()
+	request := append(make([]byte, 0, keyLen+pieceBlocks*wire.HashLen), key[:]...)
+	if f.holeAt(off, n) == n {
+		return append(request, zeros[:blocksIn(n)*wire.HashLen]...), nil
+	}
+	hash, err := newHasher(key[:])
+	if err != nil {
+		return nil, err
+	}
+	return f.appendHashes(request, hash, buf, off), nil
 }
 
 func (f fetcher) ask(call *link.Call) error {

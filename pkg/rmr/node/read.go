@@ -24,6 +24,8 @@ func (m *member) startQuery(h *wire.Header, r *rtrs.Incoming, b *sched.Batch) {
 		m.load.requests++
 		m.counters.Reads++
 		m.counters.ReadBytes += uint64(h.Length)
+	}
+	if h.Op == wire.OpRead || fetchesWhole(h) {
 		m.Unlock()
 		m.transfer(h, r, b)
 		return
@@ -31,6 +33,8 @@ func (m *member) startQuery(h *wire.Header, r *rtrs.Incoming, b *sched.Batch) {
 	m.later(h, r, (*member).query)
 	m.Unlock()
 }
+
+func fetchesWhole(h *wire.Header) bool { return h.Op == wire.OpFetch && h.Flags&wire.FlagWhole != 0 }
 
 func (m *member) admitQuery(h *wire.Header) error {
 	if err := m.admit(h.View); err != nil || h.Op == wire.OpFlush {
@@ -88,11 +92,16 @@ func (m *member) query(h *wire.Header, r *rtrs.Incoming) (reply wire.Reply, n in
 		return reply, 0, wire.Refuse(wire.ReadFailed, "cannot read %v", err)
 	}
 	if h.Op == wire.OpFetch || h.Op == wire.OpHole {
-		// The table is read after the data, so it lists every write that the data may show.
-		n = len(m.table.appendTouching(r.Buffer[:n], m.chunksOf(h.Offset, h.Length), h.Count))
-		reply.Busy = m.load.busy(m.rt.Now())
+		n = m.vouch(h, r.Buffer[:n], &reply)
 	}
 	return reply, n, nil
+}
+
+// vouch completes the answer to a peer, and returns its length. The table is read
+// after the data, so it lists every write that the data may show.
+func (m *member) vouch(h *wire.Header, data []byte, reply *wire.Reply) int {
+	reply.Busy = m.load.busy(m.rt.Now())
+	return len(m.table.appendTouching(data, m.chunksOf(h.Offset, h.Length), h.Count))
 }
 
 // readData names the first block that fails, so that an operator can overwrite

@@ -31,6 +31,7 @@ type resync struct {
 	cursor  int64
 	hole    span // where a peer has reported one
 	turn    int  // spreads fetches over the peers
+	streak  streak
 
 	committed       bool // a poll has shown that the peers hold the view too
 	workers         int
@@ -38,6 +39,26 @@ type resync struct {
 	due             time.Time // when the rate limit allows the next fetch
 	busyUntil       time.Time
 	problem         string
+}
+
+// streak spares the read and the hashes of most pieces once many in a row have
+// differed in every block. When that ends, it has moved about 1/64 too much.
+type streak struct {
+	length  int
+	skipped int // since the last comparison
+}
+
+func (s *streak) skip() bool {
+	if s.skipped++; s.skipped > min(s.length/64, 31) {
+		s.skipped = 0
+	}
+	return s.skipped > 0
+}
+
+func (s *streak) note(allMoved bool) {
+	if s.length++; !allMoved {
+		s.length = 0
+	}
 }
 
 // load tells whether clients are using a member.

@@ -7,9 +7,9 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
-// transfer does a read, or a recorded write, that counts as running. It takes the
-// cheapest way that the disk offers: at once, through the disk's queue, or on a
-// goroutine of its own. The caller does not hold the lock.
+// transfer does a read, a whole fetch or a recorded write that counts as running.
+// It takes the cheapest way that the disk offers: at once, through the disk's queue,
+// or on a goroutine of its own. The caller does not hold the lock.
 func (m *member) transfer(h *wire.Header, r *rtrs.Incoming, b *sched.Batch) {
 	try, start, slow := Disk.TryReadAt, Disk.StartReadAt, (*member).query
 	if h.Op == wire.OpWrite {
@@ -35,7 +35,7 @@ func (j *job) end(err error, b *sched.Batch) {
 	}
 	m.Lock()
 	defer m.Unlock()
-	if h.Op == wire.OpRead {
+	if h.Op != wire.OpWrite {
 		m.later(&h, r, (*member).query) // which finds the bad block
 		return
 	}
@@ -46,13 +46,20 @@ func (j *job) end(err error, b *sched.Batch) {
 }
 
 func (m *member) transferred(h *wire.Header, r *rtrs.Incoming, b *sched.Batch) {
+	var reply wire.Reply
 	n := int(h.Length)
+	if h.Op == wire.OpFetch {
+		n = comparer{}.pack(r.Buffer[:n], &reply)
+	}
 	m.Lock()
-	if h.Op == wire.OpWrite {
+	switch h.Op {
+	case wire.OpWrite:
 		n = 0
 		m.flusher.written++
+	case wire.OpFetch:
+		n = m.vouch(h, r.Buffer[:n], &reply)
 	}
 	m.leave()
 	m.Unlock()
-	answer(r, wire.Reply{}, n, nil, b)
+	answer(r, reply, n, nil, b)
 }

@@ -53,8 +53,10 @@ const (
 	FlagNoHole
 	// FlagMend marks a write that only this member is sent.
 	FlagMend
+	// FlagWhole marks a fetch that has no hashes, and asks for every block.
+	FlagWhole
 
-	knownFlags = FlagFUA | FlagNoHole | FlagMend
+	knownFlags = FlagFUA | FlagNoHole | FlagMend | FlagWhole
 )
 
 // HeaderLen is the length of an encoded Header.
