@@ -87,7 +87,7 @@ func (s *system) run(job []string) sample {
 	if side.IOs == 0 {
 		s.host.T.Fatalf("%s: fio finished no I/O; give it more -time", s.name)
 	}
-	m := sample{iops: side.IOPS, p99: time.Duration(side.Latency.Percentile["99.000000"]), cpu: cpu / time.Duration(side.IOs)}
+	m := sample{iops: side.IOPS, requests: side.IOs, p99: time.Duration(side.Latency.Percentile["99.000000"]), cpu: cpu / time.Duration(side.IOs)}
 	for _, p := range s.daemons {
 		peak := p.PeakMemory()
 		m.largest, m.memory = max(m.largest, peak), m.memory+peak

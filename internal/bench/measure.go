@@ -7,7 +7,7 @@ import (
 )
 
 type sample struct {
-	iops            float64
+	iops, requests  float64
 	p99             time.Duration
 	cpu             time.Duration // of all daemons, for each I/O
 	largest, memory int64         // peak bytes of the largest daemon, and of all
