@@ -3,6 +3,7 @@ package nbd
 import (
 	"bufio"
 	"errors"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/rmr-nbd/rmr/pkg/internal/nowait"

@@ -307,3 +307,26 @@ func TestRestartedMemberIsNotNormalBeforeItHasJoined(t *testing.T) {
 		}
 	})
 }
+
+// A failed flush can leave data in the cache that the disk will never get.
+func TestARestartedMemberShowsOnlyWhatItsDiskHolds(t *testing.T) {
+	withCluster(t, 1, func(c *cluster) {
+		p, h := c.serve(0), c.hosts[0]
+		c.write(p, pattern(1, chunk), 0)
+		h.setHook(func(simdisk.Op, int64, int64) error { return syscall.EIO })
+		go func() { _ = p.Flush() }()
+		time.Sleep(10 * time.Millisecond)
+		h.kill()
+		_ = p.Close() // it has unflushed writes
+		h.hook.Store(nil)
+		h.start()
+
+		p = c.open(c.gateway(), rmr.PoolConfig{})
+		shown := make([]byte, chunk)
+		_, err := p.ReadAt(shown, 0)
+		c.must(errors.Join(err, p.Flush()))
+		h.powerCut()
+		h.start()
+		c.expect(p, shown, 0)
+	})
+}

@@ -161,3 +161,87 @@ func TestABadSectorOnTheOnlyCompleteCopy(t *testing.T) {
 		c.expectStored(data, 0, c.hosts...)
 	})
 }
+
+// Otherwise a crash would leave it with a write that is in none of its maps.
+func TestAFetchWaitsForTheWritesThatItsDataShows(t *testing.T) {
+	withCluster(t, 2, func(c *cluster) {
+		p, away, old, next := c.serve(0), c.hosts[1], pattern(1, chunk), pattern(2, chunk)
+		c.write(p, old, 0)
+		away.stop()
+		c.write(p, pattern(3, chunk), 0)
+		reading, release := make(chan struct{}), make(chan struct{})
+		hold := sync.OnceFunc(func() { close(reading); <-release })
+		away.setHook(func(op simdisk.Op, off, _ int64) error {
+			if op == simdisk.OpRead && off == dataOffset {
+				hold()
+			}
+			return nil
+		})
+		away.start()
+		<-reading
+
+		lag := func(from, to string) time.Duration {
+			if from[0] == 'g' && to == away.name {
+				return 300 * time.Millisecond
+			}
+			return 0
+		}
+		c.lag.Store(&lag)
+		written := make(chan error)
+		go func() { _, err := p.WriteAt(next, 0); written <- err }()
+		time.Sleep(50 * time.Millisecond)
+		c.expectStored(next, 0, c.hosts[0])
+		close(release)
+		time.Sleep(50 * time.Millisecond)
+		c.expectStored(old, 0, away)
+		c.must(<-written)
+		c.await(p, rmr.Healthy)
+		c.expectStored(next, 0, away)
+	})
+}
+
+func TestAJoinMissesNoWrite(t *testing.T) {
+	const block = 4096
+	withCluster(t, 3, func(c *cluster) {
+		c.must(c.gateway().Create(ctx, rmr.CreateConfig{Name: "vol", Size: poolSize, ChunkSize: block, Members: c.members()}))
+		p, away, model := c.open(c.gateway(), rmr.PoolConfig{}), c.hosts[2], pattern(1, poolSize)
+		c.await(p, rmr.Healthy)
+		away.stop()
+		c.write(p, model[:block], 0)
+		away.start()
+		lag := func(from, to string) time.Duration { // so that writes fall between all steps of the join
+			if to == away.name && from[0] == 'g' {
+				return 10 * time.Millisecond
+			}
+			return 0
+		}
+		c.lag.Store(&lag)
+		for off := block; off < poolSize; off += block {
+			c.write(p, model[off:off+block], int64(off))
+			time.Sleep(2 * time.Millisecond)
+		}
+		if s := p.Status(); s.State != rmr.Healthy {
+			c.Fatalf("it did not join during the writes: %+v", s)
+		}
+		c.expectStored(model, 0, away)
+	})
+}
+
+func TestWhatAMemberMissedOutlastsTheIntentAndAPowerCut(t *testing.T) {
+	withCluster(t, 3, func(c *cluster) {
+		p, away, data := c.serve(0), c.hosts[2], pattern(1, chunk)
+		away.stop()
+		c.await(p, rmr.Degraded)
+		time.Sleep(time.Second)
+		c.write(p, data, 5*chunk)
+		c.must(p.Flush())
+		time.Sleep(time.Minute)
+		c.hosts[0].powerCut()
+		c.hosts[1].powerCut()
+		for _, h := range c.hosts {
+			h.start()
+		}
+		c.await(p, rmr.Healthy)
+		c.expectStored(data, 5*chunk, c.hosts...)
+	})
+}

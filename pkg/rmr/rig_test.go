@@ -35,6 +35,7 @@ type cluster struct {
 	net      *rtrs.MemNet
 	hosts    []*host
 	gateways int
+	lag      atomic.Pointer[func(from, to string) time.Duration] // added to a message's way between two hosts
 	cleanups []func()
 }
 
@@ -55,7 +56,8 @@ type host struct {
 
 func withCluster(t *testing.T, hosts int, test func(c *cluster)) {
 	synctest.Test(t, func(t *testing.T) {
-		c := &cluster{T: t, net: rtrs.NewMemNet(nil, func(_, _ rtrs.Addr) rtrs.MemFate { return rtrs.MemFate{Delay: 100 * time.Microsecond} })}
+		c := &cluster{T: t}
+		c.net = rtrs.NewMemNet(nil, c.fate)
 		for range hosts {
 			c.addHost(simdisk.Options{}).start()
 		}
@@ -72,6 +74,14 @@ func withCluster(t *testing.T, hosts int, test func(c *cluster)) {
 		}()
 		test(c)
 	})
+}
+
+func (c *cluster) fate(from, to rtrs.Addr) rtrs.MemFate {
+	fate := rtrs.MemFate{Delay: 100 * time.Microsecond}
+	if lag := c.lag.Load(); lag != nil {
+		fate.Delay += (*lag)(from.Host, to.Host)
+	}
+	return fate
 }
 
 func (c *cluster) must(err error) {

@@ -196,6 +196,9 @@ func (p *Pool) whyOut(id int) string {
 	if l.reason == "" && l.contact != nil && l.contact.link.Err() != nil {
 		return l.contact.link.Err().Error()
 	}
+	if l.reason == "" && l.contact != nil && l.restarted() {
+		return "it has restarted"
+	}
 	if wait := l.retryAt.Sub(p.rt.Now()); wait > p.pace && p.assembled {
 		return fmt.Sprintf("%s; next try in %v", l.reason, wait.Round(time.Second))
 	}

@@ -58,10 +58,10 @@ func (p *Pool) keepTime() {
 	for p.sleep(p.clock.period) {
 		p.clock.tick++
 		for _, s := range p.io.busy {
+			if s.void {
+				continue
+			}
 			for id := range (s.out & s.owed & p.view.Active).All() {
-				if s.void {
-					continue
-				}
 				call, c := &s.calls[id-1], p.legs[id].contact
 				if call.moved = max(call.moved, c.aheadAt(s.tick)); p.overdue(c, s.tick, call.moved) {
 					p.suspect(id, fmt.Errorf("%w: it made no progress for %v", link.ErrTimeout, p.timeout))

@@ -144,6 +144,24 @@ func TestIntentIsClearedOnlyAfterTheWriteIsRetired(t *testing.T) {
 	})
 }
 
+func TestAFetchGetsTheDataAndTheWritesInIt(t *testing.T) {
+	const block = wire.HashBlock
+	withMember(t, func(b *bench) {
+		b.want(wire.OK, b.write(1, 7, block, "data"))
+		want := wire.AppendEntry(append([]byte("data"), zeros[4:]...), 0, 7)
+		h := wire.Header{Op: wire.OpFetch, View: wire.ViewID{Epoch: 1, Seq: 1}, Count: 1, Length: 2 * block}
+		compared := link.Call{Header: h, Data: bytes.Repeat([]byte{1}, keyLen+2*wire.HashLen)}
+		h.Flags = wire.FlagWhole
+		for _, call := range []link.Call{compared, {Header: h}} {
+			call.Into = make([]byte, wire.MaxData)
+			b.want(wire.OK, b.call(&call))
+			if call.Reply.Zero != 0b01 || call.Reply.Data != 0b10 || !bytes.Equal(call.Into[:call.N], want) {
+				t.Errorf("with flags %d: %+v, and %d bytes", call.Flags, call.Reply, call.N)
+			}
+		}
+	})
+}
+
 func TestAttachRefusesWithoutWriting(t *testing.T) {
 	withMember(t, func(b *bench) {
 		copyOf := func() *simdisk.Medium {
