@@ -94,8 +94,8 @@ func (p *Pool) target(v *wire.View, id int) target {
 // ask makes a control call. It waits beyond the time-out while the member
 // makes progress, and no longer than until abort, which may be nil, is true.
 func (p *Pool) ask(to target, op wire.Op, view wire.ViewID, body, answer wire.Message, abort func() bool) error {
-	start := p.clock.tick
-	call := link.Call{Header: wire.Header{Op: op, Store: to.id, View: view}, Body: body, Answer: answer, Timeout: p.timeout}
+	start, forProbe := p.clock.tick, p.timeout/5 // asking for its progress is part of the time-out
+	call := link.Call{Header: wire.Header{Op: op, Store: to.id, View: view}, Body: body, Answer: answer, Timeout: p.timeout - forProbe}
 	call.Abort = func() bool { return p.err != nil || abort != nil && abort() }
 	extensions := 0
 	call.Extend = func() bool {
@@ -106,7 +106,7 @@ func (p *Pool) ask(to target, op wire.Op, view wire.ViewID, body, answer wire.Me
 			return true // a probe would queue up too
 		}
 		before := to.progress
-		_, err := p.probe(to.contact, p.timeout/5, call.Abort)
+		_, err := p.probe(to.contact, forProbe, call.Abort)
 		return err == nil && (to.progress != before || to.progressAt > start && !p.overdue(to.contact, start, start))
 	}
 	return to.link.Do(&p.mon, &call)

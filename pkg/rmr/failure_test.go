@@ -330,3 +330,16 @@ func TestARestartedMemberShowsOnlyWhatItsDiskHolds(t *testing.T) {
 		c.expect(p, shown, 0)
 	})
 }
+
+// Writes may be waiting for that view.
+func TestAViewWaitsNoLongerThanTheTimeout(t *testing.T) {
+	withCluster(t, 3, func(c *cluster) {
+		p, h, start := c.serve(0), c.hosts[1], time.Now()
+		h.stick()
+		time.AfterFunc(3500*time.Millisecond, func() { h.mem.Kill(true) }) // so that it cannot say whether it makes progress
+		c.must(p.PauseSync(ctx, true))
+		if took := time.Since(start); took > 5100*time.Millisecond {
+			c.Errorf("it took %v", took)
+		}
+	})
+}
