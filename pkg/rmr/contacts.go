@@ -44,9 +44,10 @@ func (c *contact) aheadAt(sent int64) int64 {
 	return max(sent, c.answeredAt)
 }
 
-func (c *contact) hear(pulse *wire.Pulse, tick int64) {
+// hear dates progress by the question, since an answer that comes late is old news.
+func (c *contact) hear(pulse *wire.Pulse, asked, tick int64) {
 	if c.heardAt = tick; pulse.Progress != c.progress {
-		c.progress, c.progressAt = pulse.Progress, tick
+		c.progress, c.progressAt = pulse.Progress, max(c.progressAt, asked)
 	}
 }
 
@@ -113,7 +114,7 @@ func (p *Pool) ask(to target, op wire.Op, view wire.ViewID, body, answer wire.Me
 }
 
 func (p *Pool) probe(c *contact, timeout time.Duration, abort func() bool) (*wire.Report, error) {
-	report := new(wire.Report)
+	report, asked := new(wire.Report), p.clock.tick
 	err := c.link.Do(&p.mon, &link.Call{
 		Header: wire.Header{Op: wire.OpProbe}, Body: &wire.Probe{Name: p.cfg.Name, Gateway: p.gateway}, Answer: report,
 		Timeout: timeout, Abort: abort,
@@ -125,7 +126,7 @@ func (p *Pool) probe(c *contact, timeout time.Duration, abort func() bool) (*wir
 		return nil, wire.Refuse(wire.Unsupported, "the member speaks protocol versions %d to %d, and this gateway %d",
 			report.MinVersion, report.MaxVersion, wire.Version)
 	}
-	c.hear(&report.Pulse, p.clock.tick)
+	c.hear(&report.Pulse, asked, p.clock.tick)
 	return report, nil
 }
 

@@ -215,9 +215,10 @@ func (j *joiner) checkPeers(v *wire.View) error {
 
 func (j *joiner) end(v *wire.View) error {
 	var pulse wire.Pulse
+	asked := j.clock.tick
 	err := j.ask(j.to, wire.OpJoinEnd, v.ID, &wire.Join{Token: j.token, Size: v.Size}, &pulse, j.abort)
 	if err == nil {
-		j.hear(j.id, &pulse) // its mark goes into the view
+		j.hear(j.id, &pulse, asked) // its mark goes into the view
 	}
 	return err
 }

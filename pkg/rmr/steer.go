@@ -129,6 +129,7 @@ func (p *Pool) commitNumbered(next wire.View) bool {
 
 func (p *Pool) install(v *wire.View, on wire.Set) (failed wire.Set, err error) {
 	v.Members.Raise(&p.view.Members)
+	asked := p.clock.tick
 	return p.each(on, func(id int) error {
 		var pulse wire.Pulse
 		err := p.ask(p.target(v, id), wire.OpInstall, v.ID, v, &pulse, func() bool { return p.suspects.Has(id) })
@@ -136,7 +137,7 @@ func (p *Pool) install(v *wire.View, on wire.Set) (failed wire.Set, err error) {
 			p.suspect(id, err)
 			return err
 		}
-		p.hear(id, &pulse)
+		p.hear(id, &pulse, asked)
 		return nil
 	})
 }

@@ -181,6 +181,7 @@ func (p *Pool) poll(id int, settle bool) {
 		return
 	}
 	var pulse wire.Pulse
+	asked := p.clock.tick
 	err := p.ask(p.target(&p.view, id), wire.OpPoll, p.view.ID,
 		&wire.Poll{Gateway: p.gateway, Retire: p.io.retirable(), Settle: settle, Members: p.view.Members}, &pulse,
 		func() bool { return l.tenure != tenure })
@@ -189,20 +190,20 @@ func (p *Pool) poll(id int, settle bool) {
 	case err != nil:
 		p.suspect(id, err)
 	default:
-		p.hear(id, &pulse)
+		p.hear(id, &pulse, asked)
 		p.mon.Broadcast()
 	}
 }
 
 // hear takes in what a member says of itself when it is polled or given a view.
-func (p *Pool) hear(id int, pulse *wire.Pulse) {
+func (p *Pool) hear(id int, pulse *wire.Pulse, asked int64) {
 	l, m := &p.legs[id], &p.view.Members[id]
 	if pulse.Problem != l.pulse.Problem && pulse.Problem != "" {
 		p.log.Warn().Int("member", id).Str("cause", pulse.Problem).Msg("resync is held up")
 	}
 	l.pulse, l.server = *pulse, l.contact.link.ServerID()
 	l.speed.add(p.rt.Now(), pulse.Dirty[0])
-	l.contact.hear(pulse, p.clock.tick)
+	l.contact.hear(pulse, asked, p.clock.tick)
 	if m.Store == l.contact.store && m.Mark.Less(pulse.Mark) {
 		m.Mark = pulse.Mark
 	}
