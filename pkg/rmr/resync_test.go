@@ -34,9 +34,7 @@ func TestALongRunOfDifferencesIsNotComparedThroughout(t *testing.T) {
 	const differing, equal, depth = 512, 128, 8 // chunks
 	withCluster(t, 3, func(c *cluster) {
 		c.must(c.gateway().Create(ctx, rmr.CreateConfig{Name: "vol", Size: (differing + equal) * chunk, Members: c.members()}))
-		p, away := c.open(c.gateway(), rmr.PoolConfig{}), c.hosts[2]
-		c.await(p, rmr.Healthy)
-		model := pattern(1, (differing+equal)*chunk)
+		p, away, model := c.openHealthy(), c.hosts[2], pattern(1, (differing+equal)*chunk)
 		c.write(p, model, 0)
 		away.stop()
 		copy(model, pattern(2, differing*chunk))
@@ -180,13 +178,7 @@ func TestAFetchWaitsForTheWritesThatItsDataShows(t *testing.T) {
 		away.start()
 		<-reading
 
-		lag := func(from, to string) time.Duration {
-			if from[0] == 'g' && to == away.name {
-				return 300 * time.Millisecond
-			}
-			return 0
-		}
-		c.lag.Store(&lag)
+		c.lag.Store(&lag{away, 300 * time.Millisecond})
 		written := make(chan error)
 		go func() { _, err := p.WriteAt(next, 0); written <- err }()
 		time.Sleep(50 * time.Millisecond)
@@ -204,18 +196,11 @@ func TestAJoinMissesNoWrite(t *testing.T) {
 	const block = 4096
 	withCluster(t, 3, func(c *cluster) {
 		c.must(c.gateway().Create(ctx, rmr.CreateConfig{Name: "vol", Size: poolSize, ChunkSize: block, Members: c.members()}))
-		p, away, model := c.open(c.gateway(), rmr.PoolConfig{}), c.hosts[2], pattern(1, poolSize)
-		c.await(p, rmr.Healthy)
+		p, away, model := c.openHealthy(), c.hosts[2], pattern(1, poolSize)
 		away.stop()
 		c.write(p, model[:block], 0)
 		away.start()
-		lag := func(from, to string) time.Duration { // so that writes fall between all steps of the join
-			if to == away.name && from[0] == 'g' {
-				return 10 * time.Millisecond
-			}
-			return 0
-		}
-		c.lag.Store(&lag)
+		c.lag.Store(&lag{away, 10 * time.Millisecond}) // so that writes fall between all steps of the join
 		for off := block; off < poolSize; off += block {
 			c.write(p, model[off:off+block], int64(off))
 			time.Sleep(2 * time.Millisecond)

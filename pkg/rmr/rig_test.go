@@ -35,8 +35,14 @@ type cluster struct {
 	net      *rtrs.MemNet
 	hosts    []*host
 	gateways int
-	lag      atomic.Pointer[func(from, to string) time.Duration] // added to a message's way between two hosts
+	lag      atomic.Pointer[lag]
 	cleanups []func()
+}
+
+// lag delays what gateways send to a host.
+type lag struct {
+	to *host
+	by time.Duration
 }
 
 type diskHook func(op simdisk.Op, off, n int64) error
@@ -78,8 +84,8 @@ func withCluster(t *testing.T, hosts int, test func(c *cluster)) {
 
 func (c *cluster) fate(from, to rtrs.Addr) rtrs.MemFate {
 	fate := rtrs.MemFate{Delay: 100 * time.Microsecond}
-	if lag := c.lag.Load(); lag != nil {
-		fate.Delay += (*lag)(from.Host, to.Host)
+	if l := c.lag.Load(); l != nil && from.Host[0] == 'g' && to.Host == l.to.name {
+		fate.Delay += l.by
 	}
 	return fate
 }
@@ -217,6 +223,10 @@ func (c *cluster) open(g gateway, cfg rmr.PoolConfig) *rmr.Pool {
 // serve makes a pool on all hosts, and returns it healthy.
 func (c *cluster) serve(copies int) *rmr.Pool {
 	c.create(copies)
+	return c.openHealthy()
+}
+
+func (c *cluster) openHealthy() *rmr.Pool {
 	p := c.open(c.gateway(), rmr.PoolConfig{})
 	c.await(p, rmr.Healthy)
 	return p
