@@ -117,7 +117,7 @@ func (f fetcher) run(claim span) (span, error) {
 	return claim, nil
 }
 
-// piece sends the hashes of what is here, and writes what the peer has instead.
+// piece writes the peer's blocks that differ from those here or, in a streak, all of them.
 func (f fetcher) piece(buf *link.Buffer, off, n int64) (err error) {
 	call := link.Call{Header: wire.Header{Op: wire.OpFetch, Offset: off, Length: n}, Into: buf[:]}
 	if f.s.streak.skip() {
