@@ -10,8 +10,8 @@ var ErrMalformed = errors.New("malformed message")
 
 // Message is the body of a control request or reply, or the state record.
 type Message interface {
-	// code lists the fields once, for both directions. A later release may append
-	// fields, since a decoder ignores what follows those that it knows.
+	// code lists the fields once, for both directions. Those of release 1 come first,
+	// and all later ones are options.
 	code(c *codec)
 }
 
@@ -28,7 +28,8 @@ func Encode(m Message) []byte {
 // Decode fills m from p, and keeps no reference to p.
 func Decode(p []byte, m Message) error {
 	c := codec{buf: p, reading: true}
-	if m.code(&c); c.bad {
+	m.code(&c)
+	if c.bad {
 		return ErrMalformed
 	}
 	return nil
@@ -65,7 +66,8 @@ func (c *codec) uint(v *uint64) {
 
 func number[T ~int | ~int64 | ~uint8](c *codec, v *T, limit T) {
 	x := uint64(*v)
-	if c.uint(&x); c.reading {
+	c.uint(&x)
+	if c.reading {
 		c.require(x <= uint64(limit))
 		*v = T(min(x, uint64(limit)))
 	}
@@ -78,7 +80,8 @@ func (c *codec) flag(v *bool) {
 	if *v {
 		x = 1
 	}
-	if number(c, &x, 1); c.reading {
+	number(c, &x, 1)
+	if c.reading {
 		*v = x == 1
 	}
 }
@@ -94,7 +97,8 @@ func (c *codec) id(v *ID) {
 // text cuts what it writes to limit bytes, and cleans what it reads for printing.
 func (c *codec) text(v *string, limit int) {
 	n := min(len(*v), limit)
-	if number(c, &n, limit); c.reading {
+	number(c, &n, limit)
+	if c.reading {
 		*v = Printable(string(c.take(uint64(n))))
 	} else {
 		c.buf = append(c.buf, (*v)[:n]...)
@@ -103,7 +107,8 @@ func (c *codec) text(v *string, limit int) {
 
 func (c *codec) bytes(v *[]byte) {
 	n := uint64(len(*v))
-	if c.uint(&n); c.reading {
+	c.uint(&n)
+	if c.reading {
 		*v = append([]byte(nil), c.take(n)...)
 	} else {
 		c.buf = append(c.buf, *v...)

@@ -39,6 +39,9 @@ const (
 	OpGrow
 	OpReach
 	OpCommand
+	OpRoom
+	OpRanges
+	OpReplaced
 )
 
 // Control reports whether the operation is a control operation.

@@ -26,6 +26,8 @@ type Report struct {
 	Holder                 string // a live gateway other than the one that asks
 	Beats                  uint64 // rises while the holder is heard from
 	Pulse                  Pulse
+
+	Can Features // empty for release 1
 }
 
 // Mark returns the mark that the store shows.
@@ -46,6 +48,7 @@ func (m *Report) code(c *codec) {
 	c.uint(&m.Beats)
 	nested(c, &m.State)
 	nested(c, &m.Pulse)
+	c.options(nil, featuresOption(1, &m.Can))
 }
 
 // nested puts a length before m, so that m too can gain fields.
@@ -54,7 +57,8 @@ func nested(c *codec, m Message) {
 	if !c.reading {
 		p = Encode(m)
 	}
-	if c.bytes(&p); c.reading {
+	c.bytes(&p)
+	if c.reading {
 		c.require(Decode(p, m) == nil)
 	}
 }
@@ -68,6 +72,12 @@ type Pulse struct {
 	Dirty   [MaxMembers + 1]int64
 	Fetched int64 // since its process started
 	Problem string
+
+	// Broken says that the store has failed, and Problem why.
+	Broken bool
+	// SlowPunch and SlowZero say that its disk must write the zeros of a range whose
+	// space is to be given back, or kept.
+	SlowPunch, SlowZero bool
 }
 
 func (m *Pulse) code(c *codec) {
@@ -79,6 +89,7 @@ func (m *Pulse) code(c *codec) {
 	}
 	c.size(&m.Fetched)
 	c.text(&m.Problem, maxText)
+	c.options(nil, flagOption(1, &m.Broken), flagOption(2, &m.SlowPunch), flagOption(3, &m.SlowZero))
 }
 
 // Create makes a store, with the identity in the header, that has no view yet.
@@ -206,3 +217,58 @@ func (m *Reach) code(c *codec) {
 type Command struct{ Data []byte }
 
 func (m *Command) code(c *codec) { c.bytes(&m.Data) }
+
+// RoomQuery asks a node about the disk that a pool's store has, or would get.
+type RoomQuery struct {
+	Name      string
+	ChunkSize int
+}
+
+func (m *RoomQuery) code(c *codec) {
+	c.text(&m.Name, MaxName)
+	number(c, &m.ChunkSize, 1<<30)
+}
+
+// Room answers a RoomQuery.
+type Room struct {
+	Free      int64 // on the file system
+	Allocated int64 // to the store, if there is one
+	// Fixed says that the disk is a device, which takes a pool of at most MaxSize.
+	Fixed                  bool
+	MaxSize                int64
+	Sector, PhysicalSector int // 0 if unknown
+}
+
+func (m *Room) code(c *codec) {
+	c.size(&m.Free)
+	c.size(&m.Allocated)
+	c.flag(&m.Fixed)
+	c.size(&m.MaxSize)
+	number(c, &m.Sector, 1<<30)
+	number(c, &m.PhysicalSector, 1<<30)
+}
+
+// Range is a part of the pool, in bytes.
+type Range struct{ Offset, Length int64 }
+
+// Ranges asks for the runs of a dirty map, and answers that. It changes nothing,
+// so a member answers it whether it has joined or not.
+type Ranges struct {
+	Member  int     // whose map it is; 0 for the receiver's own
+	Runs    []Range // the first MaxRanges
+	Omitted int64   // the bytes in the rest
+}
+
+func (m *Ranges) code(c *codec) {
+	number(c, &m.Member, MaxMembers)
+	n := len(m.Runs)
+	number(c, &n, MaxRanges)
+	if c.reading && n > 0 {
+		m.Runs = make([]Range, n)
+	}
+	for i := range m.Runs {
+		c.size(&m.Runs[i].Offset)
+		c.size(&m.Runs[i].Length)
+	}
+	c.size(&m.Omitted)
+}

@@ -9,6 +9,8 @@ import (
 	"math/bits"
 	"strconv"
 	"strings"
+
+	"github.com/rmr-nbd/rmr/internal/knockout"
 )
 
 // ID is the identity of a pool, a store or a boot.
@@ -61,8 +63,10 @@ func (s Set) First() int { return (bits.TrailingZeros8(uint8(s)) + 1) % 9 }
 // All yields the ids in order.
 func (s Set) All() iter.Seq[int] {
 	return func(yield func(int) bool) {
-		for rest := s; rest != 0 && yield(rest.First()); rest &= rest - 1 {
-			continue
+		for rest := s; rest != 0; rest &= rest - 1 {
+			if !yield(rest.First()) {
+				return
+			}
 		}
 	}
 }
@@ -107,7 +111,12 @@ type Mark struct {
 }
 
 // Less orders marks.
-func (m Mark) Less(n Mark) bool { return m.View.Less(n.View) || m.View == n.View && m.Count < n.Count }
+func (m Mark) Less(n Mark) bool {
+	if m.View != n.View || knockout.Off(knockout.MarkHasCount) {
+		return m.View.Less(n.View)
+	}
+	return m.Count < n.Count
+}
 
 func (m *Mark) code(c *codec) {
 	m.View.code(c)
@@ -127,8 +136,10 @@ type Members [MaxMembers + 1]Member
 // Raise takes over the higher marks that other has for the same stores.
 func (ms *Members) Raise(other *Members) (changed bool) {
 	for id := range Everyone.All() {
-		if m, o := &ms[id], &other[id]; m.Store == o.Store && m.Mark.Less(o.Mark) {
-			m.Mark, changed = o.Mark, true
+		m, o := &ms[id], &other[id]
+		if m.Store == o.Store && m.Mark.Less(o.Mark) {
+			m.Mark = o.Mark
+			changed = true
 		}
 	}
 	return changed
@@ -162,6 +173,25 @@ type View struct {
 	Active, Complete, Disabled Set
 	Members                    Members
 	Sync                       SyncSettings
+
+	// A gateway that lacks one of GatewayNeeds refuses the pool, and a member that
+	// lacks one of MemberNeeds refuses the view.
+	GatewayNeeds, MemberNeeds Features
+	// Unknown holds the optional fields of later releases. They are passed on and
+	// stored as they came.
+	Unknown string
+}
+
+// HasNeeds reports whether the pool must be kept from release 1, which would
+// neither heed its needs nor store them.
+func (v *View) HasNeeds() bool { return v.GatewayNeeds != "" || v.MemberNeeds != "" }
+
+// NeededOfMembers returns what a member must be able to do to hold the view.
+func (v *View) NeededOfMembers() Features {
+	if !v.HasNeeds() {
+		return ""
+	}
+	return v.MemberNeeds.With(WholeViews)
 }
 
 // All returns the ids in use.
@@ -185,6 +215,16 @@ func (v *View) Find(store ID) int {
 }
 
 func (v *View) code(c *codec) {
+	v.codeFixed(c)
+	v.codeOptions(c)
+}
+
+func (v *View) codeOptions(c *codec) {
+	c.options(&v.Unknown, featuresOption(1, &v.GatewayNeeds), featuresOption(2, &v.MemberNeeds))
+	c.require(len(v.GatewayNeeds)+len(v.MemberNeeds)+len(v.Unknown) <= maxViewOptions)
+}
+
+func (v *View) codeFixed(c *codec) {
 	v.ID.code(c)
 	c.uint(&v.Gateway)
 	c.text(&v.Host, maxHost)
@@ -210,6 +250,10 @@ type State struct {
 	// Untrusted is set from the start to the end of the join of a store that was
 	// found rolled back, since the join itself raises its mark.
 	Untrusted bool
+
+	// Replaced says that a gateway has shown it a newer view without this store. It
+	// is for the operator's eyes alone, and a join clears it.
+	Replaced bool
 }
 
 func (s *State) code(c *codec) {
@@ -217,5 +261,7 @@ func (s *State) code(c *codec) {
 	c.id(&s.Boot)
 	c.flag(&s.Failed)
 	c.flag(&s.Untrusted)
-	s.View.code(c)
+	s.View.codeFixed(c)
+	viewHasOptions := s.View.HasNeeds() || s.View.Unknown != ""
+	c.options(nil, option{1, viewHasOptions, s.View.codeOptions}, flagOption(2, &s.Replaced))
 }

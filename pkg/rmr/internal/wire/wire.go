@@ -10,9 +10,15 @@ import (
 	"unicode"
 )
 
-// Version is the version of the protocol. A probe is always sent in version 1,
-// and its answer says which versions the member speaks.
-const Version = 1
+const (
+	// Version is the one in every header. A report says which versions a gateway
+	// may speak to the member.
+	Version = 1
+	// NeedsVersion has the messages of version 1, and is spoken by gateways that heed
+	// a view's needs. A member whose view has any reports it as its lowest, since
+	// that is the one thing for which a gateway of release 1 refuses a member.
+	NeedsVersion = 2
+)
 
 // Limits.
 const (
@@ -32,8 +38,14 @@ const (
 	HashBlock = 4096
 	HashLen   = 16
 
-	maxHost = 128
-	maxText = 512
+	// MaxRanges is the most runs in an answer to OpRanges.
+	MaxRanges = 1000
+
+	maxHost     = 128
+	maxText     = 512
+	maxFeatures = 512
+	// maxViewOptions is the room that a state record leaves for a view's optional fields.
+	maxViewOptions = 400
 )
 
 // CheckName refuses a pool name that is unsafe in a path, a unit name, a metric

@@ -20,14 +20,14 @@ var (
 		1: {ID{1}, "tcp://a:1234,rdma://b:1234", Mark{ViewID{3, 4}, 5}},
 		3: {ID{15: 3}, "[::1]:7", Mark{ViewID{1 << 62, 1}, 1 << 40}},
 	}
-	view  = View{ViewID{7, 9}, 0xfeed, "compute", 64 << 40, 1, true, 0b101, 0b001, 0b100, members, SyncSettings{1 << 20, 4, true}}
+	view  = View{ViewID{7, 9}, 0xfeed, "compute", 64 << 40, 1, true, 0b101, 0b001, 0b100, members, SyncSettings{1 << 20, 4, true}, "", "", ""}
 	shape = Shape{"vol", ID{9}, 64 << 40, 128 << 10, 4096}
-	state = State{8, view, ID{2, 2}, true, true}
-	pulse = Pulse{Mark{ViewID{7, 9}, 11}, 12, true, [5]int64{1, 2, 3, 4, 5}, 13, "no space"}
+	state = State{8, view, ID{2, 2}, true, true, false}
+	pulse = Pulse{Mark{ViewID{7, 9}, 11}, 12, true, [5]int64{1, 2, 3, 4, 5}, 13, "no space", false, false, false}
 
 	messages = []Message{
 		&Probe{"vol", 5}, &Create{shape, ID{4}, Mark{ViewID{1, 2}, 3}}, &Delete{true}, &Grant{5, true}, &view, &state, &pulse,
-		&Report{1, 2, shape, ID{1}, state, 3, 4, true, true, true, true, "other", 6, pulse},
+		&Report{1, 2, shape, ID{1}, state, 3, 4, true, true, true, true, "other", 6, pulse, ""},
 		&Join{5, 6, 1 << 30, true, Mark{ViewID{1, 2}, 3}}, &MapPage{6, 2, 100, 7, []byte{1, 0, 8}, true},
 		&Poll{5, 99, true, members}, &Grow{1 << 41, true},
 		&Reach{0b11, true, 6, members, [5]string{2: "down"}, true}, &Command{[]byte("hello")},
@@ -136,6 +136,7 @@ func TestTheLargestStateFitsASuperblock(t *testing.T) {
 	for id := range Everyone.All() {
 		s.View.Members[id] = Member{ID{1}, strings.Repeat("a", MaxAddr), Mark{ViewID{most, most}, most}}
 	}
+	s.View.GatewayNeeds, s.View.MemberNeeds, s.Replaced = Features(strings.Repeat("g", maxViewOptions/2)), Features(strings.Repeat("m", maxViewOptions/2)), true
 	if n := len(Encode(&s)); n > room {
 		t.Errorf("%d bytes, and there is room for %d", n, room)
 	}
@@ -159,6 +160,7 @@ func TestNames(t *testing.T) {
 }
 
 func FuzzDecode(f *testing.F) {
+	messages := slices.Concat(messages, laterMessages())
 	for i, m := range messages {
 		f.Add(uint8(i), Encode(m))
 	}

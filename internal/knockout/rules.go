@@ -1,0 +1,53 @@
+// Package knockout names the clauses of the replication rules, so that a test can
+// switch one off and see the simulator catch the harm. Without the build tag
+// "knockout", [Off] is constantly false and the compiler removes every switch.
+package knockout
+
+// Rule is a clause. Its text starts with the rule of docs/replication.md to which
+// it belongs, and says what happens when it is off.
+type Rule string
+
+// The gateway's clauses.
+const (
+	OverlapsWait        Rule = "write: overlapping requests do not wait"
+	AckAwaitsDrop       Rule = "write: acknowledged before the drop is committed"
+	ViewNeedsW          Rule = "commit: fewer than W active members"
+	JoinCopiesAllMaps   Rule = "join: the maps for others are not copied"
+	QuorumSeesNewest    Rule = "assemble: any W members will do"
+	LostCacheFailsDisk  Rule = "assemble: a lost cache is overlooked"
+	SupersededIsFenced  Rule = "assemble: a superseded gateway goes on"
+	OnlyAckedAreRetired Rule = "settle: writes in flight are retired"
+	RefusedIsNotAcked   Rule = "space: a write that some refused is acknowledged"
+	RefusedIsUndone     Rule = "space: a write that some refused is not undone"
+	MarkHasCount        Rule = "identity: an old image is trusted"
+)
+
+// The member's clauses.
+const (
+	IntentBeforeWrite    Rule = "apply: no intent before a write"
+	WriteMarksAbsent     Rule = "apply: no marks for members that are out"
+	OlderViewsRefused    Rule = "apply: older views are served"
+	DropAddsTable        Rule = "drop: the table is not added to the map"
+	JoinAddsDoubt        Rule = "join: the doubt is not added"
+	RestartWidensDoubt   Rule = "join: the table is believed after a restart"
+	JoinFlushes          Rule = "join: no flush"
+	WriteAwaitsChunk     Rule = "sync: a write does not wait for its chunk"
+	CheckpointFlushes    Rule = "sync: the map is cleared before the data is durable"
+	SourceSharesDoubt    Rule = "assemble: the source keeps its doubt to itself"
+	OlderWorkFinishes    Rule = "assemble: older work is not waited for"
+	SettleFlushes        Rule = "settle: intent is cleared without a flush"
+	StopSavesTable       Rule = "stop: the table is forgotten"
+	FailureDropsTheCache Rule = "failure: the cache is kept"
+)
+
+// Rules lists the clauses whose loss the simulator must catch.
+var Rules = []Rule{
+	OverlapsWait, AckAwaitsDrop, ViewNeedsW, JoinCopiesAllMaps, QuorumSeesNewest, LostCacheFailsDisk, SupersededIsFenced,
+	OnlyAckedAreRetired, RefusedIsNotAcked, RefusedIsUndone, MarkHasCount,
+
+	IntentBeforeWrite, WriteMarksAbsent, OlderViewsRefused, DropAddsTable, JoinAddsDoubt, RestartWidensDoubt, JoinFlushes,
+	WriteAwaitsChunk, CheckpointFlushes, SourceSharesDoubt, OlderWorkFinishes, SettleFlushes, StopSavesTable, FailureDropsTheCache,
+}
+
+// Variable is the environment variable that holds the text of the clause to switch off.
+const Variable = "RMR_KNOCKOUT"

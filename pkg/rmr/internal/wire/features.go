@@ -1,0 +1,46 @@
+package wire
+
+import (
+	"slices"
+	"strings"
+)
+
+// Features is a set of names, joined by commas. They are names and not bits, so
+// that a release can say which feature it lacks although it has never heard of it.
+type Features string
+
+// What a member can do beyond release 1.
+const (
+	// WholeViews: it stores a view with the fields that it does not know, and
+	// refuses one whose MemberNeeds it lacks.
+	WholeViews Features = "whole-views"
+	// TellsRanges: it answers OpRanges.
+	TellsRanges Features = "ranges"
+	// NotesReplacement: it answers OpReplaced.
+	NotesReplacement Features = "replaced"
+)
+
+// What this release can do.
+const (
+	MemberFeatures           = WholeViews + "," + TellsRanges + "," + NotesReplacement
+	GatewayFeatures Features = ""
+)
+
+func (f Features) names() []string {
+	return strings.FieldsFunc(string(f), func(r rune) bool { return r == ',' })
+}
+
+// Lacks returns the names in needed that f does not have.
+func (f Features) Lacks(needed Features) Features {
+	have := f.names()
+	missing := slices.DeleteFunc(needed.names(), func(name string) bool { return slices.Contains(have, name) })
+	return Features(strings.Join(missing, ","))
+}
+
+// Has reports whether f has all the names in needed.
+func (f Features) Has(needed Features) bool { return f.Lacks(needed) == "" }
+
+// With returns the union.
+func (f Features) With(more Features) Features {
+	return Features(strings.Join(append(f.names(), f.Lacks(more).names()...), ","))
+}

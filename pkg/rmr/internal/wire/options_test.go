@@ -1,0 +1,80 @@
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"reflect"
+	"strings"
+	"testing"
+)
+
+// futureField is an optional field with tag 99, which no release knows.
+const futureField = "\x63\x03abc"
+
+// laterMessages have what release 1 does not know.
+func laterMessages() []Message {
+	v, s, p := view, state, pulse
+	v.GatewayNeeds, v.MemberNeeds, v.Unknown = "time-travel", "sums,wings", futureField
+	s.View, s.Replaced = v, true
+	p.Broken, p.SlowPunch, p.SlowZero = true, true, true
+	return []Message{
+		&v, &s, &p, &Report{MinVersion: 2, MaxVersion: 2, Shape: shape, State: s, Pulse: p, Can: MemberFeatures},
+		&RoomQuery{"vol", 4096}, &Room{1, 2, true, 3, 512, 4096}, &Ranges{2, []Range{{0, 4096}, {1 << 40, 512}}, 7},
+	}
+}
+
+func TestOptionalFieldsComeBack(t *testing.T) {
+	for _, want := range laterMessages() {
+		got := blank(want)
+		if err := Decode(Encode(want), got); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("decoded %+v, %v; want %+v", got, err, want)
+		}
+	}
+}
+
+func TestOptionalFieldsFollowThoseOfRelease1(t *testing.T) {
+	for i, old := range []Message{&view, &state, &pulse} {
+		if !bytes.HasPrefix(Encode(laterMessages()[i]), Encode(old)) {
+			t.Errorf("release 1 cannot read a %s with options", nameOf(old))
+		}
+	}
+}
+
+func TestAViewKeepsUnknownFieldsAndOtherMessagesSkipThem(t *testing.T) {
+	extended := func(m Message) []byte { return append(append(Encode(m), optionsMark), futureField...) }
+	var stored, loaded State
+	if err := errors.Join(Decode(extended(&view), &stored.View), Decode(Encode(&stored), &loaded)); err != nil {
+		t.Fatal(err)
+	}
+	if !bytes.Equal(Encode(&loaded.View), extended(&view)) {
+		t.Errorf("the view came out of a state record as %+v", loaded.View)
+	}
+	var got Pulse
+	if err := Decode(extended(&pulse), &got); err != nil || got != pulse {
+		t.Errorf("%+v, %v", got, err)
+	}
+}
+
+func TestAViewThatCannotBeStoredWholeIsRefused(t *testing.T) {
+	long := view
+	long.Unknown = strings.Repeat(futureField, maxViewOptions/len(futureField)+1)
+	cut := Encode(laterMessages()[0])
+	for name, p := range map[string][]byte{"too long": Encode(&long), "cut short": cut[:len(cut)-1]} {
+		if err := Decode(p, new(View)); !errors.Is(err, ErrMalformed) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestFeatures(t *testing.T) {
+	have := Features("a,bc")
+	if got := have.Lacks("bc,b,d"); got != "b,d" {
+		t.Errorf("lacks %q", got)
+	}
+	if !have.Has("") || !have.Has("bc,a") || have.Has("c") || Features("").Has("a") {
+		t.Error("Has is wrong")
+	}
+	if got := have.With("bc,d"); got != "a,bc,d" {
+		t.Errorf("the union is %q", got)
+	}
+}
