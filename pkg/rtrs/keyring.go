@@ -110,7 +110,8 @@ func GenerateKey(path string) error {
 }
 
 // LoadKeyring reads files of one or more keys, up to 16 in all. A client
-// prefers the earlier ones. A file that other users can read or change is refused.
+// prefers the earlier ones. A file is refused if users beyond its owner and its
+// group have access to it.
 func LoadKeyring(paths ...string) (*Keyring, error) {
 	if len(paths) == 0 {
 		return nil, errors.New("no key file was given")
@@ -140,8 +141,8 @@ func readKeyFile(path string) (string, error) {
 		return "", err
 	case info.IsDir():
 		return "", errors.New("it is a directory; name the file")
-	case !private(f, info.Mode().Perm()):
-		return "", fmt.Errorf("other users have access to it (mode %04o); run chmod 600 on it", info.Mode().Perm())
+	case info.Mode()&0o007 != 0:
+		return "", fmt.Errorf("other users have access to it (mode %04o); run chmod 600 on it, or chmod 640 to let its group read it", info.Mode().Perm())
 	}
 	text, err := io.ReadAll(io.LimitReader(f, maxKeyFile+1))
 	if len(text) > maxKeyFile {

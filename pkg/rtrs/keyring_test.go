@@ -1,7 +1,6 @@
 package rtrs
 
 import (
-	"encoding/binary"
 	"fmt"
 	"io/fs"
 	"os"
@@ -65,7 +64,7 @@ func TestLoadKeyringRefuses(t *testing.T) {
 	}
 	for path, want := range map[string]string{
 		keyFile(t, keyA, 0o644):                           "(mode 0644); run chmod 600",
-		keyFile(t, keyA, 0o640):                           "mode 0640",
+		keyFile(t, keyA, 0o604):                           "mode 0604",
 		keyFile(t, keyA, 0o602):                           "mode 0602",
 		keyFile(t, "# nothing\n", 0o600):                  "holds no key",
 		keyFile(t, keyB+"\n"+keyA[:len(keyA)-2], 0o600):   "line 2 is not",
@@ -84,19 +83,13 @@ func TestLoadKeyringRefuses(t *testing.T) {
 	wantText(t, err, "no key file")
 }
 
-func TestAccessLists(t *testing.T) {
-	acl := func(user uint32, group uint16) []byte {
-		p := binary.LittleEndian.AppendUint32(nil, 2)
-		for _, e := range [][3]uint32{{0x01, 4}, {0x02, 4, user}, {0x04, uint32(group)}, {0x10, 4}, {0x20, 0}} {
-			p = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(p, e[0]|e[1]<<16), e[2])
+// A key of root:rmr has mode 0640. Kubernetes mounts a secret with 0440, and
+// systemd's credentials show the same, since the mask of an access list is the group's bits.
+func TestAKeyMayBeSharedWithItsGroup(t *testing.T) {
+	for _, mode := range []fs.FileMode{0o640, 0o440, 0o660} {
+		if _, err := LoadKeyring(keyFile(t, keyA, mode)); err != nil {
+			t.Errorf("mode %04o: %v", mode, err)
 		}
-		return p
-	}
-	if !privateACL(acl(900, 0), 900) {
-		t.Error("a file that only its owner and this user can read was refused")
-	}
-	if privateACL(acl(901, 0), 900) || privateACL(acl(900, 4), 900) || privateACL(acl(900, 0)[:4], 900) {
-		t.Error("a file that others may be able to read was accepted")
 	}
 }
 
