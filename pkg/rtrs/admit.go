@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 // probeTime tells a check that the port is open from a client that waits to be
@@ -19,20 +21,20 @@ var (
 
 // stranger is a connection that has not joined a session yet.
 type stranger struct {
-	conn  conn
+	conn  transport.Conn
 	spoke atomic.Bool
 }
 
 // receiveStranger needs s.mu. Turning the newest away would let idle
 // connections lock everybody out, so the oldest goes instead.
-func (s *Server) receiveStranger(c conn) *stranger {
+func (s *Server) receiveStranger(c transport.Conn) *stranger {
 	if len(s.strangers) >= s.limits.Handshakes {
 		s.displace()
 	}
 	st := &stranger{conn: c}
 	s.strangers = append(s.strangers, st)
 	if s.closed {
-		c.abort(ErrClosed)
+		c.Abort(ErrClosed)
 	}
 	return st
 }
@@ -45,7 +47,7 @@ func (s *Server) displace() {
 	// The newer half may not have had the time to speak.
 	older := s.strangers[:len(s.strangers)/2]
 	i := max(slices.IndexFunc(older, func(st *stranger) bool { return !st.spoke.Load() }), 0)
-	s.strangers[i].conn.abort(errDisplaced)
+	s.strangers[i].conn.Abort(errDisplaced)
 	s.strangers = slices.Delete(s.strangers, i, i+1)
 }
 
@@ -64,7 +66,7 @@ func (s *Server) host(st *stranger) {
 		l.leave(err)
 	}
 	s.mu.Unlock()
-	c.release()
+	c.Release()
 	if l != nil {
 		s.promised.Add(-l.peer.share())
 	}
@@ -74,14 +76,14 @@ func (s *Server) host(st *stranger) {
 // is one, even with an error.
 func (s *Server) handshake(st *stranger) (l *peerLink, err error) {
 	c := st.conn
-	timer := s.ep.rt.AfterFunc(s.limits.HandshakeTimeout, func() { c.abort(errSlow) })
+	timer := s.ep.rt.AfterFunc(s.limits.HandshakeTimeout, func() { c.Abort(errSlow) })
 	defer timer.Stop()
 	defer func() {
 		if refused := new(refusalMsg); errors.As(err, &refused) {
-			_ = c.writeMsg(encodeMsg(refused)) // the connection ends either way
+			_ = c.WriteMsg(encodeMsg(refused)) // the connection ends either way
 		}
 	}()
-	first, err := c.readMsg()
+	first, err := c.ReadMsg()
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +91,7 @@ func (s *Server) handshake(st *stranger) (l *peerLink, err error) {
 	if err := s.ep.vet(c, first); err != nil {
 		return nil, err
 	}
-	if c.info().transport == SchemeRDMA {
+	if c.Info().Transport == transport.RDMA {
 		timer.Reset(max(s.limits.HandshakeTimeout, registerTimeout))
 	}
 	var join joinMsg
@@ -98,7 +100,7 @@ func (s *Server) handshake(st *stranger) (l *peerLink, err error) {
 	}
 	welcome := welcomeMsg{server: s.id}
 	if join.wantRDMA {
-		port, err := s.offer(c.info().local)
+		port, err := s.offer(c.Info().Local)
 		if err == nil {
 			return nil, &refusalMsg{code: refuseUseRDMA, value: uint64(port), text: "use RDMA"}
 		}
@@ -108,23 +110,23 @@ func (s *Server) handshake(st *stranger) (l *peerLink, err error) {
 		return nil, err
 	}
 	welcome.token = l.peer.token
-	if welcome.keys, err = c.prepare(l.peer.geo); errors.Is(err, errMemlock) {
+	if welcome.keys, err = c.Prepare(l.peer.geo); errors.Is(err, transport.ErrMemlock) {
 		return l, refuse(refuseMemlock, "%v", err)
 	} else if err != nil {
 		return l, refuse(refuseOther, "%v", err)
 	}
-	if err := c.writeMsg(encodeMsg(&welcome)); err != nil {
+	if err := c.WriteMsg(encodeMsg(&welcome)); err != nil {
 		return l, err
 	}
-	return l, c.start(join.keys)
+	return l, c.Start(join.keys)
 }
 
 // admit finds or starts the session that an authenticated connection asks for.
 func (s *Server) admit(st *stranger, join *joinMsg) (*peerLink, error) {
-	geo := geometry{server: true, slots: join.slots, maxData: join.maxData}
-	if geo.slots < 1 || geo.slots > MaxQueueDepth+maxControlDepth || geo.maxData < 1 || geo.maxData > maxPayload {
+	geo := transport.Geometry{Server: true, Slots: join.slots, MaxData: join.maxData}
+	if geo.Slots < 1 || geo.Slots > MaxQueueDepth+transport.MaxControlDepth || geo.MaxData < 1 || geo.MaxData > transport.MaxPayload {
 		return nil, refuse(refuseLimit, "a session of %d permits of %d bytes; the limits are %d and %d",
-			geo.slots, geo.maxData, MaxQueueDepth+maxControlDepth, maxPayload)
+			geo.Slots, geo.MaxData, MaxQueueDepth+transport.MaxControlDepth, transport.MaxPayload)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -173,10 +175,10 @@ func (s *Server) admit(st *stranger, join *joinMsg) (*peerLink, error) {
 func (s *Server) turnAway(st *stranger, err error, after time.Duration) {
 	var refused *refusalMsg
 	routine := errors.As(err, &refused) && (refused.code == refuseUseRDMA || refused.code == refuseGone)
-	mute := !st.spoke.Load() && (errors.Is(err, errSlow) || errors.Is(err, errHungUp))
-	remote := st.conn.info().remote
+	mute := !st.spoke.Load() && (errors.Is(err, errSlow) || errors.Is(err, transport.ErrHungUp))
+	remote := st.conn.Info().Remote
 	switch {
-	case routine || errors.Is(err, ErrClosed) || mute && errors.Is(err, errHungUp) && after < probeTime:
+	case routine || errors.Is(err, ErrClosed) || mute && errors.Is(err, transport.ErrHungUp) && after < probeTime:
 		s.ep.log.Debug().Str("remote", remote).Err(err).Msg("connection ended in the handshake")
 	case mute:
 		s.refusals.write(s.ep, remote, errMute, false)

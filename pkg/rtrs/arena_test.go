@@ -4,6 +4,9 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/arena"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/pages"
 )
 
 func eachArena(t *testing.T, f func(*testing.T, *Endpoint)) {
@@ -24,11 +27,11 @@ func TestAllocNeverOverlaps(t *testing.T) {
 			}
 			n := 1 + dice.IntN(1<<dice.IntN(20))
 			p := e.Alloc(n)
-			if len(p) != n || cap(p) != n || address(p)%uintptr(pageSize) != 0 {
-				t.Fatalf("asked for %d bytes, got %d at %#x", n, len(p), address(p))
+			if len(p) != n || cap(p) != n || pages.Address(p)%uintptr(pages.Size) != 0 {
+				t.Fatalf("asked for %d bytes, got %d at %#x", n, len(p), pages.Address(p))
 			}
 			for _, q := range live {
-				if address(p) < address(q)+uintptr(len(q)) && address(q) < address(p)+uintptr(n) {
+				if pages.Address(p) < pages.Address(q)+uintptr(len(q)) && pages.Address(q) < pages.Address(p)+uintptr(n) {
 					t.Fatal("two allocations overlap")
 				}
 			}
@@ -39,7 +42,7 @@ func TestAllocNeverOverlaps(t *testing.T) {
 		}
 		e.Free(make([]byte, 10))
 		e.Free(nil)
-		if e.Alloc(0) != nil || e.Alloc(maxAlloc+1) != nil {
+		if e.Alloc(0) != nil || e.Alloc(arena.MaxAlloc+1) != nil {
 			t.Error("a size out of range was granted")
 		}
 	})
@@ -47,7 +50,7 @@ func TestAllocNeverOverlaps(t *testing.T) {
 
 func TestTheArenaIsBoundedAndMerges(t *testing.T) {
 	e := newTestEndpoint(t, Config{})
-	for _, c := range []struct{ size, want int }{{64 << 10, 2048}, {maxAlloc, 3}, {4 << 20, 32}} {
+	for _, c := range []struct{ size, want int }{{64 << 10, 2048}, {arena.MaxAlloc, 3}, {4 << 20, 32}} {
 		var live [][]byte
 		for p := e.Alloc(c.size); p != nil; p = e.Alloc(c.size) {
 			live = append(live, p)
@@ -58,25 +61,6 @@ func TestTheArenaIsBoundedAndMerges(t *testing.T) {
 		for _, p := range live {
 			e.Free(p)
 		}
-	}
-}
-
-func TestSegments(t *testing.T) {
-	var a arena
-	p := a.alloc(8 << 20)
-	if i, mem, ok := a.segment(p[100:]); !ok || i != 2 || &mem[0] != &p[0] {
-		t.Errorf("segment %d, %v", i, ok)
-	}
-	if _, _, ok := a.segment(make([]byte, 10)); ok {
-		t.Error("other memory is in a segment")
-	}
-	a.close()
-	p[0] = 1
-	if a.alloc(1) != nil {
-		t.Error("a closed arena allocates")
-	}
-	if a.free(p); a.mapped[2].Load() != nil {
-		t.Error("a closed and empty arena is still mapped")
 	}
 }
 

@@ -9,6 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/pages"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/tcp"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -92,7 +95,7 @@ func (r *rig) sever(path int) (heal func()) {
 func conformPayloads(t *testing.T, r *rig) {
 	const most = 1 << 20
 	s := r.connect(1, SessionConfig{QueueDepth: 2, ControlDepth: 1, MaxData: most})
-	for i, size := range []int{0, 1, 511, 4096, 4097, largePayload, 136 << 10, most - 1, most} {
+	for i, size := range []int{0, 1, 511, 4096, 4097, tcp.LargePayload, 136 << 10, most - 1, most} {
 		id := uint64(4 * i)
 		must(t, echo(id, size).on(s).wait(t))
 		must(t, newCall(order{id: id + 1, reply: size, fill: true}, 0).on(s).wait(t))
@@ -105,8 +108,8 @@ func conformPayloads(t *testing.T, r *rig) {
 		if !bytes.Equal(in.Header, c.Header) || !bytes.Equal(in.Data, c.Data) || !bytes.HasPrefix(in.Buffer, c.Data) {
 			t.Fatalf("a request of %d bytes from the arena changed on its way", size)
 		}
-		if len(in.Buffer) != most || address(in.Buffer)%uintptr(pageSize) != 0 || in.Peer.Name() != "tester" {
-			t.Fatalf("a buffer of %d bytes at %#x from %q", len(in.Buffer), address(in.Buffer), in.Peer.Name())
+		if len(in.Buffer) != most || pages.Address(in.Buffer)%uintptr(pages.Size) != 0 || in.Peer.Name() != "tester" {
+			t.Fatalf("a buffer of %d bytes at %#x from %q", len(in.Buffer), pages.Address(in.Buffer), in.Peer.Name())
 		}
 		obey(in, nil)
 		must(t, c.wait(t))
@@ -406,7 +409,7 @@ func conformLastPath(t *testing.T, r *rig) {
 	for _, c := range []*call{arrived, echo(2, 5000).on(s), echo(3, 5000).on(s)} {
 		wantIs(t, c.wait(t), ErrDown)
 	}
-	wantIs(t, next(t, changes), errSilent)
+	wantIs(t, next(t, changes), transport.ErrSilent)
 	wantIs(t, echo(4, 0).on(s).wait(t), ErrDown)
 	eventually(t, "the server ends the session", func() bool { return !old.Peer.Alive() })
 	heal()

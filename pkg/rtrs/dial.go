@@ -10,6 +10,9 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/tcp"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 const (
@@ -21,7 +24,7 @@ const (
 // attempt is one try at a connection: name, transport, dial and handshake.
 type attempt struct {
 	ep   *Endpoint
-	geo  geometry
+	geo  transport.Geometry
 	join joinMsg
 
 	// The results.
@@ -60,9 +63,9 @@ func (a *attempt) within(d time.Duration) (context.Context, context.CancelFunc) 
 }
 
 // run returns a started connection.
-func (a *attempt) run(to Addr) (conn, error) {
+func (a *attempt) run(to Addr) (transport.Conn, error) {
 	if to.Scheme == SchemeMem {
-		return a.shake(a.ep.cfg.Mem.dial(to))
+		return a.shake(a.ep.cfg.Mem.host.Dial(toMem(to)))
 	}
 	var src netip.Addr
 	if to.Source != "" {
@@ -95,7 +98,7 @@ func (a *attempt) run(to Addr) (conn, error) {
 // final reports whether another address or transport would only hide err.
 func final(err error) bool {
 	var refused *refusalMsg
-	return errors.Is(err, errMemlock) || errors.Is(err, ErrAuth) || errors.As(err, &refused)
+	return errors.Is(err, transport.ErrMemlock) || errors.Is(err, ErrAuth) || errors.As(err, &refused)
 }
 
 // lookupName is a variable so that tests can move a name.
@@ -119,22 +122,22 @@ func lookup(ctx context.Context, host string) ([]netip.Addr, error) {
 	return ips, nil
 }
 
-func (a *attempt) reach(scheme Scheme, src netip.Addr, dst netip.AddrPort) (conn, error) {
+func (a *attempt) reach(scheme Scheme, src netip.Addr, dst netip.AddrPort) (transport.Conn, error) {
 	if scheme == SchemeAuto {
 		return a.pick(src, dst)
 	}
 	ctx, cancel := a.within(a.ep.cfg.SessionTimeout)
 	defer cancel()
 	if scheme == SchemeRDMA {
-		return a.shake(a.ep.rdma.dial(ctx, src, dst))
+		return a.shake(a.ep.rdma.Dial(ctx, src, dst))
 	}
-	return a.shake(dialTCP(ctx, src, dst))
+	return a.shake(tcp.Dial(ctx, src, dst))
 }
 
 // pick chooses the transport of a bare host. It asks over TCP first, because an
 // RDMA dial to a host without RDMA ends only in a time-out.
-func (a *attempt) pick(src netip.Addr, dst netip.AddrPort) (conn, error) {
-	device, err := a.ep.rdma.route(src, dst.Addr())
+func (a *attempt) pick(src netip.Addr, dst netip.AddrPort) (transport.Conn, error) {
+	device, err := a.ep.rdma.Route(src, dst.Addr())
 	if err != nil {
 		a.choice = "TCP, because this host cannot use RDMA for it: " + err.Error()
 		return a.reach(SchemeTCP, src, dst)
@@ -165,17 +168,17 @@ func (a *attempt) pick(src netip.Addr, dst netip.AddrPort) (conn, error) {
 }
 
 // shake takes the result of a dial through the handshake, or releases it.
-func (a *attempt) shake(c conn, err error) (conn, error) {
+func (a *attempt) shake(c transport.Conn, err error) (transport.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.onAbort(c.abort)
+	a.onAbort(c.Abort)
 	limit := a.ep.cfg.SessionTimeout
 	timer := a.ep.rt.AfterFunc(limit, func() {
-		c.abort(errors.New("the handshake timed out; check the port, that the server runs, the link and the firewall"))
+		c.Abort(errors.New("the handshake timed out; check the port, that the server runs, the link and the firewall"))
 	})
 	if a.roundTrip, err = a.ep.greet(c); err == nil {
-		if c.info().transport == SchemeRDMA {
+		if c.Info().Transport == transport.RDMA {
 			limit = max(limit, registerTimeout)
 		}
 		timer.Reset(limit)
@@ -184,19 +187,19 @@ func (a *attempt) shake(c conn, err error) (conn, error) {
 	timer.Stop()
 	a.onAbort(nil)
 	if err != nil {
-		c.release()
+		c.Release()
 		return nil, err
 	}
 	return c, nil
 }
 
 // enter joins an authenticated connection to the session.
-func (a *attempt) enter(c conn) (err error) {
-	if a.join.keys, err = c.prepare(a.geo); err != nil {
+func (a *attempt) enter(c transport.Conn) (err error) {
+	if a.join.keys, err = c.Prepare(a.geo); err != nil {
 		return err
 	}
 	if err := ask(c, &a.join, &a.welcome); err != nil {
 		return err
 	}
-	return c.start(a.welcome.keys)
+	return c.Start(a.welcome.keys)
 }

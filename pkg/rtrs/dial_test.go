@@ -9,6 +9,9 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/tcp"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 // fakeRDMA carries the rules for choosing a transport over TCP sockets.
@@ -17,49 +20,49 @@ type fakeRDMA struct {
 }
 
 type fakeRDMAConn struct {
-	conn
+	transport.Conn
 	prepareErr error
 }
 
 type fakeRDMAListener struct {
-	listener
+	transport.Listener
 	stack fakeRDMA
 }
 
-func (f fakeRDMA) route(_, _ netip.Addr) (string, error) { return "fake0", f.missing }
-func (f fakeRDMA) serves(netip.Addr) (string, error)     { return "fake0", f.missing }
-func (fakeRDMA) counters(string, int) map[string]uint64  { return nil }
-func (fakeRDMA) baseline(string, int) map[string]uint64  { return nil }
-func (fakeRDMA) close()                                  {}
+func (f fakeRDMA) Route(_, _ netip.Addr) (string, error) { return "fake0", f.missing }
+func (f fakeRDMA) Serves(netip.Addr) (string, error)     { return "fake0", f.missing }
+func (fakeRDMA) Counters(string, int) map[string]uint64  { return nil }
+func (fakeRDMA) Baseline(string, int) map[string]uint64  { return nil }
+func (fakeRDMA) Close()                                  {}
 
-func (f fakeRDMA) dial(ctx context.Context, src netip.Addr, dst netip.AddrPort) (conn, error) {
+func (f fakeRDMA) Dial(ctx context.Context, src netip.Addr, dst netip.AddrPort) (transport.Conn, error) {
 	if err := errors.Join(f.missing, f.dialErr); err != nil {
 		return nil, err
 	}
-	c, err := dialTCP(ctx, src, dst)
+	c, err := tcp.Dial(ctx, src, dst)
 	return &fakeRDMAConn{c, f.prepareErr}, err
 }
 
-func (f fakeRDMA) listen(at netip.AddrPort) (listener, error) {
-	l, err := listenTCP(netip.AddrPortFrom(at.Addr(), 0))
+func (f fakeRDMA) Listen(at netip.AddrPort) (transport.Listener, error) {
+	l, err := tcp.Listen(netip.AddrPortFrom(at.Addr(), 0))
 	return &fakeRDMAListener{l, f}, err
 }
 
-func (l *fakeRDMAListener) accept() (conn, error) {
-	c, err := l.listener.accept()
+func (l *fakeRDMAListener) Accept() (transport.Conn, error) {
+	c, err := l.Listener.Accept()
 	return &fakeRDMAConn{c, l.stack.prepareErr}, err
 }
 
-func (c *fakeRDMAConn) prepare(g geometry) ([]byte, error) {
+func (c *fakeRDMAConn) Prepare(g transport.Geometry) ([]byte, error) {
 	if c.prepareErr != nil {
 		return nil, c.prepareErr
 	}
-	return c.conn.prepare(g)
+	return c.Conn.Prepare(g)
 }
 
-func (c *fakeRDMAConn) info() connInfo {
-	info := c.conn.info()
-	info.transport = SchemeRDMA
+func (c *fakeRDMAConn) Info() transport.Info {
+	info := c.Conn.Info()
+	info.Transport = transport.RDMA
 	return info
 }
 
@@ -77,7 +80,7 @@ func serveOn(t testing.TB, e *Endpoint, limits Limits, listen ...Addr) (*Server,
 }
 
 func TestABareHostSaysWhichAndWhy(t *testing.T) {
-	none, memlock := errors.New("no device here"), fmt.Errorf("%w: 5 MiB needed", errMemlock)
+	none, memlock := errors.New("no device here"), fmt.Errorf("%w: 5 MiB needed", transport.ErrMemlock)
 	keys := testKeys(t)
 	for name, c := range map[string]struct {
 		client, server fakeRDMA

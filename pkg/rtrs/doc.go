@@ -9,6 +9,8 @@
 // handler still sees each at most once. When the last path goes, every request
 // fails, and the session starts afresh once a path is back.
 //
-// All but the TCP and RDMA back ends reach time and concurrency only through a
-// [sched.Runtime], so that a simulator can replay them.
+// This package is the session core. The transports are internal/tcp,
+// internal/rdma and internal/mem, behind the interface in internal/transport.
+// The core and the in-memory transport reach time and concurrency only through
+// a [sched.Runtime], so that a simulator can replay them.
 package rtrs

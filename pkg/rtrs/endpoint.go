@@ -2,12 +2,17 @@ package rtrs
 
 import (
 	"cmp"
+	"context"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
 
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/arena"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/rdma"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -47,9 +52,29 @@ type closer interface{ Close() }
 
 // allocator is the memory behind [Endpoint.Alloc].
 type allocator interface {
-	alloc(n int) []byte
-	free(p []byte)
-	close()
+	Alloc(n int) []byte
+	Free(p []byte)
+	Close()
+}
+
+// rdmaStack is an Endpoint's access to RDMA. It is an interface so that tests
+// can choose between transports on a host that has no RDMA.
+type rdmaStack interface {
+	// Route names the device that traffic to dst would use, or says why there is
+	// none. src is the zero value unless the user chose one.
+	Route(src, dst netip.Addr) (device string, err error)
+	// Serves names the device that has the local address, or any device if the
+	// address is unspecified, or says why there is none.
+	Serves(local netip.Addr) (device string, err error)
+	// Dial connects. ctx bounds the call, not the connection.
+	Dial(ctx context.Context, src netip.Addr, dst netip.AddrPort) (transport.Conn, error)
+	// Listen takes port 0 too. An unspecified IPv6 address covers IPv4 as well.
+	Listen(local netip.AddrPort) (transport.Listener, error)
+	// Counters reads a port's counters, or returns nil. It may block briefly.
+	Counters(device string, port int) map[string]uint64
+	Baseline(device string, port int) map[string]uint64 // the same, for a reset
+	// Close follows the release of every connection and listener.
+	Close()
 }
 
 // NewEndpoint is cheap: memory and RDMA devices wait for their first use.
@@ -57,17 +82,17 @@ func NewEndpoint(cfg Config) *Endpoint {
 	cfg.PathTimeout = cmp.Or(max(cfg.PathTimeout, 0), 2*time.Second)
 	cfg.SessionTimeout = cmp.Or(max(cfg.SessionTimeout, 0), 2*cfg.PathTimeout)
 	cfg.PathTimeout = min(cfg.PathTimeout, cfg.SessionTimeout)
-	a := new(arena)
+	a := new(arena.Arena)
 	e := &Endpoint{
 		cfg:    cfg,
 		rt:     sched.OrSystem(cfg.Runtime),
 		log:    cfg.Log,
 		pulse:  newPulse(cfg.PathTimeout, cfg.SessionTimeout),
 		memory: a,
-		rdma:   newRDMA(a, cfg.Log),
+		rdma:   rdma.New(a, cfg.Log),
 	}
 	if cfg.Mem != nil {
-		e.memory = &memArena{heap: &cfg.Mem.net.heap}
+		e.memory = cfg.Mem.host.NewArena(arena.Size)
 	}
 	return e
 }
@@ -84,8 +109,8 @@ func (e *Endpoint) Close() {
 		m.Close()
 	}
 	if !again {
-		e.rdma.close()
-		e.memory.close()
+		e.rdma.Close()
+		e.memory.Close()
 	}
 }
 
@@ -94,16 +119,16 @@ func (e *Endpoint) Close() {
 // copy of a payload serves all sessions. Alloc never blocks, and returns nil if
 // the arena is full. Requests may use any other memory too.
 func (e *Endpoint) Alloc(n int) []byte {
-	if n <= 0 || n > maxAlloc {
+	if n <= 0 || n > arena.MaxAlloc {
 		return nil
 	}
-	return e.memory.alloc(n)
+	return e.memory.Alloc(n)
 }
 
 // Free takes back what Alloc returned, at any length. It ignores other memory.
 func (e *Endpoint) Free(p []byte) {
 	if cap(p) > 0 {
-		e.memory.free(p[:1])
+		e.memory.Free(p[:1])
 	}
 }
 

@@ -1,6 +1,10 @@
 package rtrs
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
+)
 
 var (
 	// ErrDown fails requests while a session has no path. It wraps the cause.
@@ -11,11 +15,8 @@ var (
 	// ErrCanceled completes a request after [Session.Cancel].
 	ErrCanceled = errors.New("request canceled")
 	// ErrClosed is the cause once a session, server or endpoint has been closed.
-	ErrClosed = errors.New("closed")
+	ErrClosed = transport.ErrClosed
 	// ErrAuth is the cause when the two ends do not hold the same key, or
 	// disagree about encryption.
 	ErrAuth = errors.New("authentication failed")
-
-	errProtocol = errors.New("the peer broke the protocol")
-	errHungUp   = errors.New("the peer closed the connection")
 )

@@ -21,6 +21,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"time"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 type security uint8
@@ -31,11 +33,11 @@ const (
 	securityTLS
 )
 
-func (e *Endpoint) security(transport Scheme) security {
+func (e *Endpoint) security(over transport.Name) security {
 	switch {
 	case e.cfg.Keys == nil:
 		return securityNone
-	case e.cfg.Plaintext || transport != SchemeTCP:
+	case e.cfg.Plaintext || over != transport.TCP:
 		return securityKey
 	}
 	return securityTLS
@@ -64,21 +66,21 @@ func (t *transcript) verify(k *key, role string, got *proofMsg) bool {
 	return hmac.Equal(got.mac[:], t.proof(k, role).mac[:])
 }
 
-func (t *transcript) bind(c conn, level security, server bool) (err error) {
+func (t *transcript) bind(c transport.Conn, level security, server bool) (err error) {
 	if level != securityTLS {
 		return nil
 	}
-	tls, ok := c.(encrypter)
+	encrypter, ok := c.(transport.Encrypter)
 	if !ok {
 		return fmt.Errorf("%w: this connection cannot be encrypted", ErrAuth)
 	}
-	t.binding, err = tls.encrypt(server)
+	t.binding, err = encrypter.Encrypt(server)
 	return err
 }
 
 // greet is the client's side, up to the proofs. It times the first exchange.
-func (e *Endpoint) greet(c conn) (roundTrip time.Duration, err error) {
-	hello := helloMsg{minVersion: minVersion, maxVersion: maxVersion, security: e.security(c.info().transport)}
+func (e *Endpoint) greet(c transport.Conn) (roundTrip time.Duration, err error) {
+	hello := helloMsg{minVersion: transport.MinVersion, maxVersion: transport.MaxVersion, security: e.security(c.Info().Transport)}
 	if hello.security != securityNone {
 		hello.keyIDs = e.cfg.Keys.offer()
 		rand.Read(hello.nonce[:])
@@ -90,8 +92,8 @@ func (e *Endpoint) greet(c conn) (roundTrip time.Duration, err error) {
 		return 0, err
 	}
 	roundTrip = e.rt.Now().Sub(start)
-	if challenge.version < minVersion || challenge.version > maxVersion {
-		return 0, versionMismatch(minVersion, maxVersion, challenge.version, challenge.version)
+	if challenge.version < transport.MinVersion || challenge.version > transport.MaxVersion {
+		return 0, versionMismatch(transport.MinVersion, transport.MaxVersion, challenge.version, challenge.version)
 	}
 	if hello.security == securityNone {
 		return roundTrip, nil
@@ -114,21 +116,21 @@ func (e *Endpoint) greet(c conn) (roundTrip time.Duration, err error) {
 }
 
 // vet is the server's side, from a hello to the proofs.
-func (e *Endpoint) vet(c conn, first []byte) error {
+func (e *Endpoint) vet(c transport.Conn, first []byte) error {
 	var hello helloMsg
 	if err := decodeMsg(first, &hello); err != nil {
 		return err
 	}
 	if !hello.compatible() {
-		return versionMismatch(hello.minVersion, hello.maxVersion, minVersion, maxVersion)
+		return versionMismatch(hello.minVersion, hello.maxVersion, transport.MinVersion, transport.MaxVersion)
 	}
-	level := e.security(c.info().transport)
+	level := e.security(c.Info().Transport)
 	if hello.security != level {
 		return securityMismatch(hello.security, level)
 	}
-	challenge := challengeMsg{version: min(hello.maxVersion, maxVersion)}
+	challenge := challengeMsg{version: min(hello.maxVersion, transport.MaxVersion)}
 	if level == securityNone {
-		return c.writeMsg(encodeMsg(&challenge))
+		return c.WriteMsg(encodeMsg(&challenge))
 	}
 	k := e.cfg.Keys.choose(hello.keyIDs)
 	if k == nil {
@@ -138,7 +140,7 @@ func (e *Endpoint) vet(c conn, first []byte) error {
 	challenge.keyID = k.id
 	rand.Read(challenge.nonce[:])
 	t := transcript{hello: first, challenge: encodeMsg(&challenge)}
-	if err := c.writeMsg(t.challenge); err != nil {
+	if err := c.WriteMsg(t.challenge); err != nil {
 		return err
 	}
 	if err := t.bind(c, level, true); err != nil {
@@ -151,7 +153,7 @@ func (e *Endpoint) vet(c conn, first []byte) error {
 	if !t.verify(k, roleClient, &proof) {
 		return refuse(refuseAuth, "%v: the client did not prove that it holds key %s; check what lies between the two ends", ErrAuth, k.id)
 	}
-	return c.writeMsg(encodeMsg(t.proof(k, roleServer)))
+	return c.WriteMsg(encodeMsg(t.proof(k, roleServer)))
 }
 
 func versionMismatch(clientMin, clientMax, serverMin, serverMax uint8) error {
@@ -181,11 +183,11 @@ func securityMismatch(client, server security) error {
 }
 
 // exchange sends a client's message, and returns the answer as it came.
-func exchange(c conn, question []byte, answer message) ([]byte, error) {
-	if err := c.writeMsg(question); err != nil {
+func exchange(c transport.Conn, question []byte, answer message) ([]byte, error) {
+	if err := c.WriteMsg(question); err != nil {
 		return nil, err
 	}
-	p, err := c.readMsg()
+	p, err := c.ReadMsg()
 	if err != nil {
 		return nil, err
 	}
@@ -195,13 +197,13 @@ func exchange(c conn, question []byte, answer message) ([]byte, error) {
 	return p, decodeMsg(p, answer)
 }
 
-func ask(c conn, question, answer message) error {
+func ask(c transport.Conn, question, answer message) error {
 	_, err := exchange(c, encodeMsg(question), answer)
 	return err
 }
 
-func expect(c conn, m message) error {
-	p, err := c.readMsg()
+func expect(c transport.Conn, m message) error {
+	p, err := c.ReadMsg()
 	if err != nil {
 		return err
 	}

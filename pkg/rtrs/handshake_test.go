@@ -6,28 +6,37 @@ import (
 	"errors"
 	"io"
 	"net"
-	"net/netip"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/tcp"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
-// rawConn is a connection on which the test speaks the protocol itself.
-func rawConn(t testing.TB, to Addr) *tcpConn {
-	c, err := dialTCP(t.Context(), netip.Addr{}, netip.MustParseAddrPort(to.hostPort()))
+// rawEnd is a connection on which the test speaks the protocol itself.
+type rawEnd struct {
+	*tcp.Conn
+	sock net.Conn
+}
+
+func rawConn(t testing.TB, to Addr) *rawEnd {
+	sock, err := net.Dial("tcp", to.hostPort())
 	must(t, err)
-	t.Cleanup(c.release)
-	must(t, c.(*tcpConn).sock.SetDeadline(time.Now().Add(patience)))
-	return c.(*tcpConn)
+	c, err := tcp.NewConn(sock.(*net.TCPConn))
+	must(t, err)
+	t.Cleanup(c.Release)
+	must(t, sock.SetDeadline(time.Now().Add(patience)))
+	return &rawEnd{c.(*tcp.Conn), sock}
 }
 
 // listenAsServer runs serve on the server's end of each connection.
-func listenAsServer(t testing.TB, serve func(*tcpConn)) Addr {
+func listenAsServer(t testing.TB, serve func(*rawEnd)) Addr {
 	return listenRaw(t, func(sock net.Conn) {
-		if c, err := newTCPConn(sock.(*net.TCPConn)); err == nil {
-			serve(c.(*tcpConn))
+		if c, err := tcp.NewConn(sock.(*net.TCPConn)); err == nil {
+			serve(&rawEnd{c.(*tcp.Conn), sock})
 		}
 	})
 }
@@ -139,7 +148,7 @@ func TestARecordingIsUseless(t *testing.T) {
 	refused := new(refusalMsg)
 	must(t, expect(c, refused))
 	wantIs(t, refused, ErrAuth)
-	if _, err := c.readMsg(); !errors.Is(err, errHungUp) || svc.times(1) != 1 {
+	if _, err := c.ReadMsg(); !errors.Is(err, transport.ErrHungUp) || svc.times(1) != 1 {
 		t.Errorf("after the refusal: %v, and the request was seen %d times", err, svc.times(1))
 	}
 
@@ -157,10 +166,10 @@ func TestARecordingIsUseless(t *testing.T) {
 
 func TestAReflectedProofIsUseless(t *testing.T) {
 	keys := testKeys(t)
-	_, err := tryOnce(t, Config{Keys: keys, Plaintext: true}, listenAsServer(t, func(c *tcpConn) {
+	_, err := tryOnce(t, Config{Keys: keys, Plaintext: true}, listenAsServer(t, func(c *rawEnd) {
 		var proof proofMsg
 		if expect(c, new(helloMsg)) == nil && ask(c, &challengeMsg{version: 1, keyID: keys.keys[0].id}, &proof) == nil {
-			_ = c.writeMsg(encodeMsg(&proof))
+			_ = c.WriteMsg(encodeMsg(&proof))
 		}
 	}))
 	wantText(t, err, "the server did not prove")
@@ -171,12 +180,12 @@ func TestProofsAreBoundToTheirChannel(t *testing.T) {
 	cfg := Config{Keys: testKeys(t)}
 	srv, _ := serveOn(t, newTestEndpoint(t, cfg), Limits{}, loopback)
 	up := rawConn(t, srv.Addrs()[0])
-	pass := func(from, to *tcpConn) bool {
-		p, err := from.readMsg()
-		return err == nil && to.writeMsg(p) == nil
+	pass := func(from, to *rawEnd) bool {
+		p, err := from.ReadMsg()
+		return err == nil && to.WriteMsg(p) == nil
 	}
 	done := make(chan struct{})
-	_, err := tryOnce(t, cfg, listenAsServer(t, func(down *tcpConn) {
+	_, err := tryOnce(t, cfg, listenAsServer(t, func(down *rawEnd) {
 		defer close(done)
 		for round := 0; pass(down, up) && pass(up, down); round++ {
 			if round == 0 {
@@ -194,7 +203,7 @@ func TestAJoinCannotSkipTheProof(t *testing.T) {
 	srv, _ := serveOn(t, newTestEndpoint(t, Config{Keys: keys, Plaintext: true}), Limits{}, loopback)
 	c := rawConn(t, srv.Addrs()[0])
 	must(t, ask(c, &helloMsg{minVersion: 1, maxVersion: 1, security: securityKey, keyIDs: keys.offer()}, new(challengeMsg)))
-	wantIs(t, ask(c, &joinMsg{slots: 1, maxData: 1}, new(welcomeMsg)), errHungUp)
+	wantIs(t, ask(c, &joinMsg{slots: 1, maxData: 1}, new(welcomeMsg)), transport.ErrHungUp)
 }
 
 func TestVersions(t *testing.T) {
@@ -209,9 +218,9 @@ func TestVersions(t *testing.T) {
 	wantText(t, err, "versions 7 to 9 and the server version 1")
 	eventually(t, "the server says so too", func() bool { return len(log.lines("versions 7 to 9")) == 1 })
 
-	_, err = tryOnce(t, Config{}, listenAsServer(t, func(c *tcpConn) {
+	_, err = tryOnce(t, Config{}, listenAsServer(t, func(c *rawEnd) {
 		if expect(c, new(helloMsg)) == nil {
-			_ = c.writeMsg(encodeMsg(&challengeMsg{version: 5}))
+			_ = c.WriteMsg(encodeMsg(&challengeMsg{version: 5}))
 		}
 	}))
 	wantText(t, err, "version 1 and the server version 5")
@@ -238,7 +247,7 @@ func TestOtherProtocolsGetOneLine(t *testing.T) {
 			t.Errorf("the server answered %q", answer)
 		}
 		srv.Close()
-		if len(log.lines("")) != 1 || len(log.lines(want)) != 1 || len(log.lines(c.ends.local)) != 1 {
+		if len(log.lines("")) != 1 || len(log.lines(want)) != 1 || len(log.lines(c.Info().Local)) != 1 {
 			t.Errorf("want one line with %q and the address, got %q", want, log.lines(""))
 		}
 	}
@@ -268,9 +277,9 @@ func TestPeersCannotForgeOutput(t *testing.T) {
 		t.Errorf("the path is called %q", name)
 	}
 
-	_, err = tryOnce(t, Config{}, listenAsServer(t, func(c *tcpConn) {
+	_, err = tryOnce(t, Config{}, listenAsServer(t, func(c *rawEnd) {
 		if expect(c, new(helloMsg)) == nil {
-			_ = c.writeMsg(encodeMsg(&refusalMsg{text: evil}))
+			_ = c.WriteMsg(encodeMsg(&refusalMsg{text: evil}))
 		}
 	}))
 	wantText(t, err, want)

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -23,9 +24,9 @@ type Incoming struct {
 	peer   *Peer
 	busy   bool
 	since  time.Time
-	askers []*peerLink // the first brought the request, the others repeated it
-	reply  frame       // slot and seq are set from the start
-	buf    *buffer
+	askers []*peerLink     // the first brought the request, the others repeated it
+	reply  transport.Frame // slot and seq are set from the start
+	buf    *transport.Buffer
 	space  [2][MaxHeader]byte // of the request's header, and of the reply's
 }
 
@@ -33,11 +34,11 @@ type Incoming struct {
 // b may be nil. Reply never blocks, and never calls the handler.
 func (r *Incoming) Reply(header []byte, n int, b *sched.Batch) {
 	p := r.peer
-	if len(header) > MaxHeader || n < 0 || n > p.geo.maxData {
+	if len(header) > MaxHeader || n < 0 || n > p.geo.MaxData {
 		panic(fmt.Sprintf("rtrs: a reply with a header of %d bytes and %d bytes of data", len(header), n))
 	}
 	now := p.server.ep.rt.Now()
-	var room [4]conn
+	var room [4]transport.Conn
 	out := room[:0]
 	p.mu.Lock()
 	if !r.busy {
@@ -48,9 +49,9 @@ func (r *Incoming) Reply(header []byte, n int, b *sched.Batch) {
 	first := r.askers[0].path
 	first.inFlight--
 	first.answered(now.Sub(r.since))
-	r.reply.header = append(r.space[1][:0], header...)
+	r.reply.Header = append(r.space[1][:0], header...)
 	if n > 0 {
-		r.reply.data, r.reply.buf = r.buf.mem[:n], r.buf
+		r.reply.Data, r.reply.Buf = r.buf.Mem[:n], r.buf
 	}
 	if p.Alive() {
 		// Any of them may be the late copy from a dead path, so all get the answer.
@@ -74,8 +75,8 @@ func (r *Incoming) Reply(header []byte, n int, b *sched.Batch) {
 // forget lets go of the buffer.
 func (r *Incoming) forget() {
 	if r.buf != nil {
-		r.buf.drop()
-		r.buf, r.reply.buf, r.reply.data = nil, nil, nil
+		r.buf.Drop()
+		r.buf, r.reply.Buf, r.reply.Data = nil, nil, nil
 	}
 }
 
@@ -83,7 +84,7 @@ func (r *Incoming) forget() {
 type peerLink struct {
 	peer *Peer
 	path *peerPath
-	conn conn
+	conn transport.Conn
 
 	// Guarded by server.mu.
 	running  bool
@@ -105,13 +106,13 @@ func (l *peerLink) serve() error {
 	s.mu.Unlock()
 	s.ep.log.Debug().Str("path", l.path.name).Msg("client connection is up")
 	defer l.gone.Store(true)
-	defer l.drained()
-	return l.conn.run(l)
+	defer l.Drained()
+	return l.conn.Run(l)
 }
 
-func (l *peerLink) receive(f frame) error {
+func (l *peerLink) Receive(f transport.Frame) error {
 	p := l.peer
-	if f.kind == kindPing {
+	if f.Kind == transport.KindPing {
 		l.pong(&f)
 		return nil
 	}
@@ -120,7 +121,7 @@ func (l *peerLink) receive(f frame) error {
 	r, err := l.sort(&f)
 	p.mu.Unlock()
 	if r == nil {
-		f.buf.drop()
+		f.Buf.Drop()
 		return err
 	}
 	p.server.handler(r, &l.batch)
@@ -128,36 +129,36 @@ func (l *peerLink) receive(f frame) error {
 }
 
 // sort returns the request if it is new. It needs peer.mu.
-func (l *peerLink) sort(f *frame) (*Incoming, error) {
+func (l *peerLink) sort(f *transport.Frame) (*Incoming, error) {
 	p, pp := l.peer, l.path
 	if !p.Alive() {
 		return nil, ErrClosed
 	}
 	pp.completed(l.poll.frames)
 	pp.requests++
-	pp.received += uint64(len(f.data))
-	if f.flags&flagMoved != 0 {
+	pp.received += uint64(len(f.Data))
+	if f.Flags&transport.FlagMoved != 0 {
 		pp.failovers++
 	}
-	r := p.slots[f.slot]
+	r := p.slots[f.Slot]
 	if r == nil {
-		r = &Incoming{peer: p, reply: frame{kind: kindReply, slot: f.slot}}
-		p.slots[f.slot] = r
+		r = &Incoming{peer: p, reply: transport.Frame{Kind: transport.KindReply, Slot: f.Slot}}
+		p.slots[f.Slot] = r
 	}
 	switch {
-	case f.seq < r.reply.seq:
+	case f.Seq < r.reply.Seq:
 		return nil, nil
-	case f.seq == r.reply.seq && r.busy:
+	case f.Seq == r.reply.Seq && r.busy:
 		if !slices.Contains(r.askers, l) {
 			r.askers = append(r.liveAskers(), l)
 		}
 		return nil, nil
 	case r.busy:
-		return nil, fmt.Errorf("%w: permit %d was used again before its answer", errProtocol, f.slot)
-	case f.seq > r.reply.seq:
+		return nil, fmt.Errorf("%w: permit %d was used again before its answer", transport.ErrProtocol, f.Slot)
+	case f.Seq > r.reply.Seq:
 		r.forget()
-		r.reply.seq, r.reply.header = f.seq, nil
-		if f.flags&flagVoid == 0 {
+		r.reply.Seq, r.reply.Header = f.Seq, nil
+		if f.Flags&transport.FlagVoid == 0 {
 			r.begin(l, f)
 			return r, nil
 		}
@@ -173,36 +174,36 @@ func (r *Incoming) liveAskers() []*peerLink {
 	return r.askers[:1+len(repeaters)]
 }
 
-func (r *Incoming) begin(l *peerLink, f *frame) {
-	r.Header = append(r.space[0][:0], f.header...)
-	r.Data, r.Buffer, r.Slot, r.Peer = f.data, f.buf.mem, f.slot, l.peer
-	r.busy, r.since, r.buf = true, l.poll.now, f.buf
+func (r *Incoming) begin(l *peerLink, f *transport.Frame) {
+	r.Header = append(r.space[0][:0], f.Header...)
+	r.Data, r.Buffer, r.Slot, r.Peer = f.Data, f.Buf.Mem, f.Slot, l.peer
+	r.busy, r.since, r.buf = true, l.poll.now, f.Buf
 	r.askers = append(r.askers[:0], l)
 	l.path.inFlight++
 }
 
 // answer needs peer.mu.
 func (l *peerLink) answer(r *Incoming) {
-	l.path.sent += uint64(len(r.reply.data))
-	l.conn.send(r.reply)
+	l.path.sent += uint64(len(r.reply.Data))
+	l.conn.Send(r.reply)
 }
 
-func (l *peerLink) drained() {
+func (l *peerLink) Drained() {
 	l.poll.frames = 0
 	l.batch.Flush()
 }
 
-func (l *peerLink) pong(ping *frame) {
+func (l *peerLink) pong(ping *transport.Frame) {
 	l.pinged.Store(true)
-	l.conn.send(frame{kind: kindPong, seq: ping.seq})
+	l.conn.Send(transport.Frame{Kind: transport.KindPong, Seq: ping.Seq})
 	l.batch.Add(l.conn)
-	if ping.flags&flagSettled == 0 {
+	if ping.Flags&transport.FlagSettled == 0 {
 		return
 	}
 	l.peer.mu.Lock()
 	defer l.peer.mu.Unlock()
 	for _, r := range l.peer.slots {
-		if r != nil && !r.busy && r.reply.seq < ping.seq {
+		if r != nil && !r.busy && r.reply.Seq < ping.Seq {
 			r.forget()
 		}
 	}
@@ -214,11 +215,11 @@ func (l *peerLink) tick(trim bool, b *sched.Batch) int {
 	if l.unpinged++; l.pinged.Swap(false) {
 		l.unpinged = 0
 	} else if l.unpinged > 1 {
-		l.conn.send(frame{kind: kindPong})
+		l.conn.Send(transport.Frame{Kind: transport.KindPong})
 		b.Add(l.conn)
 	}
-	if t, ok := l.conn.(trimmer); ok && trim {
-		t.trim()
+	if t, ok := l.conn.(transport.Trimmer); ok && trim {
+		t.Trim()
 	}
 	return l.silent.observe(l.conn)
 }

@@ -14,6 +14,8 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/tcp"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -97,15 +99,9 @@ func TestTheLogCannotBeFlooded(t *testing.T) {
 	})
 }
 
-func tcpFrame(f frame) []byte {
-	head := appendFrame(make([]byte, sumsLen), &f)
-	sealHead(head, f.data)
-	return append(head, f.data...)
-}
-
 const rawSlots, rawData = 4, 1 << 20
 
-func rawSession(t *testing.T, srv *Server) *tcpConn {
+func rawSession(t *testing.T, srv *Server) *rawEnd {
 	c := rawConn(t, srv.Addrs()[0])
 	_, err := srv.ep.greet(c)
 	must(t, err)
@@ -113,8 +109,8 @@ func rawSession(t *testing.T, srv *Server) *tcpConn {
 	return c
 }
 
-func (c *tcpConn) post(t *testing.T, wire []byte) {
-	_, err := c.stream.Write(wire)
+func (c *rawEnd) post(t *testing.T, wire []byte) {
+	_, err := c.Stream().Write(wire)
 	must(t, err)
 }
 
@@ -138,7 +134,7 @@ func TestAClientThatNeverReads(t *testing.T) {
 				t.Fatal("the server holds a thousand unread replies")
 			}
 			want := handled.Load() + 2
-			_, _ = c.stream.Write(tcpFrame(frame{kind: kindRequest, seq: seq}))
+			_, _ = c.Stream().Write(tcpFrame(transport.Frame{Kind: transport.KindRequest, Seq: seq}))
 			must(t, echo(seq, 100).on(good).wait(t))
 			eventually(t, "both are handled", func() bool { return handled.Load() == want || len(srv.Stats()) == 1 })
 		}
@@ -152,7 +148,7 @@ func TestAClientThatStopsInAPayload(t *testing.T) {
 	t.Parallel()
 	srv, svc := serveOn(t, newTestEndpoint(t, Config{PathTimeout: 500 * time.Millisecond}), Limits{}, loopback)
 	c := rawSession(t, srv)
-	c.post(t, tcpFrame(frame{kind: kindRequest, seq: 1, header: order{id: 1}.header(), data: make([]byte, rawData)})[:5000])
+	c.post(t, tcpFrame(transport.Frame{Kind: transport.KindRequest, Seq: 1, Header: order{id: 1}.header(), Data: make([]byte, rawData)})[:5000])
 	s, err := tryOnce(t, Config{}, srv.Addrs()[0])
 	must(t, err)
 	must(t, echo(2, 100).on(s).wait(t))
@@ -182,15 +178,15 @@ func TestASlowSinkIsNotSilence(t *testing.T) {
 }
 
 func TestAClientThatBreaksTheRules(t *testing.T) {
-	request := frame{kind: kindRequest, seq: 1, header: order{hold: true}.header()}
+	request := transport.Frame{Kind: transport.KindRequest, Seq: 1, Header: order{hold: true}.header()}
 	again := request
-	again.seq++
+	again.Seq++
 	for want, wire := range map[string][]byte{
 		"used again before its answer": append(tcpFrame(request), tcpFrame(again)...),
-		"permit 4 in a session":        tcpFrame(frame{kind: kindRequest, slot: rawSlots}),
-		"unexpected frame":             tcpFrame(frame{kind: kindReply}),
-		"unknown flags":                tcpFrame(frame{kind: kindRequest, flags: 0x80}),
-		"a payload of 1048577":         tcpFrame(frame{kind: kindRequest, data: make([]byte, rawData+1)})[:100],
+		"permit 4 in a session":        tcpFrame(transport.Frame{Kind: transport.KindRequest, Slot: rawSlots}),
+		"unexpected frame":             tcpFrame(transport.Frame{Kind: transport.KindReply}),
+		"unknown flags":                tcpFrame(transport.Frame{Kind: transport.KindRequest, Flags: 0x80}),
+		"a payload of 1048577":         tcpFrame(transport.Frame{Kind: transport.KindRequest, Data: make([]byte, rawData+1)})[:100],
 	} {
 		var log logBook
 		srv, _ := serveOn(t, newTestEndpoint(t, Config{Log: log.logger(), PathTimeout: time.Hour}), Limits{}, loopback)
@@ -204,13 +200,13 @@ func TestAClientThatBreaksTheRules(t *testing.T) {
 }
 
 // rawServer returns a session, and the server's end of it for the test to drive.
-func rawServer(t *testing.T, keys *Keyring, cfg SessionConfig) (*Session, *tcpConn) {
+func rawServer(t *testing.T, keys *Keyring, cfg SessionConfig) (*Session, *rawEnd) {
 	e := newTestEndpoint(t, Config{Keys: keys, PathTimeout: time.Hour})
-	conns := make(chan *tcpConn, 1)
+	conns := make(chan *rawEnd, 1)
 	cfg.MaxReconnects = 1
-	cfg.Paths = []Addr{listenAsServer(t, func(c *tcpConn) {
-		if first, err := c.readMsg(); err == nil && len(conns) == 0 && e.vet(c, first) == nil && expect(c, new(joinMsg)) == nil {
-			_ = c.writeMsg(encodeMsg(&welcomeMsg{server: 1, token: 1}))
+	cfg.Paths = []Addr{listenAsServer(t, func(c *rawEnd) {
+		if first, err := c.ReadMsg(); err == nil && len(conns) == 0 && e.vet(c, first) == nil && expect(c, new(joinMsg)) == nil {
+			_ = c.WriteMsg(encodeMsg(&welcomeMsg{server: 1, token: 1}))
 			conns <- c
 			<-t.Context().Done()
 		}
@@ -218,38 +214,39 @@ func rawServer(t *testing.T, keys *Keyring, cfg SessionConfig) (*Session, *tcpCo
 	return awaitPaths(t, dial(t, e, cfg)), next(t, conns)
 }
 
-// collector is a sink that keeps copies.
-type collector struct{ frames []frame }
+// collector is a sink that keeps the data of requests, and stops when it has enough.
+type collector struct {
+	want   int
+	frames []transport.Frame
+}
 
-func (*collector) drained() {}
+var errEnough = errors.New("enough frames")
 
-func (c *collector) receive(f frame) error {
-	f.header, f.data = bytes.Clone(f.header), bytes.Clone(f.data)
-	if f.buf != nil {
-		f.buf.drop()
-		f.buf = nil
+func (*collector) Drained() {}
+
+func (c *collector) Receive(f transport.Frame) error {
+	c.frames = append(c.frames, transport.Frame{Data: bytes.Clone(f.Data)})
+	f.Buf.Drop()
+	if len(c.frames) == c.want {
+		return errEnough
 	}
-	c.frames = append(c.frames, f)
 	return nil
 }
 
-// readFrames parses a stream until it has n frames, or ends.
-func readFrames(from io.Reader, g geometry, n int) ([]frame, error) {
-	var r tcpReader
-	var c collector
-	r.init(g, &tcpWriter{borrowed: make([]atomic.Bool, g.slots)})
-	r.attach(&c)
-	defer r.close()
-	for len(c.frames) < n {
-		got, err := from.Read(r.space())
-		r.extend(got)
-		if bad := r.consume(); bad != nil {
-			return c.frames, bad
-		} else if err != nil {
-			return c.frames, err
-		}
+// take runs the server's end until n requests have come, and releases it.
+func (c *rawEnd) take(g transport.Geometry, n int) ([]transport.Frame, error) {
+	defer c.Release()
+	if _, err := c.Prepare(g); err != nil {
+		return nil, err
 	}
-	return c.frames, nil
+	if err := c.Start(nil); err != nil {
+		return nil, err
+	}
+	sink := collector{want: n}
+	if err := c.Run(&sink); !errors.Is(err, errEnough) {
+		return nil, err
+	}
+	return sink.frames, nil
 }
 
 // The server reads nothing until every request has been canceled and spoiled.
@@ -270,9 +267,9 @@ func TestAStuckServerBlocksNoCaller(t *testing.T) {
 			wantIs(t, c.wait(t), ErrCanceled)
 		}
 		clear(data)
-		frames, err := readFrames(server.stream, geometry{server: true, slots: depth, maxData: rawData}, depth)
+		frames, err := server.take(transport.Geometry{Server: true, Slots: depth, MaxData: rawData}, depth)
 		must(t, err)
-		if slices.ContainsFunc(frames, func(f frame) bool { return !bytes.Equal(f.data, want) }) {
+		if slices.ContainsFunc(frames, func(f transport.Frame) bool { return !bytes.Equal(f.Data, want) }) {
 			t.Error("a canceled request did not arrive as it was sent")
 		}
 	}
@@ -282,15 +279,14 @@ func TestCancelInTheMiddleOfAReply(t *testing.T) {
 	for _, keys := range []*Keyring{nil, testKeys(t)} {
 		s, server := rawServer(t, keys, SessionConfig{QueueDepth: 1, MaxData: rawData})
 		c := newCall(order{id: 1, reply: rawData}, 0).on(s)
-		wire := tcpFrame(frame{kind: kindReply, seq: 1, header: c.Header, data: c.want})
+		wire := tcpFrame(transport.Frame{Kind: transport.KindReply, Seq: 1, Header: c.Header, Data: c.want})
 		server.post(t, wire[:50000])
 		s.mu.Lock()
-		in := &s.paths[0].links[0].conn.(*tcpConn).in
+		conn := s.paths[0].links[0].conn.(*tcp.Conn)
 		s.mu.Unlock()
 		eventually(t, "the reply is landing in Into", func() bool {
-			in.mu.Lock()
-			defer in.mu.Unlock()
-			return in.open && in.filled > 0 && &in.frame.data[0] == &c.Into[0]
+			landed := conn.Landed()
+			return len(landed) > 0 && &landed[0] == &c.Into[0]
 		})
 		s.Cancel(&c.Request)
 		wantIs(t, c.wait(t), ErrCanceled)
@@ -314,7 +310,7 @@ func TestAReplyBeforeItsRequestIsRefused(t *testing.T) {
 		last.Data = data
 		last.on(s)
 	}
-	server.post(t, tcpFrame(frame{kind: kindReply, slot: depth - 1, seq: depth, header: last.Header}))
+	server.post(t, tcpFrame(transport.Frame{Kind: transport.KindReply, Slot: depth - 1, Seq: depth, Header: last.Header}))
 	wantText(t, last.wait(t), "before its request was sent")
 }
 
@@ -346,7 +342,7 @@ func mapped(srv *Server) (n int) {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
 	p := srv.peers[0]
-	pool := &p.paths[0].links[0].conn.(*tcpConn).in.buffers
+	conn := p.paths[0].links[0].conn.(*tcp.Conn)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, r := range p.slots {
@@ -354,9 +350,7 @@ func mapped(srv *Server) (n int) {
 			n++
 		}
 	}
-	pool.mu.Lock()
-	defer pool.mu.Unlock()
-	return n + len(pool.free)
+	return n + conn.IdleBuffers()
 }
 
 func TestServerMemoryFollowsTheLoad(t *testing.T) {
@@ -417,4 +411,10 @@ func TestAThousandReconnectsLeakNothing(t *testing.T) {
 	eventually(t, "all is given back", func() bool {
 		return descriptors(t) <= fds && srv.promised.Load() == 0 && goleak.Find(goroutines) == nil
 	})
+}
+
+func tcpFrame(f transport.Frame) []byte {
+	head := transport.AppendFrame(make([]byte, tcp.SumsLen), &f)
+	tcp.SealHead(head, f.Data)
+	return append(head, f.Data...)
 }

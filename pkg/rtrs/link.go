@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -12,7 +13,7 @@ import (
 type link struct {
 	s    *Session
 	path *path
-	conn conn
+	conn transport.Conn
 
 	// Guarded by s.mu.
 	silent  silence
@@ -24,59 +25,59 @@ type link struct {
 	poll  stopwatch
 }
 
-func (l *link) receive(f frame) error {
-	if f.kind == kindPong {
-		l.pong(f.seq)
+func (l *link) Receive(f transport.Frame) error {
+	if f.Kind == transport.KindPong {
+		l.pong(f.Seq)
 		return nil
 	}
 	s, p := l.s, l.path
 	l.poll.count(s.ep)
 	s.mu.Lock()
-	sl := &s.slots[f.slot]
-	if sl.link != l || sl.seq != f.seq {
+	sl := &s.slots[f.Slot]
+	if sl.link != l || sl.seq != f.Seq {
 		s.mu.Unlock()
 		return nil // the second answer to a request that arrived twice
 	}
-	r, n := sl.request, len(f.data)
+	r, n := sl.request, len(f.Data)
 	sl.request = nil
 	var err error
 	switch {
 	case r == nil || n == 0:
 	case n > len(r.Into):
 		n, err = 0, fmt.Errorf("a reply of %d bytes to a request that has room for %d", n, len(r.Into))
-	case &f.data[0] != &r.Into[0]:
+	case &f.Data[0] != &r.Into[0]:
 		// The slot stays taken meanwhile, since f.data may be its landing buffer.
 		s.mu.Unlock()
-		copy(r.Into, f.data)
+		copy(r.Into, f.Data)
 		s.mu.Lock()
 	}
 	p.completed(l.poll.frames)
 	p.answered(l.poll.now.Sub(sl.since))
-	p.received += uint64(len(f.data))
+	p.received += uint64(len(f.Data))
 	p.inFlight--
 	s.inFlight--
-	out := s.vacate(f.slot)
+	out := s.vacate(f.Slot)
 	s.mu.Unlock()
 	flushWith(&l.batch, out)
 	if r != nil {
-		r.Done(f.header, n, err, &l.batch)
+		r.Done(f.Header, n, err, &l.batch)
 	}
 	return nil
 }
 
-func (l *link) lend(f *frame, size int) []byte {
+func (l *link) Lend(f *transport.Frame, size int) []byte {
 	l.s.mu.Lock()
 	defer l.s.mu.Unlock()
-	sl := &l.s.slots[f.slot]
+	sl := &l.s.slots[f.Slot]
 	r := sl.request
 	// Into may overlap Data, which half a reply must not spoil for a failover.
-	if sl.link != l || sl.seq != f.seq || r == nil || size > len(r.Into) || len(r.Data) > 0 {
+	if sl.link != l || sl.seq != f.Seq || r == nil || size > len(r.Into) || len(r.Data) > 0 {
 		return nil
 	}
 	return r.Into[:size]
 }
 
-func (l *link) drained() {
+func (l *link) Drained() {
 	l.poll.frames = 0
 	l.batch.Flush()
 }
@@ -126,14 +127,14 @@ func (s *Session) tick() {
 func (l *link) ping(b *sched.Batch) {
 	s := l.s
 	s.seq++
-	f := frame{kind: kindPing, seq: s.seq}
+	f := transport.Frame{Kind: transport.KindPing, Seq: s.seq}
 	if s.inFlight == 0 {
-		f.flags = flagSettled
+		f.Flags = transport.FlagSettled
 	}
 	if l.pingSeq == 0 {
 		l.pingSeq, l.pingAt = s.seq, s.ep.rt.Now()
 	}
-	l.conn.send(f)
+	l.conn.Send(f)
 	b.Add(l.conn)
 }
 
@@ -142,14 +143,14 @@ func (l *link) ping(b *sched.Batch) {
 func (l *link) carry() {
 	s, p := l.s, l.path
 	s.mu.Unlock()
-	err := l.conn.run(l)
-	l.drained()
+	err := l.conn.Run(l)
+	l.Drained()
 	s.mu.Lock()
 	if slices.Contains(p.links, l) {
 		p.drop(err)
 	}
 	s.mu.Unlock()
-	l.conn.release()
+	l.conn.Release()
 	s.mu.Lock()
 	for i := range s.slots {
 		if s.slots[i].link == l {
@@ -174,7 +175,7 @@ func (l *link) evict(slot int) {
 	}
 	if s.cause == nil {
 		l.path.failovers++
-		l.batch.Add(s.transmit(slot, flagMoved))
+		l.batch.Add(s.transmit(slot, transport.FlagMoved))
 		return
 	}
 	if sl.request != nil {

@@ -10,12 +10,15 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/tcp"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 const acceptPause = 50 * time.Millisecond
 
 func (s *Server) listen(a Addr) (err error) {
-	var l listener
+	var l transport.Listener
 	switch {
 	case !a.Scheme.known() || a.Source != "" || a.Port < 0 || a.Port > 65535:
 		return errors.New("use [tcp://|rdma://]HOST[:PORT], without a source")
@@ -24,18 +27,18 @@ func (s *Server) listen(a Addr) (err error) {
 	case s.ep.cfg.Mem == nil:
 		return errNoMemNet
 	default:
-		a.Host = cmp.Or(a.Host, s.ep.cfg.Mem.name)
-		l, err = s.ep.cfg.Mem.listen(a)
+		a.Host = cmp.Or(a.Host, s.ep.cfg.Mem.host.Name())
+		l, err = s.ep.cfg.Mem.host.Listen(toMem(a))
 	}
 	if err != nil {
 		return err
 	}
-	a.Port = l.port()
+	a.Port = l.Port()
 	s.addrs, s.listeners = append(s.addrs, a), append(s.listeners, l)
 	return nil
 }
 
-func (s *Server) listenIP(a Addr) (listener, error) {
+func (s *Server) listenIP(a Addr) (transport.Listener, error) {
 	ip := netip.IPv6Unspecified()
 	if a.Host != "" {
 		ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
@@ -50,13 +53,13 @@ func (s *Server) listenIP(a Addr) (listener, error) {
 	if a.Scheme == SchemeRDMA {
 		return s.listenRDMA(at)
 	}
-	l, err := listenTCP(at)
+	l, err := tcp.Listen(at)
 	if err != nil || a.Scheme == SchemeTCP {
 		return l, err
 	}
-	a.Port = l.port()
-	var also listener
-	if _, err = s.ep.rdma.serves(ip); err == nil {
+	a.Port = l.Port()
+	var also transport.Listener
+	if _, err = s.ep.rdma.Serves(ip); err == nil {
 		also, err = s.listenRDMA(netip.AddrPortFrom(ip, uint16(a.Port)))
 	}
 	if err != nil {
@@ -69,10 +72,10 @@ func (s *Server) listenIP(a Addr) (listener, error) {
 	return l, nil
 }
 
-func (s *Server) listenRDMA(at netip.AddrPort) (listener, error) {
-	l, err := s.ep.rdma.listen(at)
+func (s *Server) listenRDMA(at netip.AddrPort) (transport.Listener, error) {
+	l, err := s.ep.rdma.Listen(at)
 	if err == nil {
-		s.offers = append(s.offers, netip.AddrPortFrom(at.Addr(), uint16(l.port())))
+		s.offers = append(s.offers, netip.AddrPortFrom(at.Addr(), uint16(l.Port())))
 	}
 	return l, err
 }
@@ -86,16 +89,16 @@ func (s *Server) offer(local string) (port uint16, err error) {
 	ip := at.Addr().Unmap()
 	for _, o := range s.offers {
 		if o.Addr() == ip || o.Addr().IsUnspecified() && (o.Addr().Is6() || ip.Is4()) {
-			_, err := s.ep.rdma.serves(ip)
+			_, err := s.ep.rdma.Serves(ip)
 			return o.Port(), err
 		}
 	}
 	return 0, cmp.Or(s.noOffer, fmt.Errorf("it listens on %s with TCP only", ip))
 }
 
-func (s *Server) acceptAll(l listener) {
+func (s *Server) acceptAll(l transport.Listener) {
 	for {
-		c, err := l.accept()
+		c, err := l.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}

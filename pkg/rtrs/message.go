@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"unicode"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 // The handshake's messages. Each starts with its type. The layout of a refusal
@@ -53,7 +55,9 @@ func (m *helloMsg) fields(c *codec) {
 	c.bytes(&m.keyIDs, maxKeyringSize*keyIDLen)
 }
 
-func (m *helloMsg) compatible() bool { return m.minVersion <= maxVersion && m.maxVersion >= minVersion }
+func (m *helloMsg) compatible() bool {
+	return m.minVersion <= transport.MaxVersion && m.maxVersion >= transport.MinVersion
+}
 
 type challengeMsg struct {
 	version uint8
@@ -99,7 +103,7 @@ func (m *joinMsg) fields(c *codec) {
 	number(c, &m.reconnects, 8)
 	number(c, &m.failures, 8)
 	c.text(&m.name, maxName)
-	c.bytes(&m.keys, maxKeys)
+	c.bytes(&m.keys, transport.MaxKeys)
 }
 
 type welcomeMsg struct {
@@ -114,7 +118,7 @@ func (m *welcomeMsg) fields(c *codec) {
 	number(c, &m.server, 8)
 	number(c, &m.token, 8)
 	c.text(&m.note, maxText)
-	c.bytes(&m.keys, maxKeys)
+	c.bytes(&m.keys, transport.MaxKeys)
 }
 
 type refusalCode uint8
@@ -151,7 +155,7 @@ func (m *refusalMsg) fields(c *codec) {
 func (m *refusalMsg) Error() string { return m.text }
 
 func (m *refusalMsg) Is(target error) bool {
-	return m.code == refuseAuth && target == ErrAuth || m.code == refuseMemlock && target == errMemlock
+	return m.code == refuseAuth && target == ErrAuth || m.code == refuseMemlock && target == transport.ErrMemlock
 }
 
 func encodeMsg(m message) []byte {
@@ -163,11 +167,11 @@ func encodeMsg(m message) []byte {
 // decodeMsg ignores bytes after the last field, where later versions may add.
 func decodeMsg(p []byte, m message) error {
 	if len(p) == 0 || msgType(p[0]) != m.msgType() {
-		return fmt.Errorf("%w: expected a handshake message of type %d", errProtocol, m.msgType())
+		return fmt.Errorf("%w: expected a handshake message of type %d", transport.ErrProtocol, m.msgType())
 	}
 	c := codec{p: p[1:], reading: true}
 	if m.fields(&c); c.bad {
-		return fmt.Errorf("%w: a malformed handshake message of type %d", errProtocol, m.msgType())
+		return fmt.Errorf("%w: a malformed handshake message of type %d", transport.ErrProtocol, m.msgType())
 	}
 	return nil
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 const (
@@ -40,7 +42,7 @@ type path struct {
 	cause                 error // why it is down; nil while up and before the first failure
 	logged                string
 
-	info      connInfo
+	info      transport.Info
 	choice    string // why a bare host took its transport
 	silent    int
 	roundTrip time.Duration
@@ -107,11 +109,11 @@ func (p *path) serve(first *link) {
 	if p.choice != "" {
 		event.Str("reason", p.choice)
 	}
-	event.Stringer("path", p.addr).Str("transport", string(p.info.transport)).Msg("path is up")
+	event.Stringer("path", p.addr).Str("transport", string(p.info.Transport)).Msg("path is up")
 	p.tried, p.failedInRow, p.logged = true, 0, ""
 
 	same := p.addr
-	same.Scheme = p.info.transport
+	same.Scheme = Scheme(p.info.Transport)
 	for range s.cfg.Connections - 1 {
 		s.spawn(func() {
 			if l, err := p.connect(generation, same); err == nil {
@@ -132,7 +134,7 @@ func (p *path) connect(generation uint32, to Addr) (*link, error) {
 	}
 	a := &attempt{ep: s.ep, geo: s.geo, join: joinMsg{
 		client: s.id, incarnation: s.incarnation, token: s.token,
-		path: p.id, generation: generation, slots: s.geo.slots, maxData: s.geo.maxData,
+		path: p.id, generation: generation, slots: s.geo.Slots, maxData: s.geo.MaxData,
 		reconnects: p.reconnects, failures: p.failures, name: s.ep.cfg.Name,
 	}}
 	if p.tried && !p.up() {
@@ -161,7 +163,7 @@ func (p *path) connect(generation uint32, to Addr) (*link, error) {
 	}
 	if c != nil {
 		s.mu.Unlock()
-		c.release()
+		c.Release()
 		s.mu.Lock()
 	}
 	return nil, err
@@ -181,10 +183,10 @@ func (p *path) forgotten(server uint64) error {
 	return errOvertaken
 }
 
-func (p *path) attach(c conn, a *attempt) *link {
+func (p *path) attach(c transport.Conn, a *attempt) *link {
 	s := p.s
 	if !p.up() {
-		p.info, p.choice, p.roundTrip, p.cause, p.silent = c.info(), a.choice, a.roundTrip, nil, 0
+		p.info, p.choice, p.roundTrip, p.cause, p.silent = c.Info(), a.choice, a.roundTrip, nil, 0
 	}
 	l := &link{s: s, path: p, conn: c}
 	p.links = append(p.links, l)
@@ -225,7 +227,7 @@ func (p *path) drop(cause error) {
 		a.abort(cause)
 	}
 	for _, l := range p.links {
-		l.conn.abort(cause)
+		l.conn.Abort(cause)
 	}
 	p.links, p.cause = nil, cause
 	p.s.review()
@@ -238,7 +240,7 @@ func (p *path) report() PathStats {
 	if st.Transport == SchemeAuto {
 		st.Transport = p.addr.Scheme
 	}
-	st.Encrypted = p.s.ep.security(st.Transport) == securityTLS
+	st.Encrypted = p.s.ep.security(transport.Name(st.Transport)) == securityTLS
 	if p.cause != nil {
 		st.Reason = p.cause.Error()
 	}

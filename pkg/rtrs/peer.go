@@ -10,6 +10,8 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/pages"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -18,7 +20,7 @@ type Peer struct {
 	server                     *Server
 	client, incarnation, token uint64
 	name                       string
-	geo                        geometry
+	geo                        transport.Geometry
 	ended                      atomic.Bool
 
 	paths []*peerPath // guarded by server.mu
@@ -39,7 +41,7 @@ type peerPath struct {
 	peer           *Peer
 	id, generation uint32
 	name           string
-	info           connInfo
+	info           transport.Info
 
 	// Guarded by server.mu.
 	links  []*peerLink
@@ -50,18 +52,20 @@ type peerPath struct {
 	tally
 }
 
-func (s *Server) newPeer(join *joinMsg, geo geometry) *Peer {
+func (s *Server) newPeer(join *joinMsg, geo transport.Geometry) *Peer {
 	return &Peer{
 		server: s, client: join.client, incarnation: join.incarnation, token: s.ep.newID(),
-		name: join.name, geo: geo, slots: make([]*Incoming, geo.slots),
+		name: join.name, geo: geo, slots: make([]*Incoming, geo.Slots),
 	}
 }
 
 // bufferSize is the memory behind one permit.
-func (p *Peer) bufferSize() int64 { return int64((p.geo.maxData + pageSize - 1) / pageSize * pageSize) }
+func (p *Peer) bufferSize() int64 {
+	return int64((p.geo.MaxData + pages.Size - 1) / pages.Size * pages.Size)
+}
 
 // share is the memory that each connection is promised.
-func (p *Peer) share() int64 { return int64(p.geo.slots) * p.bufferSize() }
+func (p *Peer) share() int64 { return int64(p.geo.Slots) * p.bufferSize() }
 
 func (pp *peerPath) report() PathStats {
 	p := pp.peer
@@ -70,14 +74,14 @@ func (pp *peerPath) report() PathStats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	st := pp.tally.report(pp.info)
-	st.Name, st.Peer, st.Addr = pp.name, p.name, string(pp.info.transport)+"://"+pp.info.remote
+	st.Name, st.Peer, st.Addr = pp.name, p.name, string(pp.info.Transport)+"://"+pp.info.Remote
 	st.Up, st.State, st.Connections, st.InFlight = true, StateUp, len(pp.links), pp.inFlight
-	st.Encrypted = p.server.ep.security(st.Transport) == securityTLS
+	st.Encrypted = p.server.ep.security(pp.info.Transport) == securityTLS
 	return st
 }
 
 // pathName is unique among live paths, and needs no quotes in a shell.
-func pathName(peer string, info connInfo) string {
+func pathName(peer string, info transport.Info) string {
 	peer = strings.Map(func(r rune) rune {
 		if unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("-._:/", r) {
 			return r
@@ -87,12 +91,12 @@ func pathName(peer string, info connInfo) string {
 	if peer != "" {
 		peer += "@"
 	}
-	return string(info.transport) + "://" + peer + info.remote
+	return string(info.Transport) + "://" + peer + info.Remote
 }
 
 // The methods below need server.mu.
 
-func (p *Peer) addLink(c conn, join *joinMsg) (*peerLink, error) {
+func (p *Peer) addLink(c transport.Conn, join *joinMsg) (*peerLink, error) {
 	var old *peerPath
 	if i := slices.IndexFunc(p.paths, func(pp *peerPath) bool { return pp.id == join.path }); i >= 0 {
 		old = p.paths[i]
@@ -102,7 +106,7 @@ func (p *Peer) addLink(c conn, join *joinMsg) (*peerLink, error) {
 	case old == nil && len(p.paths) >= 2*maxPaths: // removed paths may linger until they time out
 		return nil, refuse(refuseLimit, "the session has too many paths; remove one")
 	case old == nil || old.generation < join.generation:
-		pp = &peerPath{peer: p, id: join.path, generation: join.generation, info: c.info()}
+		pp = &peerPath{peer: p, id: join.path, generation: join.generation, info: c.Info()}
 		pp.name = pathName(p.name, pp.info)
 		pp.reconnects, pp.failures = join.reconnects, join.failures
 		p.paths = append(p.paths, pp)
@@ -138,10 +142,10 @@ func (pp *peerPath) drop(cause error) {
 		return
 	}
 	for _, l := range pp.links {
-		l.conn.abort(cause)
+		l.conn.Abort(cause)
 	}
 	level := zerolog.InfoLevel
-	if errors.Is(cause, ErrClosed) || errors.Is(cause, errHungUp) {
+	if errors.Is(cause, ErrClosed) || errors.Is(cause, transport.ErrHungUp) {
 		level = zerolog.DebugLevel
 	}
 	s.ep.log.WithLevel(level).Str("path", pp.name).Err(cause).Msg("client path is down")

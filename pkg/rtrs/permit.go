@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -92,7 +93,7 @@ func (s *Session) Send(p Permit, r *Request, b *sched.Batch) { flushWith(b, s.re
 // Release gives back a permit that was not used.
 func (s *Session) Release(p Permit) { flushWith(nil, s.redeem(p, nil)) }
 
-func (s *Session) redeem(p Permit, r *Request) conn {
+func (s *Session) redeem(p Permit, r *Request) transport.Conn {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p.session != s || s.slots[p.slot].ticket != p.ticket {
@@ -125,7 +126,7 @@ func (s *Session) issue(slot int) Permit {
 
 // vacate passes a slot to whoever has waited longest, and returns the
 // connection to flush, if any.
-func (s *Session) vacate(slot int) conn {
+func (s *Session) vacate(slot int) transport.Conn {
 	s.slots[slot] = permitSlot{}
 	class := s.class(slot >= s.cfg.QueueDepth)
 	switch r := class.waiting.pop(); {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 // Policy chooses the path of each request.
@@ -51,8 +53,8 @@ func (p Policy) choose(paths []*path, last int) int {
 // the TCP ones if RDMA is among them.
 func carriers(paths []*path) []*path {
 	up := slices.DeleteFunc(slices.Clone(paths), func(p *path) bool { return !p.up() })
-	if slices.ContainsFunc(up, func(p *path) bool { return p.info.transport == SchemeRDMA }) {
-		up = slices.DeleteFunc(up, func(p *path) bool { return p.info.transport == SchemeTCP })
+	if slices.ContainsFunc(up, func(p *path) bool { return p.info.Transport == transport.RDMA }) {
+		up = slices.DeleteFunc(up, func(p *path) bool { return p.info.Transport == transport.TCP })
 	}
 	return up
 }

@@ -1,14 +1,13 @@
 package rtrs
 
 import (
-	"errors"
 	"fmt"
 	"time"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 const ticksPerTimeout = 8
-
-var errSilent = errors.New("no sign of life")
 
 // pulse holds the rules of heartbeats, which both ends share.
 //
@@ -37,14 +36,14 @@ func (p pulse) verdict(silent int, anotherAnswers bool) error {
 		return nil
 	}
 	return fmt.Errorf("%w for %v; check that the peer runs, and the link, the firewall and the MTU at both ends",
-		errSilent, time.Duration(silent+1)*p.tick)
+		transport.ErrSilent, time.Duration(silent+1)*p.tick)
 }
 
 // silence counts the ticks since a connection's last sign of life.
 type silence int
 
-func (s *silence) observe(c conn) int {
-	if *s++; c.heard() {
+func (s *silence) observe(c transport.Conn) int {
+	if *s++; c.Heard() {
 		*s = 0
 	}
 	return int(*s)

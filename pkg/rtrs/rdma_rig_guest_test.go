@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os/exec"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,6 +15,23 @@ import (
 
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
+
+func guestRun(t testing.TB, name string, args ...string) string {
+	t.Helper()
+	out, err := exec.Command(name, args...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s %v: %v\n%s", name, args, err, out)
+	}
+	return string(out)
+}
+
+// impair cuts or narrows a path of the fabric until heal is called or the test ends.
+func impair(t testing.TB, how, path string) (heal func()) {
+	guestRun(t, "fabric", how, path)
+	heal = sync.OnceFunc(func() { guestRun(t, "fabric", "heal", path) })
+	t.Cleanup(heal)
+	return heal
+}
 
 // fabricRig is a session over the guest's fabric, to a server that sends each
 // payload back.

@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/ibverbs"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/rdma"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -164,7 +166,7 @@ func TestGuestRDMAMemlock(t *testing.T) {
 	// needed checks a refusal, and returns the bytes that it asks for.
 	needed := func(t *testing.T, text string) int {
 		m := regexp.MustCompile(`needs at least (\d+) bytes.*LimitMEMLOCK=infinity`).FindStringSubmatch(text)
-		if m == nil || !strings.Contains(text, errMemlock.Error()) {
+		if m == nil || !strings.Contains(text, transport.ErrMemlock.Error()) {
 			t.Fatalf("got %q", text)
 		}
 		t.Log(text)
@@ -290,7 +292,7 @@ func TestGuestRDMARegisteredMemory(t *testing.T) {
 	}{{32, 5.3, 5.9}, {128, 5.3, 19.0}, {512, 5.4, 71.6}} {
 		want := 0.0
 		for side, mib := range []float64{c.client, c.server} {
-			got := float64(helloSize+layOut(geometry{server: side == 1, slots: c.depth + 8, maxData: 136 << 10}).total()) / (1 << 20)
+			got := float64(rdma.Registered(transport.Geometry{Server: side == 1, Slots: c.depth + 8, MaxData: 136 << 10})) / (1 << 20)
 			if want += got; fmt.Sprintf("%.1f", got) != fmt.Sprintf("%.1f", mib) {
 				t.Errorf("depth %d: %.1f MiB, not %.1f", c.depth, got, mib)
 			}

@@ -4,8 +4,12 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
+
+// MaxHeader is the most bytes in the header of a request or a reply.
+const MaxHeader = transport.MaxHeader
 
 const detachInterval = 2 * time.Millisecond
 
@@ -38,7 +42,7 @@ type Request struct {
 // until a permit of its class is free. While the session is down r fails with
 // [ErrDown]. Submit never blocks and allocates nothing.
 func (s *Session) Submit(r *Request, b *sched.Batch) {
-	var out conn
+	var out transport.Conn
 	s.mu.Lock()
 	class := s.class(r.Control)
 	if err := s.admit(r); err != nil {
@@ -71,7 +75,7 @@ func (s *Session) Cancel(r *Request) {
 	}
 }
 
-func flushWith(b *sched.Batch, c conn) {
+func flushWith(b *sched.Batch, c transport.Conn) {
 	if c != nil {
 		b.Add(c)
 	}
@@ -112,15 +116,15 @@ func (s *Session) detachAgain() {
 // The methods below need s.mu.
 
 func (s *Session) admit(r *Request) error {
-	if len(r.Header) > MaxHeader || len(r.Data) > s.geo.maxData {
+	if len(r.Header) > MaxHeader || len(r.Data) > s.geo.MaxData {
 		return fmt.Errorf("a request with a header of %d bytes and %d bytes of data; the limits are %d and %d",
-			len(r.Header), len(r.Data), MaxHeader, s.geo.maxData)
+			len(r.Header), len(r.Data), MaxHeader, s.geo.MaxData)
 	}
 	return s.downErr
 }
 
 // launch puts r in a slot, and returns the connection to flush.
-func (s *Session) launch(slot int, r *Request) conn {
+func (s *Session) launch(slot int, r *Request) transport.Conn {
 	s.seq++
 	s.inFlight++
 	s.slots[slot] = permitSlot{request: r, seq: s.seq, since: s.ep.rt.Now()}
@@ -128,28 +132,28 @@ func (s *Session) launch(slot int, r *Request) conn {
 }
 
 // transmit sends a slot's request on the path that the policy chooses.
-func (s *Session) transmit(slot int, flags frameFlags) conn {
+func (s *Session) transmit(slot int, flags transport.Flags) transport.Conn {
 	s.lastChoice = s.cfg.Policy.choose(s.carriers, s.lastChoice)
 	p := s.carriers[s.lastChoice]
 	sl := &s.slots[slot]
 	sl.link = p.nextLink()
-	f := frame{kind: kindRequest, flags: flags, slot: slot, seq: sl.seq}
+	f := transport.Frame{Kind: transport.KindRequest, Flags: flags, Slot: slot, Seq: sl.seq}
 	if sl.request != nil {
-		f.header, f.data = sl.request.Header, sl.request.Data
+		f.Header, f.Data = sl.request.Header, sl.request.Data
 	} else {
-		f.flags |= flagVoid
+		f.Flags |= transport.FlagVoid
 	}
 	p.inFlight++
 	p.requests++
-	p.sent += uint64(len(f.data))
-	sl.link.conn.send(f)
+	p.sent += uint64(len(f.Data))
+	sl.link.conn.Send(f)
 	return sl.link.conn
 }
 
 // detach completes a canceled request as soon as its link lets go of it.
 func (s *Session) detach(slot int) {
 	sl := &s.slots[slot]
-	if sl.link.conn.detach(slot) {
+	if sl.link.conn.Detach(slot) {
 		s.finish(sl.request, ErrCanceled)
 		sl.request = nil
 	} else if !s.detaching {

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -56,7 +57,7 @@ type Server struct {
 	handler   func(*Incoming, *sched.Batch)
 	limits    Limits
 	addrs     []Addr
-	listeners []listener
+	listeners []transport.Listener
 	offers    []netip.AddrPort // where it listens on RDMA
 	noOffer   error            // why RDMA is not on offer
 	promised  atomic.Int64
@@ -112,7 +113,7 @@ func (s *Server) Close() {
 		s.ticker.Stop()
 	}
 	for _, st := range s.strangers {
-		st.conn.abort(ErrClosed)
+		st.conn.Abort(ErrClosed)
 	}
 	for len(s.peers) > 0 {
 		s.peers[0].end(ErrClosed)
@@ -120,7 +121,7 @@ func (s *Server) Close() {
 	s.mu.Broadcast()
 	s.mu.Unlock()
 	for _, l := range listeners {
-		l.close()
+		l.Close()
 	}
 	s.mu.Lock()
 	s.mu.Until(func() bool { return s.tasks == 0 })
@@ -140,7 +141,7 @@ func (s *Server) Stats() []PathStats {
 // ResetStats sets every counter to zero.
 func (s *Server) ResetStats() {
 	for _, p := range s.allPaths() {
-		base := s.ep.deviceBaseline(p.info.device, p.info.port)
+		base := s.ep.deviceBaseline(p.info.Device, p.info.Port)
 		p.peer.mu.Lock()
 		p.tally = tally{deviceBase: base}
 		p.peer.mu.Unlock()

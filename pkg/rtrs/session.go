@@ -6,8 +6,12 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
+
+// MaxQueueDepth is the most I/O permits that a session can have.
+const MaxQueueDepth = transport.MaxQueueDepth
 
 const maxPathConnections = 16
 
@@ -43,8 +47,8 @@ func (c *SessionConfig) complete() error {
 	return cmp.Or(
 		within("the number of paths", len(c.Paths), maxPaths),
 		within("the queue depth", c.QueueDepth, MaxQueueDepth),
-		within("the control depth", c.ControlDepth, maxControlDepth),
-		within("the largest payload", c.MaxData, maxPayload),
+		within("the control depth", c.ControlDepth, transport.MaxControlDepth),
+		within("the largest payload", c.MaxData, transport.MaxPayload),
 		within("the number of connections", c.Connections, maxPathConnections),
 	)
 }
@@ -54,7 +58,7 @@ func (c *SessionConfig) complete() error {
 type Session struct {
 	ep  *Endpoint
 	id  uint64
-	geo geometry
+	geo transport.Geometry
 
 	mu     sched.Monitor // guards the rest, and all paths and links
 	cfg    SessionConfig
@@ -92,10 +96,10 @@ func (e *Endpoint) Dial(cfg SessionConfig) (*Session, error) {
 	}
 	s := &Session{ep: e, id: e.newID(), cfg: cfg}
 	s.mu.Init(e.rt)
-	s.geo = geometry{slots: cfg.QueueDepth + cfg.ControlDepth, maxData: cfg.MaxData}
-	s.slots = make([]permitSlot, s.geo.slots)
+	s.geo = transport.Geometry{Slots: cfg.QueueDepth + cfg.ControlDepth, MaxData: cfg.MaxData}
+	s.slots = make([]permitSlot, s.geo.Slots)
 	s.io.fill(0, cfg.QueueDepth)
-	s.control.fill(cfg.QueueDepth, s.geo.slots)
+	s.control.fill(cfg.QueueDepth, s.geo.Slots)
 	s.deliverFn = s.deliver
 	s.setCause(ErrConnecting)
 
@@ -186,7 +190,7 @@ func (s *Session) ResetStats() {
 	for _, p := range slices.Clone(s.paths) {
 		info := p.info
 		s.mu.Unlock()
-		base := s.ep.deviceBaseline(info.device, info.port)
+		base := s.ep.deviceBaseline(info.Device, info.Port)
 		s.mu.Lock()
 		p.tally = tally{deviceBase: base}
 	}

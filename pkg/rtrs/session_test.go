@@ -10,6 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/mem"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -133,7 +135,7 @@ func TestBackOff(t *testing.T) {
 	}, func(t *testing.T, r *rig) {
 		var changes atomic.Int32
 		s := dial(t, r.clientEP, SessionConfig{Paths: r.addrs[:1], MaxReconnects: 12, OnChange: func(up bool, cause error) {
-			if changes.Add(1); up || !errors.Is(cause, errMemBroken) {
+			if changes.Add(1); up || !errors.Is(cause, mem.ErrBroken) {
 				t.Errorf("heard %v, %v", up, cause)
 			}
 		}})
@@ -255,7 +257,7 @@ func TestLateCopies(t *testing.T) {
 }
 
 func TestKill(t *testing.T) {
-	for silent, cause := range map[bool]error{false: errHungUp, true: errSilent} {
+	for silent, cause := range map[bool]error{false: transport.ErrHungUp, true: transport.ErrSilent} {
 		inMemory(t, nil, func(t *testing.T, r *rig) {
 			s := r.connect(1, SessionConfig{})
 			c := heldEcho(1, 10).on(s)
@@ -263,7 +265,7 @@ func TestKill(t *testing.T) {
 			r.server.Mem.Kill(silent)
 			obey(in, nil)
 			wantIs(t, c.wait(t), cause)
-			wantIs(t, firstOutcome(t, dial(t, r.serverEP, SessionConfig{Paths: r.addrs})), errMemKilled)
+			wantIs(t, firstOutcome(t, dial(t, r.serverEP, SessionConfig{Paths: r.addrs})), mem.ErrKilled)
 			r.serverEP = newTestEndpoint(t, Config{Mem: r.server.Mem.net.Host("server")})
 			r.serve(r.listen)
 			must(t, echo(2, 10).on(awaitPaths(t, s)).wait(t))
@@ -345,7 +347,7 @@ func TestBadSessionConfig(t *testing.T) {
 		"number of paths is 0": {},
 		"queue depth is 513":   {Paths: []Addr{a}, QueueDepth: 513},
 		"control depth is -1":  {Paths: []Addr{a}, ControlDepth: -1},
-		"payload is 4194305":   {Paths: []Addr{a}, MaxData: maxPayload + 1},
+		"payload is 4194305":   {Paths: []Addr{a}, MaxData: transport.MaxPayload + 1},
 		"connections is 17":    {Paths: []Addr{a}, Connections: 17},
 		"exists already":       {Paths: []Addr{a, a}},
 		"other than 0":         {Paths: []Addr{loopback}},

@@ -3,6 +3,8 @@ package rtrs
 import (
 	"math/bits"
 	"time"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 // The values of [PathStats.State].
@@ -96,10 +98,10 @@ func (t *tally) completed(nth uint64) {
 
 // report leaves the device's counters as of the last reset in DeviceCounters,
 // for addDeviceCounters.
-func (t *tally) report(info connInfo) PathStats {
+func (t *tally) report(info transport.Info) PathStats {
 	s := PathStats{
-		Transport: info.transport, Local: info.local, Remote: info.remote,
-		Device: info.device, DevicePort: info.port, DeviceCounters: t.deviceBase,
+		Transport: Scheme(info.Transport), Local: info.Local, Remote: info.Remote,
+		Device: info.Device, DevicePort: info.Port, DeviceCounters: t.deviceBase,
 		Requests: t.requests, Replies: t.replies, BytesSent: t.sent, BytesReceived: t.received,
 		Failovers: t.failovers, Reconnects: t.reconnects, FailedReconnects: t.failures,
 		Polls: t.polls, Completions: t.completions, MaxCompletions: t.maxCompletions,
@@ -118,7 +120,7 @@ func (e *Endpoint) deviceBaseline(device string, port int) map[string]uint64 {
 	if device == "" {
 		return nil
 	}
-	return e.rdma.baseline(device, port)
+	return e.rdma.Baseline(device, port)
 }
 
 func (e *Endpoint) addDeviceCounters(stats []PathStats) []PathStats {
@@ -128,7 +130,7 @@ func (e *Endpoint) addDeviceCounters(stats []PathStats) []PathStats {
 			s.DeviceCounters = nil
 			continue
 		}
-		now := e.rdma.counters(s.Device, s.DevicePort)
+		now := e.rdma.Counters(s.Device, s.DevicePort)
 		for name, n := range now {
 			if base := s.DeviceCounters[name]; base <= n {
 				now[name] = n - base

@@ -3,15 +3,13 @@ package rtrs
 import (
 	"bytes"
 	"encoding/hex"
-	"errors"
-	"io"
-	"math"
 	"os"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
-	"testing/iotest"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/tcp"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 // golden returns a recording of version 1. Deployed peers send these bytes, so
@@ -50,91 +48,22 @@ func goldenMessages() map[string]message {
 	}
 }
 
-var goldenFrames = map[string]frame{
-	"request":      {kind: kindRequest, slot: 3, seq: 0x0102030405, header: []byte("write"), data: []byte("123456789")},
-	"void-request": {kind: kindRequest, flags: flagMoved | flagVoid, slot: 39, seq: 6},
-	"reply":        {kind: kindReply, slot: 3, seq: 0x0102030405, header: []byte("ok"), data: []byte("abc")},
-	"ping":         {kind: kindPing, flags: flagSettled, seq: 7},
-	"pong":         {kind: kindPong, seq: 7},
-}
-
 func blank(m message) message { return reflect.New(reflect.TypeOf(m).Elem()).Interface().(message) }
-
-func receiverOf(f frame) geometry {
-	return geometry{server: f.kind == kindRequest || f.kind == kindPing, slots: 40, maxData: 4096}
-}
-
-func sameFrame(a, b frame) bool { return bytes.Equal(tcpFrame(a), tcpFrame(b)) }
 
 func TestGoldenMessages(t *testing.T) {
 	for name, want := range goldenMessages() {
 		wire, got := golden(t, name), blank(want)
-		p, err := unwrapMsg(bytes.NewReader(wire))
+		p, err := tcp.UnwrapMsg(bytes.NewReader(wire))
 		must(t, err)
 		must(t, decodeMsg(p, got))
-		if !reflect.DeepEqual(got, want) || !bytes.Equal(wrapMsg(encodeMsg(want)), wire) {
-			t.Errorf("%s: read %+v, want %+v; wrote %x", name, got, want, wrapMsg(encodeMsg(want)))
+		if !reflect.DeepEqual(got, want) || !bytes.Equal(tcp.WrapMsg(encodeMsg(want)), wire) {
+			t.Errorf("%s: read %+v, want %+v; wrote %x", name, got, want, tcp.WrapMsg(encodeMsg(want)))
 		}
 		must(t, decodeMsg(append(p, "a later field"...), got))
 		for n := range p {
-			wantIs(t, decodeMsg(p[:n], blank(want)), errProtocol)
+			wantIs(t, decodeMsg(p[:n], blank(want)), transport.ErrProtocol)
 		}
 	}
-}
-
-func TestGoldenFrames(t *testing.T) {
-	for name, want := range goldenFrames {
-		wire := golden(t, name)
-		got, err := readFrames(bytes.NewReader(wire), receiverOf(want), 1)
-		must(t, err)
-		if !sameFrame(got[0], want) || !bytes.Equal(tcpFrame(want), wire) {
-			t.Errorf("%s: read %+v, want %+v; wrote %x", name, got[0], want, tcpFrame(want))
-		}
-	}
-}
-
-func TestEveryFlippedBitIsCaught(t *testing.T) {
-	for _, name := range []string{"request", "reply"} {
-		wire := append(golden(t, name), make([]byte, 256)...)
-		for bit := range 8 * (len(wire) - 256) {
-			wire[bit/8] ^= 1 << (bit % 8)
-			if got, err := readFrames(bytes.NewReader(wire), receiverOf(goldenFrames[name]), 1); len(got) > 0 || !errors.Is(err, errChecksum) {
-				t.Fatalf("%s, bit %d: %v, %v", name, bit, got, err)
-			}
-			wire[bit/8] ^= 1 << (bit % 8)
-		}
-	}
-}
-
-// The fuzzer cannot guess checksums, so the input is frames without them. What
-// comes out must not depend on how the stream is cut into reads.
-func FuzzFrames(f *testing.F) {
-	for name, fr := range goldenFrames {
-		f.Add(bytes.Repeat(golden(f, name)[sumsLen:], 2), receiverOf(fr).server)
-	}
-	f.Fuzz(func(t *testing.T, input []byte, server bool) {
-		g := geometry{server: server, slots: 40, maxData: 4096}
-		var wire []byte
-		var want []frame
-		for len(input) >= prefixLen && len(input) >= frameHeadLen(input) {
-			fr, size, err := parseFrame(input, g)
-			head, rest := append(make([]byte, sumsLen), input[:frameHeadLen(input)]...), input[frameHeadLen(input):]
-			fr.data, input = rest[:min(size, len(rest))], rest[min(size, len(rest)):]
-			sealHead(head, fr.data)
-			if wire = slices.Concat(wire, head, fr.data); err != nil || len(fr.data) < size {
-				break
-			}
-			if fr.slot >= g.slots || size > g.maxData || len(fr.header) > MaxHeader {
-				t.Fatalf("accepted %+v", fr)
-			}
-			want = append(want, fr)
-		}
-		for _, r := range []io.Reader{bytes.NewReader(wire), iotest.OneByteReader(bytes.NewReader(wire))} {
-			if got, _ := readFrames(r, g, math.MaxInt); !slices.EqualFunc(got, want, sameFrame) {
-				t.Fatalf("read %+v, want %+v", got, want)
-			}
-		}
-	})
 }
 
 func FuzzHandshakeMessages(f *testing.F) {
@@ -145,7 +74,7 @@ func FuzzHandshakeMessages(f *testing.F) {
 	}
 	f.Add([]byte("GET / HTTP/1.1\r\n"))
 	f.Fuzz(func(t *testing.T, p []byte) {
-		if msg, err := unwrapMsg(bytes.NewReader(p)); err == nil && !bytes.HasPrefix(p, wrapMsg(msg)) {
+		if msg, err := tcp.UnwrapMsg(bytes.NewReader(p)); err == nil && !bytes.HasPrefix(p, tcp.WrapMsg(msg)) {
 			t.Fatalf("unwrapped %x", msg)
 		}
 		for _, kind := range messages {
@@ -154,7 +83,7 @@ func FuzzHandshakeMessages(f *testing.F) {
 				continue
 			}
 			wire := encodeMsg(m)
-			if err := decodeMsg(wire, again); err != nil || len(wire) > maxMsg || !reflect.DeepEqual(m, again) {
+			if err := decodeMsg(wire, again); err != nil || len(wire) > transport.MaxMsg || !reflect.DeepEqual(m, again) {
 				t.Fatalf("%+v became %+v, %v", m, again, err)
 			}
 		}
@@ -163,14 +92,14 @@ func FuzzHandshakeMessages(f *testing.F) {
 
 // scripted is a peer that says its lines whatever it hears.
 type scripted struct {
-	conn
+	transport.Conn
 	lines [][]byte
 }
 
-func (*scripted) info() connInfo        { return connInfo{transport: SchemeMem} }
-func (*scripted) writeMsg([]byte) error { return nil }
+func (*scripted) Info() transport.Info  { return transport.Info{Transport: transport.Mem} }
+func (*scripted) WriteMsg([]byte) error { return nil }
 
-func (s *scripted) readMsg() ([]byte, error) {
+func (s *scripted) ReadMsg() ([]byte, error) {
 	line := s.lines[0]
 	s.lines = s.lines[1:]
 	return line, nil

@@ -1,4 +1,4 @@
-package rtrs
+package rdma
 
 import (
 	"errors"
@@ -10,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/rmr-nbd/rmr/pkg/ibverbs"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 // The consumer here is as lazy as the rules allow: it reports only when due.
@@ -17,13 +18,13 @@ func TestRDMARingNeverOverlapsOrSticks(t *testing.T) {
 	type piece struct{ offset, cost int }
 	for seed := range uint64(100) {
 		rng := rand.New(rand.NewPCG(seed, 0))
-		g := geometry{slots: 1 + rng.IntN(12), maxData: rng.IntN(1 << (8 + rng.IntN(15)))}
+		g := transport.Geometry{Slots: 1 + rng.IntN(12), MaxData: rng.IntN(1 << (8 + rng.IntN(15)))}
 		l := layOut(g)
-		ring := rdmaRing{size: l.step}
+		ring := ring{size: l.step}
 		var held []piece
 		var read uint64
 		for range 300 {
-			cost := ringCost(min(g.maxData, rng.IntN(2*g.maxData+1)))
+			cost := ringCost(min(g.MaxData, rng.IntN(2*g.MaxData+1)))
 			for !ring.fits(cost) {
 				if len(held) == 0 {
 					t.Fatalf("seed %d: no room for %d bytes in %+v, and nothing is due", seed, cost, ring)
@@ -48,25 +49,25 @@ func TestRDMARingNeverOverlapsOrSticks(t *testing.T) {
 }
 
 func FuzzRDMAKeys(f *testing.F) {
-	g := geometry{slots: 40, maxData: 136 << 10}
-	f.Add(rdmaKeys{ibverbs.Remote{Addr: 1 << 40, Key: 7}, layOut(g).step}.encode(), true)
-	f.Add(rdmaKeys{step: ringCost(g.maxData)}.encode(), true)
-	f.Add(rdmaKeys{step: 1<<20 + 1}.encode(), false)
+	g := transport.Geometry{Slots: 40, MaxData: 136 << 10}
+	f.Add(memoryKeys{ibverbs.Remote{Addr: 1 << 40, Key: 7}, layOut(g).step}.encode(), true)
+	f.Add(memoryKeys{step: ringCost(g.MaxData)}.encode(), true)
+	f.Add(memoryKeys{step: 1<<20 + 1}.encode(), false)
 	f.Add([]byte{}, false)
 	f.Fuzz(func(t *testing.T, p []byte, server bool) {
-		g.server = server
-		keys, err := parseRDMAKeys(p, g)
+		g.Server = server
+		keys, err := parseKeys(p, g)
 		if err != nil {
-			if !errors.Is(err, errProtocol) {
+			if !errors.Is(err, transport.ErrProtocol) {
 				t.Fatal(err)
 			}
 			return
 		}
-		least := ringCost(g.maxData)
+		least := ringCost(g.MaxData)
 		if server {
 			least *= 2
 		}
-		if keys.step < least || keys.step%rdmaHeadLen != 0 || string(keys.encode()) != string(p) {
+		if keys.step < least || keys.step%headLen != 0 || string(keys.encode()) != string(p) {
 			t.Fatalf("%x was taken as %+v", p, keys)
 		}
 	})
@@ -83,11 +84,11 @@ func TestRDMASaysWhatIsMissing(t *testing.T) {
 	} else if _, err := ibverbs.Devices(); err != nil {
 		want = "no RDMA device"
 	}
-	stack := newRDMA(nil, zerolog.Nop())
-	defer stack.close()
+	stack := New(nil, zerolog.Nop())
+	defer stack.Close()
 	addr := netip.MustParseAddrPort("127.0.0.1:1234")
-	_, dial := stack.dial(t.Context(), netip.Addr{}, addr)
-	_, listen := stack.listen(addr)
+	_, dial := stack.Dial(t.Context(), netip.Addr{}, addr)
+	_, listen := stack.Listen(addr)
 	for _, err := range []error{dial, listen} {
 		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "tcp://") {
 			t.Errorf("want a word of %q and of tcp://, got %v", want, err)

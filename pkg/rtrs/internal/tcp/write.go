@@ -1,4 +1,4 @@
-package rtrs
+package tcp
 
 import (
 	"errors"
@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rmr-nbd/rmr/pkg/internal/nowait"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 const (
@@ -25,18 +26,18 @@ const (
 
 // outFrame is a frame on its way into the socket.
 type outFrame struct {
-	head    [maxTCPHead]byte
+	head    [maxHead]byte
 	headLen int
 	sealed  bool
 	slot    int
 	data    []byte
-	buf     *buffer
+	buf     *transport.Buffer
 }
 
-// tcpWriter sends on the goroutine that flushes, without blocking. Only when
+// writer sends on the goroutine that flushes, without blocking. Only when
 // the socket is full does a goroutine of its own take over, until all is sent.
-type tcpWriter struct {
-	conn     *tcpConn
+type writer struct {
+	conn     *Conn
 	limit    int
 	borrowed []atomic.Bool // on a client, the slots whose data is still needed
 	queued   atomic.Int64  // bytes of data since the last flush
@@ -60,41 +61,41 @@ type tcpWriter struct {
 	pumpFn func(uintptr) bool
 }
 
-func (w *tcpWriter) init(c *tcpConn) {
+func (w *writer) init(c *Conn) {
 	w.conn, w.idle.L = c, &w.mu
 	w.waitFn, w.pumpFn = w.wait, func(uintptr) bool { return w.pump(-1) }
 }
 
-func (w *tcpWriter) prepare(g geometry) {
-	w.limit = g.queueLimit()
-	if !g.server {
-		w.borrowed = make([]atomic.Bool, g.slots)
+func (w *writer) prepare(g transport.Geometry) {
+	w.limit = g.QueueLimit()
+	if !g.Server {
+		w.borrowed = make([]atomic.Bool, g.Slots)
 	}
 }
 
-func (w *tcpWriter) send(f *frame) {
+func (w *writer) send(f *transport.Frame) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
-	case w.closed || f.heartbeat() && w.heartbeats == maxQueuedHeartbeats:
+	case w.closed || f.Heartbeat() && w.heartbeats == maxQueuedHeartbeats:
 		return
 	case len(w.queue) >= w.limit:
-		w.conn.abort(fmt.Errorf("%w: it sends requests and does not read the replies", errProtocol))
+		w.conn.Abort(fmt.Errorf("%w: it sends requests and does not read the replies", transport.ErrProtocol))
 		return
-	case f.heartbeat():
+	case f.Heartbeat():
 		w.heartbeats++
-	case f.buf != nil:
-		f.buf.retain()
-	case len(f.data) > 0 && w.borrowed != nil:
-		w.borrowed[f.slot].Store(true)
+	case f.Buf != nil:
+		f.Buf.Retain()
+	case len(f.Data) > 0 && w.borrowed != nil:
+		w.borrowed[f.Slot].Store(true)
 	}
-	w.queued.Add(int64(len(f.data)))
-	w.queue = append(w.queue, outFrame{slot: f.slot, data: f.data, buf: f.buf})
+	w.queued.Add(int64(len(f.Data)))
+	w.queue = append(w.queue, outFrame{slot: f.Slot, data: f.Data, buf: f.Buf})
 	o := &w.queue[len(w.queue)-1]
-	o.headLen = len(appendFrame(o.head[:sumsLen], f))
+	o.headLen = len(transport.AppendFrame(o.head[:SumsLen], f))
 }
 
-func (w *tcpWriter) flush() {
+func (w *writer) flush() {
 	w.mu.Lock()
 	w.queued.Store(0)
 	mine := !w.busy && len(w.queue) > 0
@@ -105,7 +106,7 @@ func (w *tcpWriter) flush() {
 	}
 }
 
-func (w *tcpWriter) wait() {
+func (w *writer) wait() {
 	if err := w.conn.raw.Write(w.pumpFn); err != nil {
 		w.conn.fail(err)
 		w.pump(-1)
@@ -114,7 +115,7 @@ func (w *tcpWriter) wait() {
 
 // pump writes, and refills from the queue up to rounds times, or without end if
 // that is negative. It returns true if it has finished and given up being busy.
-func (w *tcpWriter) pump(rounds int) bool {
+func (w *writer) pump(rounds int) bool {
 	for {
 		w.io.Lock()
 		if w.conn.cause.Load() != nil || w.next == len(w.active) && !w.conn.tls.backlog() {
@@ -135,7 +136,7 @@ func (w *tcpWriter) pump(rounds int) bool {
 }
 
 // refill needs w.io.
-func (w *tcpWriter) refill(allowed bool) (more, finished bool) {
+func (w *writer) refill(allowed bool) (more, finished bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.queue) == 0 || w.conn.cause.Load() != nil {
@@ -150,13 +151,13 @@ func (w *tcpWriter) refill(allowed bool) (more, finished bool) {
 }
 
 // writeSome makes one system call. It needs w.io.
-func (w *tcpWriter) writeSome() (err error) {
+func (w *writer) writeSome() (err error) {
 	iov, size, skip := w.iov[:0], 0, w.offset
 	for i := w.next; i < min(len(w.active), w.next+maxWriteFrames) && size < maxWriteBytes; i++ {
 		o := &w.active[i]
 		head := o.head[:o.headLen]
 		if !o.sealed {
-			sealHead(head, o.data)
+			SealHead(head, o.data)
 			o.sealed = true
 		}
 		iov = nowait.Append(iov, head[min(skip, len(head)):])
@@ -182,9 +183,9 @@ func (w *tcpWriter) writeSome() (err error) {
 	return err
 }
 
-func (w *tcpWriter) retire(o *outFrame) {
+func (w *writer) retire(o *outFrame) {
 	if o.buf != nil {
-		o.buf.drop()
+		o.buf.Drop()
 	} else if len(o.data) > 0 && w.borrowed != nil {
 		w.borrowed[o.slot].Store(false)
 	}
@@ -193,7 +194,7 @@ func (w *tcpWriter) retire(o *outFrame) {
 
 // letGo reports whether the slot's data has been sent. A reply can overtake the
 // return of the system call that sent its request, so it waits for that.
-func (w *tcpWriter) letGo(slot int) bool {
+func (w *writer) letGo(slot int) bool {
 	if !w.borrowed[slot].Load() {
 		return true
 	}
@@ -203,7 +204,7 @@ func (w *tcpWriter) letGo(slot int) bool {
 }
 
 // detach gives the slot's frame its own copy of the data.
-func (w *tcpWriter) detach(slot int) bool {
+func (w *writer) detach(slot int) bool {
 	if !w.borrowed[slot].Load() {
 		return true
 	}
@@ -225,7 +226,7 @@ func (w *tcpWriter) detach(slot int) bool {
 }
 
 // close follows the connection's abort.
-func (w *tcpWriter) close() {
+func (w *writer) close() {
 	w.mu.Lock()
 	w.closed = true
 	for w.busy {

@@ -1,4 +1,4 @@
-package rtrs
+package rdma
 
 import (
 	"errors"
@@ -10,44 +10,45 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rmr-nbd/rmr/pkg/ibverbs"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
-// rdmaConn is a conn over one queue pair. rdma.go has the design.
-type rdmaConn struct {
-	stack *verbsStack
+// conn is a transport.Conn over one queue pair. doc.go has the design.
+type conn struct {
+	stack *Stack
 	link  *ibverbs.Conn
 
 	// Set before start, and constant until release.
 	hello    ibverbs.Buffer // all that is registered for a peer not yet authenticated
-	g        geometry
-	layout   rdmaLayout
+	g        transport.Geometry
+	layout   layout
 	reserved int64
 	local    ibverbs.Buffer
 	exposed  ibverbs.Buffer
-	buffers  []buffer // a server's, each with one reference of ours until release
-	peer     rdmaKeys
+	buffers  []transport.Buffer // a server's, each with one reference of ours until release
+	peer     memoryKeys
 
 	// mu covers the link's Send and Poll. Nobody but release uses the link once cause is set.
 	mu       sync.Mutex
 	cause    error
 	released bool
-	rdmaSender
-	rdmaReceiver
+	sender
+	receiver
 }
 
-func (c *rdmaConn) info() connInfo {
+func (c *conn) Info() transport.Info {
 	i := c.link.Info()
-	return connInfo{transport: SchemeRDMA, local: i.Local.String(), remote: i.Remote.String(), device: i.Device, port: i.Port}
+	return transport.Info{Transport: transport.RDMA, Local: i.Local.String(), Remote: i.Remote.String(), Device: i.Device, Port: i.Port}
 }
 
-func (c *rdmaConn) abort(cause error) {
+func (c *conn) Abort(cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	_ = c.fail(cause)
 }
 
 // fail is abort with mu held. It returns the first cause.
-func (c *rdmaConn) fail(cause error) error {
+func (c *conn) fail(cause error) error {
 	if c.cause == nil {
 		if c.cause = cause; cause == nil {
 			c.cause = net.ErrClosed
@@ -57,8 +58,8 @@ func (c *rdmaConn) fail(cause error) error {
 	return c.cause
 }
 
-func (c *rdmaConn) release() {
-	c.abort(net.ErrClosed)
+func (c *conn) Release() {
+	c.Abort(net.ErrClosed)
 	c.registering.Wait()
 	if err := c.link.Close(); err != nil {
 		// Unmapping is safe all the same: the kernel holds on to pages that are still pinned.
@@ -77,7 +78,7 @@ func (c *rdmaConn) release() {
 		unmapRDMA(c.exposed.Mem)
 	}
 	for i := range c.buffers {
-		c.buffers[i].drop()
+		c.buffers[i].Drop()
 	}
 }
 

@@ -1,4 +1,4 @@
-package rtrs
+package tcp
 
 import (
 	"cmp"
@@ -14,26 +14,29 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
-// tcpConn carries frames over a socket, with or without TLS.
-type tcpConn struct {
+// Conn carries frames over a socket, with or without TLS.
+type Conn struct {
 	sock   *net.TCPConn
 	raw    syscall.RawConn
 	fd     uintptr // valid until release, which first stops the writer
-	ends   connInfo
+	ends   transport.Info
 	stream io.ReadWriter // the socket, or TLS over it
 	tls    *tlsLayer     // nil without TLS
 
-	in    tcpReader
-	out   tcpWriter
+	in    reader
+	out   writer
 	fresh atomic.Bool
 	cause atomic.Pointer[error]
 }
 
-func newTCPConn(sock *net.TCPConn) (conn, error) {
-	c := &tcpConn{sock: sock, stream: sock, ends: connInfo{
-		transport: SchemeTCP, local: sock.LocalAddr().String(), remote: sock.RemoteAddr().String(),
+// NewConn takes over a connected socket, and closes it if it fails.
+func NewConn(sock *net.TCPConn) (transport.Conn, error) {
+	c := &Conn{sock: sock, stream: sock, ends: transport.Info{
+		Transport: transport.TCP, Local: sock.LocalAddr().String(), Remote: sock.RemoteAddr().String(),
 	}}
 	var err error
 	if c.raw, err = sock.SyscallConn(); err == nil {
@@ -47,7 +50,8 @@ func newTCPConn(sock *net.TCPConn) (conn, error) {
 	return c, nil
 }
 
-func dialTCP(ctx context.Context, src netip.Addr, dst netip.AddrPort) (conn, error) {
+// Dial connects. src is the zero value unless the user chose one.
+func Dial(ctx context.Context, src netip.Addr, dst netip.AddrPort) (transport.Conn, error) {
 	d := net.Dialer{KeepAlive: -1}
 	if src.IsValid() {
 		d.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(src, 0))
@@ -56,7 +60,7 @@ func dialTCP(ctx context.Context, src netip.Addr, dst netip.AddrPort) (conn, err
 	var timeout net.Error
 	switch {
 	case err == nil:
-		return newTCPConn(sock.(*net.TCPConn))
+		return NewConn(sock.(*net.TCPConn))
 	case errors.Is(err, unix.ECONNREFUSED):
 		return nil, fmt.Errorf("%w; check that the server runs and listens on %s", unix.ECONNREFUSED, dst)
 	case errors.Is(err, unix.EADDRNOTAVAIL) && src.IsValid():
@@ -75,24 +79,24 @@ func bareError(err error) error {
 	return err
 }
 
-func (c *tcpConn) info() connInfo { return c.ends }
+func (c *Conn) Info() transport.Info { return c.ends }
 
-func (c *tcpConn) prepare(g geometry) ([]byte, error) {
+func (c *Conn) Prepare(g transport.Geometry) ([]byte, error) {
 	c.in.init(g, &c.out)
 	c.out.prepare(g)
 	return nil, nil
 }
 
-func (c *tcpConn) start([]byte) error {
+func (c *Conn) Start([]byte) error {
 	if c.tls != nil {
 		c.tls.stopBlocking()
 	}
 	return nil
 }
 
-func (c *tcpConn) run(s sink) error {
+func (c *Conn) Run(s transport.Sink) error {
 	c.in.attach(s)
-	defer s.drained()
+	defer s.Drained()
 	if c.tls != nil {
 		return c.failure(c.tls.pump(&c.in))
 	}
@@ -108,7 +112,7 @@ func (c *tcpConn) run(s sink) error {
 
 // readAvailable returns nil once the socket is empty. If a close came with the
 // last bytes, the next heartbeat finds it.
-func (c *tcpConn) readAvailable(fd uintptr) error {
+func (c *Conn) readAvailable(fd uintptr) error {
 	defer c.in.endBatch()
 	for c.cause.Load() == nil {
 		n, more, err := c.in.readFrom(fd)
@@ -120,16 +124,16 @@ func (c *tcpConn) readAvailable(fd uintptr) error {
 			return err
 		}
 	}
-	return ErrClosed
+	return transport.ErrClosed
 }
 
-func (c *tcpConn) send(f frame) { c.out.send(&f) }
-func (c *tcpConn) Flush()       { c.out.flush() }
-func (c *tcpConn) trim()        { c.in.buffers.trim() }
+func (c *Conn) Send(f transport.Frame) { c.out.send(&f) }
+func (c *Conn) Flush()                 { c.out.flush() }
+func (c *Conn) Trim()                  { c.in.buffers.trim() }
 
-func (c *tcpConn) detach(slot int) bool { return c.out.detach(slot) && c.in.detach(slot) }
+func (c *Conn) Detach(slot int) bool { return c.out.detach(slot) && c.in.detach(slot) }
 
-func (c *tcpConn) heard() bool {
+func (c *Conn) Heard() bool {
 	if c.fresh.Swap(false) {
 		return true
 	}
@@ -138,33 +142,33 @@ func (c *tcpConn) heard() bool {
 	return unread > 0 || c.fresh.Load()
 }
 
-func (c *tcpConn) abort(cause error) {
+func (c *Conn) Abort(cause error) {
 	if c.cause.CompareAndSwap(nil, &cause) {
 		_ = c.sock.SetDeadline(time.Unix(1, 0)) // fails only once closed
 	}
 }
 
 // failure aborts with err, and returns the first cause.
-func (c *tcpConn) failure(err error) error {
+func (c *Conn) failure(err error) error {
 	c.fail(err)
 	return *c.cause.Load()
 }
 
 // fail aborts with an error of the socket, in words that do not vary.
-func (c *tcpConn) fail(err error) {
+func (c *Conn) fail(err error) {
 	for _, gone := range []error{io.EOF, io.ErrUnexpectedEOF, unix.ECONNRESET, unix.EPIPE} {
 		if errors.Is(err, gone) {
-			err = errHungUp
+			err = transport.ErrHungUp
 		}
 	}
 	if op := new(net.OpError); errors.As(err, &op) {
 		err = bareError(err)
 	}
-	c.abort(err)
+	c.Abort(err)
 }
 
-func (c *tcpConn) release() {
-	if errors.Is(c.failure(ErrClosed), errSilent) {
+func (c *Conn) Release() {
+	if errors.Is(c.failure(transport.ErrClosed), transport.ErrSilent) {
 		_ = c.sock.SetLinger(0) // or the kernel keeps trying to deliver, for minutes
 	}
 	c.out.close()
@@ -172,9 +176,10 @@ func (c *tcpConn) release() {
 	c.in.close()
 }
 
-type tcpListener struct{ *net.TCPListener }
+type listener struct{ sock *net.TCPListener }
 
-func listenTCP(at netip.AddrPort) (listener, error) {
+// Listen takes port 0 too. An unspecified IPv6 address covers IPv4 as well.
+func Listen(at netip.AddrPort) (transport.Listener, error) {
 	cfg := net.ListenConfig{KeepAlive: -1}
 	cfg.SetMultipathTCP(false)
 	network := "tcp"
@@ -184,7 +189,7 @@ func listenTCP(at netip.AddrPort) (listener, error) {
 	l, err := cfg.Listen(context.Background(), network, at.String())
 	switch {
 	case err == nil:
-		return tcpListener{l.(*net.TCPListener)}, nil
+		return listener{l.(*net.TCPListener)}, nil
 	case errors.Is(err, unix.EADDRINUSE):
 		return nil, fmt.Errorf("%w; stop what listens there, or choose another port", unix.EADDRINUSE)
 	case errors.Is(err, unix.EADDRNOTAVAIL):
@@ -195,13 +200,13 @@ func listenTCP(at netip.AddrPort) (listener, error) {
 	return nil, bareError(err)
 }
 
-func (l tcpListener) accept() (conn, error) {
-	sock, err := l.AcceptTCP()
+func (l listener) Accept() (transport.Conn, error) {
+	sock, err := l.sock.AcceptTCP()
 	if err != nil {
 		return nil, err
 	}
-	return newTCPConn(sock)
+	return NewConn(sock)
 }
 
-func (l tcpListener) port() int { return l.Addr().(*net.TCPAddr).Port }
-func (l tcpListener) close()    { l.Close() }
+func (l listener) Port() int { return l.sock.Addr().(*net.TCPAddr).Port }
+func (l listener) Close()    { l.sock.Close() }

@@ -1,9 +1,12 @@
-package rtrs
+package tcp
 
 import (
 	"fmt"
 	"slices"
 	"sync"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/pages"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 // bufferPool holds a server connection's landing buffers. It hands out the one
@@ -14,33 +17,33 @@ type bufferPool struct {
 	size int
 
 	mu     sync.Mutex
-	free   []*buffer
+	free   []*transport.Buffer
 	unused int // the bottom of free that has not been reached since the last trim
 	closed bool
 }
 
 // get returns a buffer with one reference.
-func (p *bufferPool) get() (b *buffer, err error) {
+func (p *bufferPool) get() (b *transport.Buffer, err error) {
 	p.mu.Lock()
 	if last := len(p.free) - 1; last >= 0 {
 		b, p.free, p.unused = p.free[last], p.free[:last], min(p.unused, last)
 	}
 	p.mu.Unlock()
 	if b == nil {
-		b = &buffer{free: p.put}
-		if b.mem, err = mapPages(p.size); err != nil {
+		b = &transport.Buffer{Free: p.put}
+		if b.Mem, err = pages.Map(p.size); err != nil {
 			return nil, fmt.Errorf("cannot map a buffer of %d bytes: %w; free memory, or lower the queue depth", p.size, err)
 		}
 	}
-	b.retain()
+	b.Retain()
 	return b, nil
 }
 
-func (p *bufferPool) put(b *buffer) {
+func (p *bufferPool) put(b *transport.Buffer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
-		unmapPages(b.mem)
+		pages.Unmap(b.Mem)
 	} else {
 		p.free = append(p.free, b)
 	}
@@ -61,7 +64,7 @@ func (p *bufferPool) close() {
 
 func (p *bufferPool) unmap(n int) {
 	for _, b := range p.free[:n] {
-		unmapPages(b.mem)
+		pages.Unmap(b.Mem)
 	}
 	p.free = slices.Delete(p.free, 0, n)
 	p.unused = len(p.free)

@@ -1,4 +1,4 @@
-package rtrs
+package tcp
 
 import (
 	"bufio"
@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rmr-nbd/rmr/pkg/internal/nowait"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 const (
@@ -47,7 +48,7 @@ var (
 // what that writes, so that encrypting never blocks.
 type tlsLayer struct {
 	net.Conn
-	owner      *tcpConn
+	owner      *Conn
 	tls        *tls.Conn
 	buffered   *bufio.Reader // from start on
 	beforeWait func()
@@ -59,7 +60,7 @@ type tlsLayer struct {
 	iov     [1]unix.Iovec
 }
 
-func (c *tcpConn) encrypt(server bool) ([]byte, error) {
+func (c *Conn) Encrypt(server bool) ([]byte, error) {
 	t := &tlsLayer{Conn: c.sock, owner: c}
 	if server {
 		cfg, err := tlsServer()
@@ -106,14 +107,14 @@ func (t *tlsLayer) Write(p []byte) (int, error) {
 	defer t.mu.Unlock()
 	// Only a peer that asks for new keys and reads nothing gets here.
 	if len(t.pending) > 4*tlsChunk {
-		return 0, fmt.Errorf("%w: it does not read", errProtocol)
+		return 0, fmt.Errorf("%w: it does not read", transport.ErrProtocol)
 	}
 	t.pending = append(t.pending, p...)
 	return len(p), nil
 }
 
 // pump feeds r until the connection fails.
-func (t *tlsLayer) pump(r *tcpReader) error {
+func (t *tlsLayer) pump(r *reader) error {
 	t.beforeWait = r.endBatch
 	for t.owner.cause.Load() == nil {
 		n, err := t.tls.Read(r.space())
@@ -125,7 +126,7 @@ func (t *tlsLayer) pump(r *tcpReader) error {
 			return err
 		}
 	}
-	return ErrClosed
+	return transport.ErrClosed
 }
 
 // backlog reports whether ciphertext waits for the socket. t may be nil.

@@ -1,30 +1,32 @@
-package rtrs
+package mem
 
 import (
 	"math/bits"
 	"sync"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/pages"
 )
 
-// memHeap recycles the page-aligned memory of a MemNet, so that a short
+// heap recycles the page-aligned memory of a Net, so that a short
 // simulation allocates little and maps nothing.
-type memHeap struct {
+type heap struct {
 	mu   sync.Mutex
 	free map[int][][]byte // by length
 }
 
-func (h *memHeap) get(n int) []byte {
+func (h *heap) get(n int) []byte {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if list := h.free[n]; len(list) > 0 {
 		h.free[n] = list[:len(list)-1]
 		return list[len(list)-1]
 	}
-	p := make([]byte, n+pageSize)
-	skip := int(-address(p) % uintptr(pageSize))
+	p := make([]byte, n+pages.Size)
+	skip := int(-pages.Address(p) % uintptr(pages.Size))
 	return p[skip : skip+n : skip+n]
 }
 
-func (h *memHeap) put(p []byte) {
+func (h *heap) put(p []byte) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.free == nil {
@@ -33,9 +35,10 @@ func (h *memHeap) put(p []byte) {
 	h.free[len(p)] = append(h.free[len(p)], p)
 }
 
-// memArena stands in for the arena on a MemNet, with the same bound.
-type memArena struct {
-	heap *memHeap
+// Arena stands in for an endpoint's mapped arena.
+type Arena struct {
+	heap  *heap
+	limit int
 
 	mu     sync.Mutex
 	closed bool
@@ -43,11 +46,14 @@ type memArena struct {
 	blocks map[*byte][]byte
 }
 
-func (a *memArena) alloc(n int) []byte {
-	size := pageSize << bits.Len(uint((n-1)/pageSize))
+// NewArena returns an arena that hands out at most limit bytes.
+func (h *Host) NewArena(limit int) *Arena { return &Arena{heap: &h.net.heap, limit: limit} }
+
+func (a *Arena) Alloc(n int) []byte {
+	size := pages.Size << bits.Len(uint((n-1)/pages.Size))
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.closed || a.used+size > arenaSize {
+	if a.closed || a.used+size > a.limit {
 		return nil
 	}
 	if a.blocks == nil {
@@ -59,7 +65,7 @@ func (a *memArena) alloc(n int) []byte {
 	return p[:n:n]
 }
 
-func (a *memArena) free(p []byte) {
+func (a *Arena) Free(p []byte) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if block, ok := a.blocks[&p[0]]; ok {
@@ -69,7 +75,7 @@ func (a *memArena) free(p []byte) {
 	}
 }
 
-func (a *memArena) close() {
+func (a *Arena) Close() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.closed = true

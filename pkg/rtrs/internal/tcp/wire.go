@@ -1,4 +1,4 @@
-package rtrs
+package tcp
 
 import (
 	"encoding/binary"
@@ -7,6 +7,8 @@ import (
 	"hash/crc32"
 	"io"
 	"slices"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 // On TCP, a handshake message is: msgMagic, a 16-bit length, the message, and a
@@ -15,9 +17,9 @@ import (
 // own so that a damaged length is caught before it is waited for.
 
 const (
-	msgMagic   = "RTRS"
-	sumsLen    = 8
-	maxTCPHead = sumsLen + prefixLen + MaxHeader
+	msgMagic = "RTRS"
+	SumsLen  = 8
+	maxHead  = SumsLen + transport.PrefixLen + transport.MaxHeader
 )
 
 var (
@@ -27,19 +29,20 @@ var (
 
 func checksum(p []byte) uint32 { return crc32.Checksum(p, castagnoli) }
 
-// sealHead fills in the checksums at the start of a frame's head.
-func sealHead(head, data []byte) {
+// SealHead fills in the checksums at the start of a frame's head.
+func SealHead(head, data []byte) {
 	binary.LittleEndian.PutUint32(head[4:], checksum(data))
 	binary.LittleEndian.PutUint32(head, checksum(head[4:]))
 }
 
-func wrapMsg(p []byte) []byte {
+// WrapMsg returns a handshake message as it goes on the wire.
+func WrapMsg(p []byte) []byte {
 	wire := append(binary.LittleEndian.AppendUint16([]byte(msgMagic), uint16(len(p))), p...)
 	return binary.LittleEndian.AppendUint32(wire, checksum(wire))
 }
 
-// unwrapMsg reads no further than the message, since TLS or frames follow.
-func unwrapMsg(r io.Reader) ([]byte, error) {
+// UnwrapMsg reads no further than the message, since TLS or frames follow.
+func UnwrapMsg(r io.Reader) ([]byte, error) {
 	const lead = len(msgMagic) + 2
 	wire := make([]byte, lead)
 	n, err := io.ReadFull(r, wire)
@@ -49,8 +52,8 @@ func unwrapMsg(r io.Reader) ([]byte, error) {
 		return nil, err
 	}
 	size := int(binary.LittleEndian.Uint16(wire[len(msgMagic):]))
-	if size < 1 || size > maxMsg {
-		return nil, fmt.Errorf("%w: a handshake message of %d bytes, the limit is %d", errProtocol, size, maxMsg)
+	if size < 1 || size > transport.MaxMsg {
+		return nil, fmt.Errorf("%w: a handshake message of %d bytes, the limit is %d", transport.ErrProtocol, size, transport.MaxMsg)
 	}
 	wire = append(wire, make([]byte, size+4)...)
 	if _, err := io.ReadFull(r, wire[lead:]); err != nil {
@@ -81,15 +84,15 @@ func foreign(p []byte) error {
 	return fmt.Errorf("the peer speaks %s, and this end speaks RTRS; check the port", name)
 }
 
-func (c *tcpConn) writeMsg(p []byte) error {
-	if _, err := c.stream.Write(wrapMsg(p)); err != nil {
+func (c *Conn) WriteMsg(p []byte) error {
+	if _, err := c.stream.Write(WrapMsg(p)); err != nil {
 		return c.failure(err)
 	}
 	return nil
 }
 
-func (c *tcpConn) readMsg() ([]byte, error) {
-	p, err := unwrapMsg(c.stream)
+func (c *Conn) ReadMsg() ([]byte, error) {
+	p, err := UnwrapMsg(c.stream)
 	if err != nil {
 		return nil, c.failure(err)
 	}

@@ -1,4 +1,4 @@
-package rtrs
+package rdma
 
 import (
 	"bytes"
@@ -8,15 +8,16 @@ import (
 	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/ibverbs"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 const (
 	// helloReceives take the handshake's messages. They stay ahead of the small
 	// cells that prepare posts, so that so many messages may still follow it.
 	helloReceives = 3
-	helloSize     = (helloReceives + 1) * maxMsg
+	helloSize     = (helloReceives + 1) * transport.MaxMsg
 
-	maxReceives = helloReceives + MaxQueueDepth + maxControlDepth + spareReceives
+	maxReceives = helloReceives + transport.MaxQueueDepth + transport.MaxControlDepth + spareReceives
 
 	// The probe's time is counted in ticks, so that a pause of this process is not blamed on the MTU.
 	probeTicks = 30
@@ -24,7 +25,7 @@ const (
 )
 
 // open makes the connection ready for the handshake.
-func (c *rdmaConn) open(group *ibverbs.Group) (err error) {
+func (c *conn) open(group *ibverbs.Group) (err error) {
 	if err := c.link.Open(ibverbs.Options{Sends: sendDepth, Receives: maxReceives, Group: group}); err != nil {
 		return err
 	}
@@ -39,14 +40,14 @@ func (c *rdmaConn) open(group *ibverbs.Group) (err error) {
 }
 
 // cell returns the buffer of the receive with this id.
-func (c *rdmaConn) cell(id uint64) ibverbs.Buffer {
+func (c *conn) cell(id uint64) ibverbs.Buffer {
 	if id < helloReceives {
-		return partOf(c.hello, int(id)*maxMsg, maxMsg)
+		return partOf(c.hello, int(id)*transport.MaxMsg, transport.MaxMsg)
 	}
-	return partOf(c.local, int(id-helloReceives)*rdmaHeadLen, rdmaHeadLen)
+	return partOf(c.local, int(id-helloReceives)*headLen, headLen)
 }
 
-func (c *rdmaConn) postReceives(first uint64, n int) error {
+func (c *conn) postReceives(first uint64, n int) error {
 	receives := make([]ibverbs.Receive, n)
 	for i := range receives {
 		id := first + uint64(i)
@@ -55,12 +56,12 @@ func (c *rdmaConn) postReceives(first uint64, n int) error {
 	return c.link.Receive(receives)
 }
 
-// writeMsg returns once the peer's NIC has p, so that a refusal survives release.
-func (c *rdmaConn) writeMsg(p []byte) error {
-	if len(p) == 0 || len(p) > maxMsg {
-		return fmt.Errorf("a handshake message of %d bytes, the limit is %d", len(p), maxMsg)
+// WriteMsg returns once the peer's NIC has p, so that a refusal survives release.
+func (c *conn) WriteMsg(p []byte) error {
+	if len(p) == 0 || len(p) > transport.MaxMsg {
+		return fmt.Errorf("a handshake message of %d bytes, the limit is %d", len(p), transport.MaxMsg)
 	}
-	out := partOf(c.hello, helloReceives*maxMsg, len(p))
+	out := partOf(c.hello, helloReceives*transport.MaxMsg, len(p))
 	copy(out.Mem, p)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -71,7 +72,7 @@ func (c *rdmaConn) writeMsg(p []byte) error {
 	return err
 }
 
-func (c *rdmaConn) readMsg() ([]byte, error) {
+func (c *conn) ReadMsg() ([]byte, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.await(func() bool { return len(c.arrived) > 0 }); err != nil {
@@ -81,7 +82,7 @@ func (c *rdmaConn) readMsg() ([]byte, error) {
 	c.arrived = c.arrived[1:]
 	cell := c.cell(got.ID).Mem
 	if got.Written || got.Len == 0 || got.Len > len(cell) {
-		return nil, fmt.Errorf("%w: no handshake message where one was due", errProtocol)
+		return nil, fmt.Errorf("%w: no handshake message where one was due", transport.ErrProtocol)
 	}
 	msg := bytes.Clone(cell[:got.Len])
 	if err := c.postReceives(got.ID, 1); err != nil && c.ended == nil {
@@ -91,7 +92,7 @@ func (c *rdmaConn) readMsg() ([]byte, error) {
 }
 
 // perform sends one work request and waits for it, with mu held.
-func (c *rdmaConn) perform(w ibverbs.Work) error {
+func (c *conn) perform(w ibverbs.Work) error {
 	if c.cause != nil {
 		return c.cause
 	}
@@ -102,13 +103,13 @@ func (c *rdmaConn) perform(w ibverbs.Work) error {
 	return c.await(func() bool { return c.completed == c.posted })
 }
 
-func (c *rdmaConn) prepare(g geometry) ([]byte, error) {
+func (c *conn) Prepare(g transport.Geometry) ([]byte, error) {
 	c.g, c.layout = g, layOut(g)
 	total := c.layout.total()
 	c.reserved = total
 	if held := c.stack.reserved.Add(total); held > maxRegistered {
 		return nil, fmt.Errorf("a connection with %d permits of %d bytes would bring registered memory to %d MiB, the limit is %d MiB; "+
-			"lower the queue depth, or use fewer paths", g.slots, g.maxData, held>>20, maxRegistered>>20)
+			"lower the queue depth, or use fewer paths", g.Slots, g.MaxData, held>>20, maxRegistered>>20)
 	}
 	need := ibverbs.Registered() + total
 	first, err := c.register()
@@ -118,18 +119,18 @@ func (c *rdmaConn) prepare(g geometry) ([]byte, error) {
 	if err != nil {
 		return nil, markMemlock(err)
 	}
-	if g.server {
-		first.Addr += uint64(os.Getpagesize() - rdmaHeadLen)
+	if g.Server {
+		first.Addr += uint64(os.Getpagesize() - headLen)
 		c.makeBuffers()
 	} else {
 		c.replies.size = c.layout.step
-		c.reading = make([]uint64, g.slots)
+		c.reading = make([]uint64, g.Slots)
 	}
 	c.bounce.size = c.layout.bounce
-	return rdmaKeys{first, c.layout.step}.encode(), c.postReceives(helloReceives, c.layout.receives)
+	return memoryKeys{first, c.layout.step}.encode(), c.postReceives(helloReceives, c.layout.receives)
 }
 
-func (c *rdmaConn) register() (remote ibverbs.Remote, err error) {
+func (c *conn) register() (remote ibverbs.Remote, err error) {
 	if c.local.Mem, err = mapRDMA(c.layout.local); err != nil {
 		return remote, err
 	}
@@ -143,26 +144,26 @@ func (c *rdmaConn) register() (remote ibverbs.Remote, err error) {
 	return remote, err
 }
 
-func (c *rdmaConn) makeBuffers() {
-	c.buffers = make([]buffer, c.g.slots)
+func (c *conn) makeBuffers() {
+	c.buffers = make([]transport.Buffer, c.g.Slots)
 	for i := range c.buffers {
 		slot := partOf(c.exposed, i*c.layout.step, c.layout.step)
 		b := &c.buffers[i]
-		b.mem = partOf(slot, os.Getpagesize(), c.g.maxData).Mem
-		b.free = func(*buffer) { unmapRDMA(slot.Mem) }
-		b.retain()
+		b.Mem = partOf(slot, os.Getpagesize(), c.g.MaxData).Mem
+		b.Free = func(*transport.Buffer) { unmapRDMA(slot.Mem) }
+		b.Retain()
 	}
 }
 
-func (c *rdmaConn) start(keys []byte) error {
-	peer, err := parseRDMAKeys(keys, c.g)
+func (c *conn) Start(keys []byte) error {
+	peer, err := parseKeys(keys, c.g)
 	if err != nil {
 		return err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.peer = peer
-	if c.g.server {
+	if c.g.Server {
 		c.replies.size = peer.step
 		return nil
 	}
@@ -172,7 +173,7 @@ func (c *rdmaConn) start(keys []byte) error {
 // probe writes one full packet to the first slot. The ends have agreed on an
 // MTU, but a switch between them may have a smaller one; heartbeats would then
 // pass and data vanish. It needs mu.
-func (c *rdmaConn) probe() error {
+func (c *conn) probe() error {
 	var timer *time.Timer
 	left := probeTicks // under mu; 0 once the probe is over
 	timer = time.AfterFunc(probeTick, func() {
@@ -188,7 +189,7 @@ func (c *rdmaConn) probe() error {
 		left = 0
 		timer.Stop()
 	}()
-	size := min(c.link.Info().MTU, ringCost(c.g.maxData))
+	size := min(c.link.Info().MTU, ringCost(c.g.MaxData))
 	err := c.perform(ibverbs.Work{Op: ibverbs.OpWrite, To: c.peer.first, Parts: [2]ibverbs.Buffer{partOf(c.exposed, 0, size)}})
 	if err != nil && c.ended == nil {
 		return fmt.Errorf("small packets get through but one with %d bytes of payload did not (%w); "+

@@ -1,4 +1,4 @@
-package rtrs
+package rdma
 
 import (
 	"maps"
@@ -28,15 +28,15 @@ type reading struct {
 	expires  time.Time
 }
 
-// baseline is a reading that no later one is older than.
-func (c *portCounters) baseline(device string, port int) map[string]uint64 {
+// Baseline is a reading that no later one is older than.
+func (c *portCounters) Baseline(device string, port int) map[string]uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.readings, devicePort{device, port})
 	return ibverbs.Counters(device, port)
 }
 
-func (c *portCounters) counters(device string, port int) map[string]uint64 {
+func (c *portCounters) Counters(device string, port int) map[string]uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	key, start := devicePort{device, port}, time.Now()

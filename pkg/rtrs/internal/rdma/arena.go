@@ -1,7 +1,16 @@
-package rtrs
+package rdma
 
-// rdmaSegment is what a connection knows of a segment of the arena.
-type rdmaSegment struct {
+// Segments is how a Stack sees the arena. It registers a segment, for
+// local access only, when a payload in it is first sent through a device.
+type Segments interface {
+	// Segment returns the segment that holds all of p, if there is one. Indexes
+	// are small, and a segment stays mapped until Stack.Close has returned.
+	// It takes no lock.
+	Segment(p []byte) (index int, mem []byte, ok bool)
+}
+
+// arenaSegment is what a connection knows of a segment of the arena.
+type arenaSegment struct {
 	asked, ready bool
 	key          uint32
 }
@@ -9,16 +18,16 @@ type rdmaSegment struct {
 // arenaKey returns the key of the arena's segment that holds p, with mu held.
 // Registering takes milliseconds, so it happens aside, and payloads go through
 // the bounce ring until it is done, or for good if it fails.
-func (c *rdmaConn) arenaKey(p []byte) (key uint32, ok bool) {
+func (c *conn) arenaKey(p []byte) (key uint32, ok bool) {
 	if c.stack.arena == nil {
 		return 0, false
 	}
-	index, mem, ok := c.stack.arena.segment(p)
+	index, mem, ok := c.stack.arena.Segment(p)
 	if !ok {
 		return 0, false
 	}
 	for len(c.segments) <= index {
-		c.segments = append(c.segments, rdmaSegment{})
+		c.segments = append(c.segments, arenaSegment{})
 	}
 	s := &c.segments[index]
 	if !s.asked {
@@ -28,7 +37,7 @@ func (c *rdmaConn) arenaKey(p []byte) (key uint32, ok bool) {
 	return s.key, s.ready
 }
 
-func (c *rdmaConn) registerSegment(index int, mem []byte) {
+func (c *conn) registerSegment(index int, mem []byte) {
 	c.registering.Go(func() {
 		key, err := c.link.RegisterShared(mem)
 		if err != nil {

@@ -1,4 +1,4 @@
-package rtrs
+package rdma
 
 import (
 	"bytes"
@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/rmr-nbd/rmr/pkg/ibverbs"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 const (
@@ -23,18 +24,18 @@ const (
 	stillQueued = math.MaxUint64
 )
 
-// rdmaOutgoing is a frame that the NIC does not have yet.
-type rdmaOutgoing struct {
-	head      [rdmaHeadLen]byte
+// outgoing is a frame that the NIC does not have yet.
+type outgoing struct {
+	head      [headLen]byte
 	heartbeat bool
 	slot      int
 	data      []byte
-	buf       *buffer // retained
+	buf       *transport.Buffer // retained
 }
 
-// rdmaSender is the sending half of a connection, under its mu.
-type rdmaSender struct {
-	queue []rdmaOutgoing // from next on
+// sender is the sending half of a connection, under its mu.
+type sender struct {
+	queue []outgoing // from next on
 	next  int
 	beats int // heartbeats in the queue
 	work  []ibverbs.Work
@@ -46,47 +47,47 @@ type rdmaSender struct {
 	reading []uint64
 	nudge   bool // detach waits for a completion that nothing has asked for
 
-	bounce          rdmaRing
+	bounce          ring
 	bounceAfter     [sendDepth]uint64 // its head, by work request
 	bounceSignalled uint64
 
 	// replies is the reply ring. A server takes from it, and credits move its tail.
 	// A client's head is how far it has read, and its tail how far it has said so.
-	replies rdmaRing
+	replies ring
 
-	segments    []rdmaSegment
+	segments    []arenaSegment
 	registering sync.WaitGroup
 }
 
-func (c *rdmaConn) send(f frame) {
+func (c *conn) Send(f transport.Frame) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
-	case c.cause != nil, f.heartbeat() && c.beats == maxQueuedBeats:
+	case c.cause != nil, f.Heartbeat() && c.beats == maxQueuedBeats:
 		return
-	case len(f.data) > c.g.maxData:
-		_ = c.fail(fmt.Errorf("a payload of %d bytes, the limit is %d", len(f.data), c.g.maxData))
+	case len(f.Data) > c.g.MaxData:
+		_ = c.fail(fmt.Errorf("a payload of %d bytes, the limit is %d", len(f.Data), c.g.MaxData))
 		return
-	case len(c.queue)-c.next >= c.g.queueLimit():
-		_ = c.fail(fmt.Errorf("%w: it sends requests but takes no replies", errProtocol))
+	case len(c.queue)-c.next >= c.g.QueueLimit():
+		_ = c.fail(fmt.Errorf("%w: it sends requests but takes no replies", transport.ErrProtocol))
 		return
-	case f.heartbeat():
+	case f.Heartbeat():
 		c.beats++
-	case f.buf != nil:
-		f.buf.retain()
-	case !c.g.server:
-		c.reading[f.slot] = stillQueued
+	case f.Buf != nil:
+		f.Buf.Retain()
+	case !c.g.Server:
+		c.reading[f.Slot] = stillQueued
 	}
 	if len(c.queue) == cap(c.queue) && c.next >= len(c.queue)/2 {
 		n := copy(c.queue, c.queue[c.next:])
 		clear(c.queue[n:])
 		c.queue, c.next = c.queue[:n], 0
 	}
-	c.queue = append(c.queue, rdmaOutgoing{heartbeat: f.heartbeat(), slot: f.slot, data: f.data, buf: f.buf})
-	appendFrame(c.queue[len(c.queue)-1].head[:0], &f)
+	c.queue = append(c.queue, outgoing{heartbeat: f.Heartbeat(), slot: f.Slot, data: f.Data, buf: f.Buf})
+	transport.AppendFrame(c.queue[len(c.queue)-1].head[:0], &f)
 }
 
-func (c *rdmaConn) Flush() {
+func (c *conn) Flush() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.flush()
@@ -94,15 +95,15 @@ func (c *rdmaConn) Flush() {
 
 // flush gives the NIC all that there is room for, with one doorbell. Whatever
 // makes room wakes run, which flushes again.
-func (c *rdmaConn) flush() {
+func (c *conn) flush() {
 	if c.cause != nil || c.ended != nil || c.peer.step == 0 {
 		return
 	}
 	for c.next < len(c.queue) && c.stageFrame(&c.queue[c.next]) {
 		c.dequeue()
 	}
-	if !c.g.server && (c.nudge || c.replies.due(c.replies.tail, c.replies.head)) && c.hasRoom(rdmaHeadLen) {
-		credit := c.takeBounce(rdmaCreditLen)
+	if !c.g.Server && (c.nudge || c.replies.due(c.replies.tail, c.replies.head)) && c.hasRoom(headLen) {
+		credit := c.takeBounce(creditLen)
 		c.putCredit(credit.Mem)
 		c.stage(ibverbs.Work{Op: ibverbs.OpSend, Parts: [2]ibverbs.Buffer{credit}}, c.nudge)
 		c.nudge = false
@@ -113,7 +114,7 @@ func (c *rdmaConn) flush() {
 }
 
 // stageFrame turns o into a work request, unless there is no room for it yet.
-func (c *rdmaConn) stageFrame(o *rdmaOutgoing) bool {
+func (c *conn) stageFrame(o *outgoing) bool {
 	direct, copied := ibverbs.Buffer{}, o.data
 	if key, ok := c.keyOf(o); ok {
 		direct, copied = ibverbs.Buffer{Mem: o.data, Key: key}, nil
@@ -125,7 +126,7 @@ func (c *rdmaConn) stageFrame(o *rdmaOutgoing) bool {
 	switch cost := ringCost(len(o.data)); {
 	case o.heartbeat:
 		w.Op = ibverbs.OpSend
-	case !c.g.server:
+	case !c.g.Server:
 		w.To = c.peer.at(o.slot * c.peer.step)
 		if c.reading[o.slot] = 0; direct.Mem != nil {
 			c.reading[o.slot] = c.posted + 1
@@ -135,12 +136,12 @@ func (c *rdmaConn) stageFrame(o *rdmaOutgoing) bool {
 	default:
 		return false
 	}
-	if !c.g.server {
-		c.putCredit(o.head[rdmaCreditAt:])
+	if !c.g.Server {
+		c.putCredit(o.head[creditAt:])
 	}
-	bounced := c.takeBounce(rdmaHeadLen + len(copied))
+	bounced := c.takeBounce(headLen + len(copied))
 	copy(bounced.Mem, o.head[:])
-	copy(bounced.Mem[rdmaHeadLen:], copied)
+	copy(bounced.Mem[headLen:], copied)
 	w.Parts = [2]ibverbs.Buffer{bounced, direct}
 	c.stage(w, false)
 	return true
@@ -149,32 +150,32 @@ func (c *rdmaConn) stageFrame(o *rdmaOutgoing) bool {
 // keyOf returns the key under which the NIC can read o's data where it lies.
 // Our own buffer needs no reference meanwhile: it stays mapped until release,
 // and the client leaves it alone until it has the reply.
-func (c *rdmaConn) keyOf(o *rdmaOutgoing) (key uint32, ok bool) {
+func (c *conn) keyOf(o *outgoing) (key uint32, ok bool) {
 	switch {
 	case len(o.data) < copyBelow:
 		return 0, false
-	case c.g.server:
+	case c.g.Server:
 		return c.exposed.Key, o.buf == &c.buffers[o.slot]
 	}
 	return c.arenaKey(o.data)
 }
 
-func (c *rdmaConn) hasRoom(cost int) bool {
+func (c *conn) hasRoom(cost int) bool {
 	return c.posted-c.completed < sendDepth && c.bounce.fits(cost)
 }
 
-func (c *rdmaConn) takeBounce(size int) ibverbs.Buffer {
-	return partOf(c.local, c.layout.receives*rdmaHeadLen+c.bounce.take(rdmaRound(size, rdmaHeadLen)), size)
+func (c *conn) takeBounce(size int) ibverbs.Buffer {
+	return partOf(c.local, c.layout.receives*headLen+c.bounce.take(roundUp(size, headLen)), size)
 }
 
-func (c *rdmaConn) putCredit(p []byte) {
+func (c *conn) putCredit(p []byte) {
 	c.replies.tail = c.replies.head
 	binary.LittleEndian.PutUint64(p, c.replies.tail)
 }
 
 // stage adds w to the next doorbell. It asks for a completion often enough that
 // one is on its way whenever the send queue or the bounce ring is full.
-func (c *rdmaConn) stage(w ibverbs.Work, signal bool) {
+func (c *conn) stage(w ibverbs.Work, signal bool) {
 	c.posted++
 	c.bounceAfter[c.posted%sendDepth] = c.bounce.head
 	w.ID, w.Inline = c.posted, true
@@ -184,23 +185,23 @@ func (c *rdmaConn) stage(w ibverbs.Work, signal bool) {
 	c.work = append(c.work, w)
 }
 
-func (c *rdmaConn) ringDoorbell() error {
+func (c *conn) ringDoorbell() error {
 	err := c.link.Send(c.work)
 	c.work = c.work[:0]
 	return err
 }
 
 // sent notes that the work requests up to id are complete.
-func (c *rdmaConn) sent(id uint64) {
+func (c *conn) sent(id uint64) {
 	c.completed, c.bounce.tail = id, c.bounceAfter[id%sendDepth]
 }
 
-func (c *rdmaConn) dequeue() {
+func (c *conn) dequeue() {
 	o := &c.queue[c.next]
 	if o.heartbeat {
 		c.beats--
 	} else if o.buf != nil {
-		o.buf.drop()
+		o.buf.Drop()
 	}
 	o.data, o.buf = nil, nil
 	if c.next++; c.next == len(c.queue) {
@@ -208,16 +209,16 @@ func (c *rdmaConn) dequeue() {
 	}
 }
 
-func (c *rdmaConn) dropQueue() {
+func (c *conn) dropQueue() {
 	for c.next < len(c.queue) {
 		c.dequeue()
 	}
 }
 
-func (c *rdmaConn) detach(slot int) bool {
+func (c *conn) Detach(slot int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.released || c.g.server {
+	if c.released || c.g.Server {
 		return true
 	}
 	c.copyIfQueued(slot)
@@ -229,7 +230,7 @@ func (c *rdmaConn) detach(slot int) bool {
 	return c.reading[slot] <= c.completed
 }
 
-func (c *rdmaConn) copyIfQueued(slot int) {
+func (c *conn) copyIfQueued(slot int) {
 	if c.reading[slot] != stillQueued {
 		return
 	}

@@ -1,58 +1,59 @@
-package rtrs
+package mem
 
 import (
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
 // maxRepeatDelay bounds how much later than its original a repeat arrives.
 const maxRepeatDelay = 20 * time.Millisecond
 
-// memPacket is a message, an encoded frame with its data, or, if empty, a close.
-type memPacket struct {
+// packet is a message, an encoded frame with its data, or, if empty, a close.
+type packet struct {
 	wire    []byte
 	request bool
 	arrived bool
 }
 
-// memConn is one end of a connection on a MemNet, whose lock guards it.
-type memConn struct {
-	net           *MemNet
-	host          *MemHost
-	peer          *memConn
+// conn is one end of a connection on a Net, whose lock guards it.
+type conn struct {
+	net           *Net
+	host          *Host
+	peer          *conn
 	local, remote Addr
 	cond          sched.Cond
-	geo           geometry
+	geo           transport.Geometry
 
-	unflushed []*memPacket
-	inbox     []*memPacket // in order of sending, arrived or not
-	lost      bool         // nothing more gets through to the peer
+	unflushed []*packet
+	inbox     []*packet // in order of sending, arrived or not
+	lost      bool      // nothing more gets through to the peer
 	fresh     bool
 	cause     error
 }
 
-func (n *MemNet) newConn(local, remote Addr) *memConn {
-	return &memConn{net: n, local: local, remote: remote, cond: n.rt.NewCond(&n.mu)}
+func (n *Net) newConn(local, remote Addr) *conn {
+	return &conn{net: n, local: local, remote: remote, cond: n.rt.NewCond(&n.mu)}
 }
 
-func (c *memConn) info() connInfo {
-	return connInfo{transport: SchemeMem, local: c.local.hostPort(), remote: c.remote.hostPort()}
+func (c *conn) Info() transport.Info {
+	return transport.Info{Transport: transport.Mem, Local: c.local.hostPort(), Remote: c.remote.hostPort()}
 }
 
-func (c *memConn) prepare(g geometry) ([]byte, error) {
+func (c *conn) Prepare(g transport.Geometry) ([]byte, error) {
 	c.geo = g
 	return nil, nil
 }
 
-func (c *memConn) start([]byte) error { return nil }
+func (c *conn) Start([]byte) error { return nil }
 
-// detach has nothing to do, since send copies.
-func (c *memConn) detach(int) bool { return true }
+// Detach has nothing to do, since send copies.
+func (c *conn) Detach(int) bool { return true }
 
-func (c *memConn) writeMsg(p []byte) error {
+func (c *conn) WriteMsg(p []byte) error {
 	c.net.mu.Lock()
 	defer c.net.mu.Unlock()
 	if c.cause == nil {
@@ -61,7 +62,7 @@ func (c *memConn) writeMsg(p []byte) error {
 	return c.cause
 }
 
-func (c *memConn) readMsg() ([]byte, error) {
+func (c *conn) ReadMsg() ([]byte, error) {
 	p, err := c.next(nil, true)
 	if err != nil {
 		return nil, err
@@ -69,17 +70,17 @@ func (c *memConn) readMsg() ([]byte, error) {
 	return p.wire, nil
 }
 
-func (c *memConn) send(f frame) {
+func (c *conn) Send(f transport.Frame) {
 	c.net.mu.Lock()
 	defer c.net.mu.Unlock()
 	if c.cause == nil {
 		p := c.net.newPacket(nil)
-		p.wire, p.request = append(appendFrame(p.wire, &f), f.data...), f.kind == kindRequest
+		p.wire, p.request = append(transport.AppendFrame(p.wire, &f), f.Data...), f.Kind == transport.KindRequest
 		c.unflushed = append(c.unflushed, p)
 	}
 }
 
-func (c *memConn) Flush() {
+func (c *conn) Flush() {
 	c.net.mu.Lock()
 	defer c.net.mu.Unlock()
 	for _, p := range c.unflushed {
@@ -90,32 +91,32 @@ func (c *memConn) Flush() {
 	c.unflushed = c.unflushed[:0]
 }
 
-func (c *memConn) run(s sink) error {
-	defer s.drained()
-	free := func(b *buffer) { c.net.heap.put(b.mem) }
-	var p *memPacket
+func (c *conn) Run(s transport.Sink) error {
+	defer s.Drained()
+	free := func(b *transport.Buffer) { c.net.heap.put(b.Mem) }
+	var p *packet
 	for {
 		var err error
 		if p, err = c.next(p, false); p == nil && err == nil {
-			s.drained()
+			s.Drained()
 			p, err = c.next(nil, true)
 		}
 		if err != nil {
 			return err
 		}
-		f, size, err := parseFrame(p.wire, c.geo)
+		f, size, err := transport.ParseFrame(p.wire, c.geo)
 		if err != nil {
 			return err
 		}
-		if f.data = p.wire[frameHeadLen(p.wire):]; len(f.data) != size {
-			return fmt.Errorf("%w: a frame of the wrong length", errProtocol)
+		if f.Data = p.wire[transport.FrameHeadLen(p.wire):]; len(f.Data) != size {
+			return fmt.Errorf("%w: a frame of the wrong length", transport.ErrProtocol)
 		}
-		if f.kind == kindRequest {
-			f.buf = &buffer{mem: c.net.heap.get(c.geo.maxData), free: free}
-			f.buf.retain()
-			f.data = f.buf.mem[:copy(f.buf.mem, f.data)]
+		if f.Kind == transport.KindRequest {
+			f.Buf = &transport.Buffer{Mem: c.net.heap.get(c.geo.MaxData), Free: free}
+			f.Buf.Retain()
+			f.Data = f.Buf.Mem[:copy(f.Buf.Mem, f.Data)]
 		}
-		if err := s.receive(f); err != nil {
+		if err := s.Receive(f); err != nil {
 			return err
 		}
 	}
@@ -123,7 +124,7 @@ func (c *memConn) run(s sink) error {
 
 // next recycles done and returns the next packet. Unless it is to wait, that
 // may be nil.
-func (c *memConn) next(done *memPacket, wait bool) (*memPacket, error) {
+func (c *conn) next(done *packet, wait bool) (*packet, error) {
 	c.net.mu.Lock()
 	defer c.net.mu.Unlock()
 	if done != nil {
@@ -136,7 +137,7 @@ func (c *memConn) next(done *memPacket, wait bool) (*memPacket, error) {
 		c.cond.Wait()
 	}
 	if c.cause == nil && len(c.inbox[0].wire) == 0 {
-		c.fail(errHungUp)
+		c.fail(transport.ErrHungUp)
 	}
 	if c.cause != nil {
 		return nil, c.cause
@@ -147,7 +148,7 @@ func (c *memConn) next(done *memPacket, wait bool) (*memPacket, error) {
 	return p, nil
 }
 
-func (c *memConn) heard() bool {
+func (c *conn) Heard() bool {
 	c.net.mu.Lock()
 	defer c.net.mu.Unlock()
 	heard := c.fresh || c.readable()
@@ -155,13 +156,13 @@ func (c *memConn) heard() bool {
 	return heard
 }
 
-func (c *memConn) abort(cause error) {
+func (c *conn) Abort(cause error) {
 	c.net.mu.Lock()
 	defer c.net.mu.Unlock()
 	c.fail(cause)
 }
 
-func (c *memConn) release() {
+func (c *conn) Release() {
 	c.net.mu.Lock()
 	defer c.net.mu.Unlock()
 	c.dispose()
@@ -169,43 +170,43 @@ func (c *memConn) release() {
 
 // The methods below need net.mu.
 
-func (n *MemNet) newPacket(wire []byte) *memPacket {
+func (n *Net) newPacket(wire []byte) *packet {
 	last := len(n.packets) - 1
 	if last < 0 {
-		return &memPacket{wire: slices.Clone(wire)}
+		return &packet{wire: slices.Clone(wire)}
 	}
 	p := n.packets[last]
 	n.packets = n.packets[:last]
-	*p = memPacket{wire: append(p.wire[:0], wire...)}
+	*p = packet{wire: append(p.wire[:0], wire...)}
 	return p
 }
 
-func (c *memConn) settle(h *MemHost) {
+func (c *conn) settle(h *Host) {
 	c.host = h
 	h.conns = append(h.conns, c)
 }
 
-func (c *memConn) readable() bool { return len(c.inbox) > 0 && c.inbox[0].arrived }
+func (c *conn) readable() bool { return len(c.inbox) > 0 && c.inbox[0].arrived }
 
-func (c *memConn) fail(cause error) {
+func (c *conn) fail(cause error) {
 	if c.cause == nil {
 		c.cause, c.inbox = cause, nil
 		c.cond.Broadcast()
 	}
 }
 
-func (c *memConn) hangUp() {
-	c.transmit(new(memPacket))
+func (c *conn) hangUp() {
+	c.transmit(new(packet))
 	c.lost = true
 }
 
-func (c *memConn) dispose() {
+func (c *conn) dispose() {
 	c.hangUp()
-	c.fail(ErrClosed)
+	c.fail(transport.ErrClosed)
 	c.host.conns = without(c.host.conns, c)
 }
 
-func (c *memConn) transmit(p *memPacket) {
+func (c *conn) transmit(p *packet) {
 	n := c.net
 	if c.lost {
 		return
@@ -213,8 +214,8 @@ func (c *memConn) transmit(p *memPacket) {
 	switch fate := n.fate(c.local, c.remote); {
 	case fate.Break:
 		c.lost, c.peer.lost = true, true
-		c.fail(errMemBroken)
-		c.peer.fail(errMemBroken)
+		c.fail(ErrBroken)
+		c.peer.fail(ErrBroken)
 	case fate.Lose:
 		c.lost = true
 	default:
@@ -227,7 +228,7 @@ func (c *memConn) transmit(p *memPacket) {
 	}
 }
 
-func (c *memConn) enqueue(p *memPacket, delay time.Duration) {
+func (c *conn) enqueue(p *packet, delay time.Duration) {
 	if c.cause != nil {
 		return
 	}
@@ -239,7 +240,7 @@ func (c *memConn) enqueue(p *memPacket, delay time.Duration) {
 	}
 }
 
-func (c *memConn) arrive(p *memPacket) {
+func (c *conn) arrive(p *packet) {
 	if p.arrived = true; c.readable() {
 		c.cond.Broadcast()
 	}

@@ -1,4 +1,4 @@
-package rtrs
+package rdma
 
 import (
 	"encoding/binary"
@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/rmr-nbd/rmr/pkg/ibverbs"
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 const (
@@ -15,8 +16,8 @@ const (
 	repostAfter = 16
 )
 
-// rdmaReceiver is the receiving half of a connection.
-type rdmaReceiver struct {
+// receiver is the receiving half of a connection.
+type receiver struct {
 	// Under mu, since heard and detach poll too.
 	polled  []ibverbs.Completion
 	arrived []ibverbs.Completion // receives that run has not taken
@@ -25,14 +26,14 @@ type rdmaReceiver struct {
 	ended   error                // why no more will come; those in arrived are still good
 
 	// run's own.
-	head    [rdmaHeadLen]byte
+	head    [headLen]byte
 	used    []ibverbs.Receive
-	read    rdmaRing // a client's place in the reply ring
-	credits uint64   // the latest that a server has seen
+	read    ring   // a client's place in the reply ring
+	credits uint64 // the latest that a server has seen
 }
 
 // poll empties the completion queue, with mu held.
-func (c *rdmaConn) poll() {
+func (c *conn) poll() {
 	for full := true; full && c.cause == nil; {
 		done, err := c.link.Poll(c.polled)
 		for _, d := range done {
@@ -51,7 +52,7 @@ func (c *rdmaConn) poll() {
 
 // await polls until ready holds. It lets go of mu while it sleeps.
 // The device signals each completion after the last Wait, whoever polls it.
-func (c *rdmaConn) await(ready func() bool) error {
+func (c *conn) await(ready func() bool) error {
 	for {
 		c.poll()
 		c.flush()
@@ -66,7 +67,7 @@ func (c *rdmaConn) await(ready func() bool) error {
 		c.mu.Unlock()
 		err := c.link.Wait()
 		if errors.Is(err, ibverbs.ErrDisconnected) {
-			err = errHungUp
+			err = transport.ErrHungUp
 		}
 		c.mu.Lock()
 		if c.ended == nil && c.cause == nil {
@@ -75,7 +76,7 @@ func (c *rdmaConn) await(ready func() bool) error {
 	}
 }
 
-func (c *rdmaConn) heard() bool {
+func (c *conn) Heard() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.poll()
@@ -84,14 +85,14 @@ func (c *rdmaConn) heard() bool {
 	return heard
 }
 
-func (c *rdmaConn) run(s sink) error {
+func (c *conn) Run(s transport.Sink) error {
 	c.read.size = c.layout.step
 	var batch []ibverbs.Completion
 	var err error
 	for err == nil {
 		if batch, err = c.nextBatch(batch[:0]); err == nil {
 			err = c.deliver(batch, s)
-			s.drained()
+			s.Drained()
 		}
 	}
 	c.mu.Lock()
@@ -102,15 +103,15 @@ func (c *rdmaConn) run(s sink) error {
 
 // nextBatch passes what the last batch has freed to the sending half, and waits
 // for more. It swaps spare, which is empty, for what has arrived.
-func (c *rdmaConn) nextBatch(spare []ibverbs.Completion) ([]ibverbs.Completion, error) {
+func (c *conn) nextBatch(spare []ibverbs.Completion) ([]ibverbs.Completion, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.busy = false
 	switch {
-	case !c.g.server:
+	case !c.g.Server:
 		c.replies.head = c.read.head
 	case c.credits < c.replies.tail || c.credits > c.replies.head:
-		return nil, fmt.Errorf("%w: it has read %d bytes of replies, but %d were sent", errProtocol, c.credits, c.replies.head)
+		return nil, fmt.Errorf("%w: it has read %d bytes of replies, but %d were sent", transport.ErrProtocol, c.credits, c.replies.head)
 	default:
 		c.replies.tail = c.credits
 	}
@@ -128,7 +129,7 @@ func (c *rdmaConn) nextBatch(spare []ibverbs.Completion) ([]ibverbs.Completion, 
 	return batch, nil
 }
 
-func (c *rdmaConn) deliver(batch []ibverbs.Completion, s sink) error {
+func (c *conn) deliver(batch []ibverbs.Completion, s transport.Sink) error {
 	for _, d := range batch {
 		cell := c.cell(d.ID)
 		var err error
@@ -151,54 +152,54 @@ func (c *rdmaConn) deliver(batch []ibverbs.Completion, s sink) error {
 }
 
 // parseHead copies a head out of the peer's reach, and only then checks it.
-func (c *rdmaConn) parseHead(p []byte) (f frame, size int, err error) {
-	c.head = [rdmaHeadLen]byte(p)
-	c.credits = binary.LittleEndian.Uint64(c.head[rdmaCreditAt:])
-	return parseFrame(c.head[:], c.g)
+func (c *conn) parseHead(p []byte) (f transport.Frame, size int, err error) {
+	c.head = [headLen]byte(p)
+	c.credits = binary.LittleEndian.Uint64(c.head[creditAt:])
+	return transport.ParseFrame(c.head[:], c.g)
 }
 
 // deliverSent takes a heartbeat or a bare credit.
-func (c *rdmaConn) deliverSent(p []byte, s sink) error {
-	if len(p) == rdmaCreditLen && c.g.server {
+func (c *conn) deliverSent(p []byte, s transport.Sink) error {
+	if len(p) == creditLen && c.g.Server {
 		c.credits = binary.LittleEndian.Uint64(p)
 		return nil
 	}
-	if len(p) != rdmaHeadLen {
-		return fmt.Errorf("%w: a message of %d bytes", errProtocol, len(p))
+	if len(p) != headLen {
+		return fmt.Errorf("%w: a message of %d bytes", transport.ErrProtocol, len(p))
 	}
 	f, _, err := c.parseHead(p)
 	if err != nil {
 		return err
 	}
-	if !f.heartbeat() {
-		return fmt.Errorf("%w: a frame of kind %d outside the landing buffers", errProtocol, f.kind)
+	if !f.Heartbeat() {
+		return fmt.Errorf("%w: a frame of kind %d outside the landing buffers", transport.ErrProtocol, f.Kind)
 	}
-	return s.receive(f)
+	return s.Receive(f)
 }
 
 // deliverWritten takes a request or a reply.
-func (c *rdmaConn) deliverWritten(slot uint32, s sink) error {
-	if slot >= uint32(c.g.slots) {
-		return fmt.Errorf("%w: permit %d in a session that has %d", errProtocol, slot, c.g.slots)
+func (c *conn) deliverWritten(slot uint32, s transport.Sink) error {
+	if slot >= uint32(c.g.Slots) {
+		return fmt.Errorf("%w: permit %d in a session that has %d", transport.ErrProtocol, slot, c.g.Slots)
 	}
 	offset := c.read.take(0)
-	if c.g.server {
-		offset = int(slot)*c.layout.step + os.Getpagesize() - rdmaHeadLen
+	if c.g.Server {
+		offset = int(slot)*c.layout.step + os.Getpagesize() - headLen
 	}
 	f, size, err := c.parseHead(c.exposed.Mem[offset:])
 	if err != nil {
 		return err
 	}
-	if f.heartbeat() || f.slot != int(slot) {
-		return fmt.Errorf("%w: a frame of kind %d for permit %d where one for %d was announced", errProtocol, f.kind, f.slot, slot)
+	if f.Heartbeat() || f.Slot != int(slot) {
+		return fmt.Errorf("%w: a frame of kind %d for permit %d where one for %d was announced", transport.ErrProtocol, f.Kind, f.Slot, slot)
 	}
-	if c.g.server {
-		f.buf = &c.buffers[slot]
-		f.buf.retain()
-		f.data = f.buf.mem[:size]
+	if c.g.Server {
+		f.Buf = &c.buffers[slot]
+		f.Buf.Retain()
+		f.Data = f.Buf.Mem[:size]
 	} else {
-		f.data = partOf(c.exposed, offset+rdmaHeadLen, size).Mem
+		f.Data = partOf(c.exposed, offset+headLen, size).Mem
 		c.read.take(ringCost(size))
 	}
-	return s.receive(f)
+	return s.Receive(f)
 }
