@@ -55,6 +55,8 @@ func (n *Node) dispatch(h *wire.Header, r *rtrs.Incoming) (wire.Message, error) 
 	switch {
 	case h.Op == wire.OpProbe:
 		return with(r, func(req *wire.Probe) (wire.Message, error) { return n.probe(h.Store, req, r.Peer) })
+	case h.Op == wire.OpRoom:
+		return with(r, n.room)
 	case h.Op == wire.OpCreate && m == nil && !h.Store.IsZero():
 		return with(r, func(req *wire.Create) (wire.Message, error) { return nil, n.create(h.Store, req) })
 	case m == nil:
@@ -66,6 +68,11 @@ func (n *Node) dispatch(h *wire.Header, r *rtrs.Incoming) (wire.Message, error) 
 	}
 	m.Lock()
 	defer m.Unlock()
+	if h.Op == wire.OpRanges {
+		return with(r, func(req *wire.Ranges) (wire.Message, error) {
+			return dirtyRanges(m.store, &m.state.View, req.Member), nil
+		})
+	}
 	if m.stopping {
 		return nil, errStopping
 	}
@@ -102,6 +109,8 @@ func (m *member) inTurn(h *wire.Header, r *rtrs.Incoming) (wire.Message, error) 
 		return nil, errStopping
 	case h.Op == wire.OpGrant:
 		return with(r, func(req *wire.Grant) (wire.Message, error) { return m.grant(h.View.Epoch, req, r.Peer) })
+	case h.Op == wire.OpReplaced:
+		return with(r, func(v *wire.View) (wire.Message, error) { return nil, m.noteReplaced(v) })
 	case h.View.Epoch < m.state.Promised:
 		return nil, errStale
 	}

@@ -5,6 +5,18 @@ import "github.com/rmr-nbd/rmr/pkg/sched"
 // Disk is the storage under one store: a file, a block device or a stand-in.
 // All methods are safe for concurrent use and take any offset, length and
 // memory alignment. Reads and writes are whole or fail.
+//
+// A disk may also have these methods:
+//
+//	// Zeroing reports whether Zero is fast with punch, and without. It never
+//	// waits. A disk that lacks the method counts as fast.
+//	Zeroing() (punch, inPlace bool)
+//	// Geometry returns the device's sector sizes.
+//	Geometry() (logical, physical int)
+//	// Room returns the bytes left on the file system, or that the disk cannot grow.
+//	Room() (free int64, fixed bool, err error)
+//	// Allocated returns the bytes that the disk takes up.
+//	Allocated() (int64, error)
 type Disk interface {
 	ReadAt(p []byte, off int64) error
 	// WriteAt may leave the data in a volatile cache until Sync.
@@ -48,4 +60,31 @@ type Disk interface {
 	// data, and stands still while the disk is stuck. It never waits for the disk.
 	Progress() uint64
 	Close() error
+}
+
+// The optional methods of a Disk and of Storage.
+type (
+	zeroingDisk interface {
+		Zeroing() (punch, inPlace bool)
+	}
+	geometryDisk interface {
+		Geometry() (logical, physical int)
+	}
+	roomDisk interface {
+		Room() (free int64, fixed bool, err error)
+	}
+	allocatedDisk interface {
+		Allocated() (int64, error)
+	}
+	roomStorage interface {
+		Room(pool string) (Room, error)
+	}
+)
+
+// fastZeroing reports which kinds of zeroing need not write the zeros.
+func fastZeroing(d Disk) (punch, inPlace bool) {
+	if z, ok := d.(zeroingDisk); ok {
+		return z.Zeroing()
+	}
+	return true, true
 }

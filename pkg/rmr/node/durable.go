@@ -105,6 +105,7 @@ func (m *member) saveState() error {
 	var view wire.ViewID
 	err := m.commit(func() *store.Commit {
 		view, m.settler.marks = m.state.View.ID, false
+		m.store.Require(requiredFeatures(&m.state.View))
 		return m.store.PrepareState(wire.Encode(&m.state), m.count)
 	})
 	if err == nil {

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,7 +25,7 @@ type Info struct {
 	ChunkSize     int    `json:"chunk_size"`
 	BlockSize     int    `json:"block_size"`
 	Member        int    `json:"member"`
-	// State is label, new, complete or syncing.
+	// State is label, new, complete, syncing or replaced.
 	State     string `json:"state"`
 	View      string `json:"view"`
 	MinCopies int    `json:"min_copies"`
@@ -94,7 +95,7 @@ func (n *Node) Status() []Info {
 		m.Lock()
 		info, pulse := describe(m.store, &m.state, 0), m.pulse()
 		info.Holder, info.Joined, info.Counters = m.holder.other(0, n.rt.Now()), m.joined, m.counters
-		info.Problem, info.DirtyBytes, info.SyncedBytes = pulse.Problem, pulse.Dirty[ownMap], pulse.Fetched
+		info.Problem, info.DirtyBytes, info.SyncedBytes = cmp.Or(pulse.Problem, info.Problem), pulse.Dirty[ownMap], pulse.Fetched
 		m.Unlock()
 		all = append(all, info)
 	}
@@ -117,6 +118,10 @@ func describe(s *store.Store, state *wire.State, ranges int) Info {
 	info.Member, info.View, info.MinCopies, info.State = v.Find(h.Store), v.ID.String(), v.W, "new"
 	if info.Member != 0 {
 		info.Size, info.State = v.Size, standing(v, info.Member)
+	}
+	if state.Replaced {
+		info.State = "replaced"
+		info.Problem = "this store has been replaced or removed, and its data is out of date; remove it from this node"
 	}
 	addMap := func(name string, i int) {
 		b, chunk := s.Map(i), int64(h.ChunkSize)
@@ -170,15 +175,20 @@ func (m *member) pulse() *wire.Pulse {
 		p.Dirty[ownMap], p.Problem = m.bytesIn(s.pending), s.problem
 	}
 	if m.broken != nil {
+		p.Broken = true
 		p.Problem = m.broken.Error()
 	}
+	punch, inPlace := fastZeroing(m.disk)
+	p.SlowPunch = !punch
+	p.SlowZero = !inPlace
 	return p
 }
 
 func (m *member) report(gateway uint64) *wire.Report {
 	suspect := m.state.Failed || m.state.Boot != m.node.cfg.Boot
 	return &wire.Report{
-		MinVersion: wire.Version, MaxVersion: wire.Version, Shape: m.shape, Store: m.id, State: m.state,
+		MinVersion: lowestVersion(&m.state.View), MaxVersion: wire.NeedsVersion, Can: wire.MemberFeatures,
+		Shape: m.shape, Store: m.id, State: m.state,
 		Count: m.count, Token: m.era, Joined: m.joined, Restarted: !m.unbroken,
 		LostCache: suspect && m.store.Map(intentMap).Count() > 0,
 		Busy:      m.inControl, Holder: m.holder.other(gateway, m.rt.Now()), Beats: m.holder.beats, Pulse: *m.pulse(),

@@ -92,6 +92,9 @@ func newMember(n *Node, d Disk, s *store.Store, lost bool) (*member, error) {
 	if err := decodeState(s, &m.state); err != nil {
 		return nil, err
 	}
+	if err := checkNeeds(&m.state.View); err != nil {
+		return nil, err
+	}
 	if err := checkSectors(d, h.BlockSize); err != nil {
 		return nil, err
 	}

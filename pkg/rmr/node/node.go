@@ -28,6 +28,9 @@ import (
 var ErrNoStore = store.ErrNoStore
 
 // Storage is where a node gets disks for new stores. Its methods may block.
+// It may also have a method that describes the disk which Provide would return:
+//
+//	Room(pool string) (Room, error)
 type Storage interface {
 	// Provide returns a disk that reads as zeros. It must overwrite nothing.
 	Provide(pool string) (Disk, error)

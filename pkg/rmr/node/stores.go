@@ -190,6 +190,9 @@ func (n *Node) create(id wire.ID, req *wire.Create) error {
 			ChunkSize: req.Shape.ChunkSize, BlockSize: req.Shape.BlockSize,
 		}, wire.Encode(&state))
 	}
+	if errors.Is(err, store.ErrNoRoom) {
+		err = withLargestSize(err, d, req.Shape.Size, func(device int64) int64 { return store.LargestSize(device, req.Shape.ChunkSize) })
+	}
 	var m *member
 	if err == nil {
 		m, err = n.start(d, s, false)

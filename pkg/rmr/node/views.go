@@ -18,7 +18,19 @@ func (m *member) confirm(v *wire.View) error {
 	if !m.state.View.ID.IsZero() || v.ID.Epoch != 0 || self == 0 || v.Size != m.shape.Size {
 		return errForeignView
 	}
+	if err := checkNeeds(v); err != nil {
+		return err
+	}
 	m.state.View, m.self = *v, self
+	return m.saveState()
+}
+
+func (m *member) noteReplaced(v *wire.View) error {
+	held := m.state.View.ID
+	if held.IsZero() || !held.Less(v.ID) || v.Find(m.id) != 0 {
+		return nil
+	}
+	m.state.Replaced = true
 	return m.saveState()
 }
 
@@ -38,6 +50,9 @@ func (m *member) install(v *wire.View) error {
 	case v.Complete.Has(self) && !m.synced && m.join.step != joinLeading:
 		return errIncomplete
 	}
+	if err := checkNeeds(v); err != nil {
+		return err
+	}
 
 	// From here on writes mark the maps of the new view. Marking early is harmless.
 	for id := range (held.Active &^ v.Active).All() {
@@ -52,6 +67,7 @@ func (m *member) install(v *wire.View) error {
 	m.state.View, m.self, m.out = *v, self, v.All()&^v.Active
 	if joining {
 		m.state.Boot, m.state.Failed, m.state.Untrusted = m.node.cfg.Boot, false, false
+		m.state.Replaced = false
 	}
 	era := m.era
 	if err := m.saveState(); err != nil {
@@ -120,7 +136,8 @@ func (m *member) makeRoom(size int64) error {
 	}
 	need := m.store.GrowDiskSize(size)
 	if err := m.unlocked(func() error { return m.disk.Grow(need) }); err != nil {
-		return fmt.Errorf("the store needs a disk of %d bytes: %w", need, err)
+		err = fmt.Errorf("the store needs a disk of %d bytes: %w", need, err)
+		return m.unlocked(func() error { return withLargestSize(err, m.disk, size, m.store.LargestGrowth) })
 	}
 	return nil
 }

@@ -32,6 +32,7 @@ type Commit struct {
 
 	hasState bool
 	state    []byte
+	required Features
 	growth   *growth
 }
 
@@ -75,7 +76,10 @@ func (s *Store) PrepareMaps(mask uint8, count uint64) *Commit {
 // PrepareState returns a commit that replaces the state record with a copy of state.
 func (s *Store) PrepareState(state []byte, count uint64) *Commit {
 	c := s.newCommit(count)
-	c.hasState, c.state, c.err = true, bytes.Clone(state), checkState(state)
+	c.hasState = true
+	c.state = bytes.Clone(state)
+	c.required = s.required
+	c.err = checkState(state)
 	return c
 }
 
@@ -165,7 +169,9 @@ func (c *Commit) Write() error {
 		return c.grow()
 	case c.hasState:
 		sb := s.committed()
-		sb.state, sb.count = c.state, c.count
+		sb.state = c.state
+		sb.required = c.required
+		sb.count = c.count
 		return s.writeSuper(sb)
 	}
 	if err := s.settle(); err != nil {

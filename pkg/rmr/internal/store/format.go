@@ -94,6 +94,7 @@ func markBlank(d Disk, old survey) error {
 	mark := superblock{area: area{off: DataOffset}, reach: DataOffset}
 	if old.super.reach > 0 {
 		mark = old.super
+		mark.required = 0 // any release may format the disk, and must then find the old maps
 	}
 	if err := writeMark(d, mark, old.worse); err != nil {
 		return err

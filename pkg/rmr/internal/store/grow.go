@@ -16,6 +16,13 @@ func (s *Store) GrowDiskSize(size int64) int64 {
 	return sb.area.grown(sb.Header).end()
 }
 
+// LargestGrowth returns the largest size, a multiple of 4096, to which the store can
+// grow on a disk of diskSize bytes. It may be less than [LargestSize], since the maps
+// cannot move to a place that overlaps their present one.
+func (s *Store) LargestGrowth(diskSize int64) int64 {
+	return lastThatFits(s.Header().ChunkSize, func(size int64) bool { return s.GrowDiskSize(size) <= diskSize })
+}
+
 // PrepareGrow returns a commit that extends the data to size, and records state
 // together with the new size. If the maps must move, it takes a snapshot of all
 // of them. sync must make the disk's zeroing durable.
@@ -83,7 +90,10 @@ func (c *Commit) grow() error {
 	if err := g.sync(); err != nil {
 		return fmt.Errorf("flush the new space: %w", err)
 	}
-	sb.Size, sb.reach, sb.state = g.size, sb.area.end(), c.state
+	sb.Size = g.size
+	sb.reach = sb.area.end()
+	sb.state = c.state
+	sb.required = c.required
 	return s.writeSuper(sb)
 }
 

@@ -66,6 +66,26 @@ func (a area) grown(h Header) area {
 // DiskSize returns the number of bytes that a new store needs.
 func DiskSize(h Header) int64 { return firstArea(h).end() }
 
+// LargestSize returns the largest size, a multiple of 4096, of a new store on a disk
+// of diskSize bytes, or 0.
+func LargestSize(diskSize int64, chunkSize int) int64 {
+	return lastThatFits(chunkSize, func(size int64) bool { return DiskSize(Header{Size: size, ChunkSize: chunkSize}) <= diskSize })
+}
+
+// lastThatFits finds the last size that fits, among those that the maps can cover.
+func lastThatFits(chunkSize int, fits func(size int64) bool) int64 {
+	low, high := int64(0), bitmap.MaxLen*int64(chunkSize)/blockSize
+	for low < high {
+		middle := (low + high + 1) / 2
+		if fits(middle * blockSize) {
+			low = middle
+		} else {
+			high = middle - 1
+		}
+	}
+	return low * blockSize
+}
+
 func (h Header) dataEnd() int64 { return DataOffset + h.Size }
 
 func (h Header) chunks() int64 {

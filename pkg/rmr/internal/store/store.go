@@ -42,6 +42,17 @@ var (
 	ErrNoRoom = errors.New("no room for the store")
 )
 
+// Features is a set of required features. A program refuses a store that has one
+// which it does not know.
+type Features uint64
+
+const (
+	// ViewHasNeeds says that the state record names features that its reader must have.
+	ViewHasNeeds Features = 1
+
+	knownFeatures = ViewHasNeeds
+)
+
 // Disk is the part of rmr.Disk that the format needs.
 type Disk interface {
 	ReadAt(p []byte, off int64) error
@@ -73,10 +84,11 @@ type Store struct {
 	damaged bool
 
 	// The caller's mutex guards these.
-	maps    [NumMaps]*bitmap.Bitmap
-	invalid uint8  // maps to be written whole
-	high    uint64 // the highest count so far
-	written [NumMaps]written
+	maps     [NumMaps]*bitmap.Bitmap
+	invalid  uint8  // maps to be written whole
+	high     uint64 // the highest count so far
+	written  [NumMaps]written
+	required Features // by the next state record
 
 	// unsure holds the latest commit of each map until it has succeeded. One that is
 	// prepared meanwhile cannot build on it, and takes the map whole.
@@ -95,7 +107,7 @@ type Store struct {
 func newStore(d Disk, sb superblock) *Store {
 	s := &Store{
 		disk: d, seed: identitySeed(sb.Header), state: sb.state, count: sb.count, high: sb.count,
-		generation: sb.generation, header: sb.Header, super: sb,
+		required: sb.required, generation: sb.generation, header: sb.Header, super: sb,
 	}
 	pages := sb.area.pages()
 	summaries := make([]pageState, NumMaps*pages)
@@ -129,6 +141,10 @@ func (s *Store) Damaged() bool { return s.damaged }
 // Map returns map i, which the caller changes under its mutex. The pointer is
 // good for the life of the store.
 func (s *Store) Map(i int) *bitmap.Bitmap { return s.maps[i] }
+
+// Require sets the features that go with the state records that are prepared from
+// now on. The two reach the disk together.
+func (s *Store) Require(f Features) { s.required = f }
 
 // Invalidate says that what the disk holds is unknown. Each map is written whole
 // by the next PrepareMaps that names it.

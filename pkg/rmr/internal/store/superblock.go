@@ -44,6 +44,7 @@ const (
 
 type superblock struct {
 	Header
+	required   Features
 	generation uint64
 	count      uint64
 	area       area
@@ -55,6 +56,7 @@ func (sb *superblock) encode(p []byte, magic string) {
 	clear(p)
 	copy(p[sbMagic:], magic)
 	le.PutUint32(p[sbVersion:], FormatVersion)
+	le.PutUint64(p[sbRequired:], uint64(sb.required))
 	// No optional feature is known, and a writer drops those that it does not keep up.
 	le.PutUint64(p[sbOptional:], 0)
 	le.PutUint64(p[sbGeneration:], sb.generation)
@@ -96,9 +98,10 @@ func decodeSuper(p []byte) (sb superblock, err error) {
 	if err := checkVersion(p); err != nil {
 		return sb, err
 	}
-	if flags := le.Uint64(p[sbRequired:]); flags != 0 {
+	required := Features(le.Uint64(p[sbRequired:]))
+	if unknown := required &^ knownFeatures; unknown != 0 {
 		return sb, fmt.Errorf("%w: the store has version %d with features %#x and this program knows version %d without them; use a later release",
-			ErrVersion, FormatVersion, flags, FormatVersion)
+			ErrVersion, FormatVersion, uint64(unknown), FormatVersion)
 	}
 	nameLen, stateLen := le.Uint16(p[sbNameLen:]), le.Uint16(p[sbStateLen:])
 	if nameLen > MaxName || stateLen > MaxState || le.Uint64(p[sbDataOffset:]) != DataOffset {
@@ -113,6 +116,7 @@ func decodeSuper(p []byte) (sb superblock, err error) {
 			ChunkSize: int(le.Uint32(p[sbChunkSize:])),
 			BlockSize: int(le.Uint32(p[sbBlockSize:])),
 		},
+		required:   required,
 		generation: le.Uint64(p[sbGeneration:]),
 		count:      le.Uint64(p[sbCount:]),
 		area:       area{off: int64(le.Uint64(p[sbMapOffset:])), bits: int64(le.Uint64(p[sbMapBits:]))},
