@@ -7,6 +7,7 @@ import (
 )
 
 const (
+	minSector   = 512
 	maxSector   = 64 << 10
 	smallBounce = 16 << 10
 	largeBounce = 256 << 10

@@ -20,8 +20,9 @@ type Disk struct {
 	readOnly bool
 	device   bool
 	direct   bool
-	fsType   uint32 // 0 for a device
+	fs       fileSystem
 	sector   int64
+	physical int // the sector of the device, or 0
 	memAlign int64
 	block    int64 // the unit of allocation, or a divisor of it
 
@@ -31,6 +32,8 @@ type Disk struct {
 
 	// What the kernel has said that it cannot do.
 	noTryRead, noTryWrite, noReserve, noPunch, noZeroRange atomic.Bool
+	// zeroRangeIsFast says that FALLOC_FL_ZERO_RANGE is known to write no data.
+	zeroRangeIsFast atomic.Bool
 
 	reserved blockSet // known to be allocated
 	filled   blockSet // known not to be holes
@@ -55,7 +58,7 @@ func (d *Disk) Mode() Mode {
 // device's logical sector, the unit of direct I/O on a file, or else 512.
 func (d *Disk) SectorSize() int { return int(d.sector) }
 
-func (d *Disk) inMemory() bool { return d.fsType == unix.TMPFS_MAGIC || d.fsType == unix.RAMFS_MAGIC }
+func (d *Disk) inMemory() bool { return d.fs.inMemory() }
 
 // Size returns the length of the file or device as it is now.
 func (d *Disk) Size() (int64, error) {
@@ -99,7 +102,7 @@ func (d *Disk) Grow(size int64) error {
 	err = uninterrupted(func() error { return unix.Ftruncate(d.fd, size) })
 	if errors.Is(err, unix.EFBIG) {
 		limit := "the file system or ulimit -f allows no file that long"
-		if d.fsType == unix.EXT4_SUPER_MAGIC && size > 16<<40-4096 {
+		if d.fs == ext4 && size > 16<<40-4096 {
 			limit = "ext4 caps a file at 16 TiB"
 		}
 		err = fmt.Errorf("%w: %d bytes are needed and %s; use XFS, a block device or a smaller size", err, size, limit)

@@ -45,11 +45,11 @@ func mount(t *testing.T, source, fsType, options string) string {
 	return dir
 }
 
-// fileSystem mounts a new ext4 or XFS of 300 MiB, the least that XFS takes.
-func fileSystem(t *testing.T, fsType string, sector int) string {
+// mountNew mounts a new ext4, XFS or btrfs of 300 MiB, the least that XFS takes.
+func mountNew(t *testing.T, fsType string, sector int) string {
 	device := loop(t, image(t, memoryDir(t), 300<<20), fmt.Sprint("--sector-size=", sector))
-	block := map[string]string{"ext4": "4096", "xfs": "size=4096"}
-	command(t, "mkfs."+fsType, "-q", "-b", block[fsType], device)
+	block := map[string]string{"ext4": "-b4096", "xfs": "-bsize=4096", "btrfs": "-s4096"}
+	command(t, "mkfs."+fsType, "-q", block[fsType], device)
 	return mount(t, device, fsType, "")
 }
 
@@ -152,7 +152,7 @@ func TestAFullTmpfs(t *testing.T) {
 func TestFileSystems(t *testing.T) {
 	for fsType, sector := range map[string]int{"ext4": 4096, "xfs": 512} {
 		t.Run(fsType, func(t *testing.T) {
-			root := fileSystem(t, fsType, sector)
+			root := mountNew(t, fsType, sector)
 			file := func(mode Mode, size int64) *Disk {
 				dir, err := os.MkdirTemp(root, "")
 				must(t, err)
@@ -205,7 +205,7 @@ func TestAWriteBackErrorReachesSync(t *testing.T) {
 
 // Freezing the file system under a loop device blocks the device.
 func TestProgressTellsSlowFromStuck(t *testing.T) {
-	dir := fileSystem(t, "ext4", 512)
+	dir := mountNew(t, "ext4", 512)
 	d := mustOpen(t, loop(t, image(t, dir, testSize)), Options{Mode: Buffered})
 	d.progress.start() // as if a flush went on throughout
 	defer d.progress.finish()
@@ -233,7 +233,7 @@ func TestProgressTellsSlowFromStuck(t *testing.T) {
 }
 
 func TestProgressWithoutADevice(t *testing.T) {
-	d := newFile(t, fileSystem(t, "ext4", 512), Buffered, testSize)
+	d := newFile(t, mountNew(t, "ext4", 512), Buffered, testSize)
 	d.progress.close()
 	d.progress.stat = nil
 	d.progress.start()

@@ -26,7 +26,7 @@ type Options struct {
 // Open opens a file or block device, for this Disk alone unless it is read-only.
 // Its error is [ErrInUse] if another has it, and [fs.ErrNotExist] if there is none.
 func Open(path string, o Options) (*Disk, error) {
-	d := &Disk{path: path, readOnly: o.ReadOnly, sector: 512, memAlign: 1, block: 4096}
+	d := &Disk{path: path, readOnly: o.ReadOnly, sector: minSector, memAlign: 1, block: 4096}
 	switch {
 	case !o.Mode.valid():
 		return nil, d.fail("open", fmt.Errorf("unknown I/O mode %d", int(o.Mode)))
@@ -88,11 +88,11 @@ func (d *Disk) setUp(create bool) error {
 	if err := unix.Fstat(d.fd, &st); err != nil {
 		return err
 	}
-	setUp, backing := d.setUpFile, st.Dev
+	setUp := d.setUpFile
 	if d.device {
-		setUp, backing = d.setUpDevice, st.Rdev
+		setUp = d.setUpDevice
 	}
-	if err := setUp(); err != nil {
+	if err := setUp(&st); err != nil {
 		return err
 	}
 	if d.direct {
@@ -104,7 +104,6 @@ func (d *Disk) setUp(create bool) error {
 	if _, err := d.measure(); err != nil {
 		return err
 	}
-	d.progress.watch(backing)
 	if create && !d.device {
 		// An earlier attempt may have made the file and got no further.
 		if err := syncFolder(d.path); err != nil {
@@ -122,7 +121,7 @@ func (d *Disk) setUp(create bool) error {
 	return err
 }
 
-func (d *Disk) setUpFile() error {
+func (d *Disk) setUpFile(st *unix.Stat_t) error {
 	if !d.readOnly {
 		err := unix.Flock(d.fd, unix.LOCK_EX|unix.LOCK_NB)
 		if errors.Is(err, unix.EWOULDBLOCK) {
@@ -135,22 +134,23 @@ func (d *Disk) setUpFile() error {
 	if err := unix.Fstatfs(d.fd, &sfs); err != nil {
 		return err
 	}
-	d.fsType = uint32(sfs.Type)
-	for d.block > max(512, sfs.Bsize) {
+	d.fs = fileSystem(sfs.Type)
+	for d.block > max(minSector, sfs.Bsize) {
 		d.block /= 2
 	}
-	if d.direct && !d.inMemory() {
-		d.sector = 4096 // suits every common disk, for kernels before 6.1 that do not tell
-		var sx unix.Statx_t
-		err := unix.Statx(d.fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &sx)
-		if err == nil && sx.Mask&unix.STATX_DIOALIGN != 0 {
-			d.sector, d.memAlign = max(512, int64(sx.Dio_offset_align)), int64(sx.Dio_mem_align)
-		}
+	if d.direct {
+		d.sector, d.memAlign = d.fs.directAlignment(d.fd)
+	}
+	devices := thisHost.devicesUnder(d.fd, d.fs, st.Dev)
+	d.physical = physicalSector(devices)
+	d.progress.watch(devices)
+	if !d.readOnly {
+		d.probeFileZeroing(st.Size)
 	}
 	return nil
 }
 
-func (d *Disk) setUpDevice() error {
+func (d *Disk) setUpDevice(st *unix.Stat_t) error {
 	sector, err := unix.IoctlGetUint32(d.fd, unix.BLKSSZGET)
 	if err != nil {
 		return fmt.Errorf("ask for the sector size: %w", err)
@@ -159,6 +159,12 @@ func (d *Disk) setUpDevice() error {
 	if ro, err := unix.IoctlGetUint32(d.fd, unix.BLKROGET); err == nil && ro != 0 && !d.readOnly {
 		return fmt.Errorf("the device is write-protected (%w); see blockdev --setrw", unix.EROFS)
 	}
+	if physical, err := unix.IoctlGetUint32(d.fd, unix.BLKPBSZGET); err == nil {
+		d.physical = int(physical)
+	}
+	devices := thisHost.device(deviceNumber(st.Rdev))
+	d.progress.watch(devices)
+	d.probeDeviceZeroing(devices)
 	return nil
 }
 

@@ -2,7 +2,6 @@ package disk
 
 import (
 	"bytes"
-	"fmt"
 	"os"
 	"strconv"
 	"sync"
@@ -14,8 +13,8 @@ import (
 // Progress returns a number that changes while a slow Sync or Zero moves data, and
 // stands still while the disk is stuck. It never waits for the disk.
 //
-// A flush is one system call, so the evidence is indirect: the device under the
-// disk completes writes or, where no such device is known, the file's unwritten
+// A flush is one system call, so the evidence is indirect: the devices under the
+// disk complete writes or, where no such device is known, the file's unwritten
 // pages grow fewer.
 func (d *Disk) Progress() uint64 {
 	if d.progress.busy.Load() > 0 && d.enter() {
@@ -28,19 +27,23 @@ func (d *Disk) Progress() uint64 {
 type progress struct {
 	ticks atomic.Uint64
 	busy  atomic.Int64 // slow calls under way
-	stat  *os.File     // the counters of the device, or nil
+	stat  []*os.File   // the counters of the devices
 
 	mu   sync.Mutex
 	last uint64
 }
 
-func (p *progress) watch(dev uint64) {
-	p.stat, _ = os.Open(fmt.Sprintf("/sys/dev/block/%d:%d/stat", unix.Major(dev), unix.Minor(dev)))
+func (p *progress) watch(devices []blockDevice) {
+	for _, b := range devices {
+		if stat, err := os.Open(string(b) + "/stat"); err == nil {
+			p.stat = append(p.stat, stat)
+		}
+	}
 }
 
 func (p *progress) close() {
-	if p.stat != nil {
-		_ = p.stat.Close()
+	for _, stat := range p.stat {
+		_ = stat.Close()
 	}
 }
 
@@ -54,19 +57,33 @@ func (p *progress) finish() {
 func (p *progress) sample(fd int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	before, moved := p.last, false
-	if p.stat != nil {
-		var text [512]byte
-		n, _ := p.stat.ReadAt(text[:], 0)
-		p.last = completedWrites(text[:n])
+	before := p.last
+	var moved bool
+	if len(p.stat) > 0 {
+		p.last = p.deviceWrites()
 		moved = p.last != before
-	} else if cs := new(unix.Cachestat_t); unix.Cachestat(uint(fd), &unix.CachestatRange{}, cs, 0) == nil {
-		p.last = cs.Dirty + cs.Writeback
+	} else if pages, err := unwrittenPages(fd); err == nil {
+		p.last = pages
 		moved = p.last < before
 	}
 	if moved {
 		p.ticks.Add(1)
 	}
+}
+
+func (p *progress) deviceWrites() (sum uint64) {
+	var text [512]byte
+	for _, stat := range p.stat {
+		n, _ := stat.ReadAt(text[:], 0)
+		sum += completedWrites(text[:n])
+	}
+	return sum
+}
+
+func unwrittenPages(fd int) (uint64, error) {
+	var pages unix.Cachestat_t
+	err := unix.Cachestat(uint(fd), &unix.CachestatRange{}, &pages, 0)
+	return pages.Dirty + pages.Writeback, err
 }
 
 // completedWrites sums the writes, sectors written, discards and flushes in a

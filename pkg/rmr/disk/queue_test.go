@@ -48,7 +48,7 @@ func TestTheQueueReportsAFailedWrite(t *testing.T) {
 
 // Freezing the file system under a loop device blocks the device.
 func TestAQueuedWriteBlocksNobodyAndKeepsTheLock(t *testing.T) {
-	dir := fileSystem(t, "ext4", 512)
+	dir := mountNew(t, "ext4", 512)
 	device := loop(t, image(t, dir, testSize))
 	d := mustOpen(t, device, Options{})
 	command(t, "fsfreeze", "--freeze", dir)

@@ -15,6 +15,30 @@ const (
 
 var zeros = sync.OnceValue(func() []byte { return alignedBytes(1<<20, maxSector) })
 
+// Zeroing reports what [Disk.Zero] does without writing data: with punch, free or
+// offload a range; without, zero it in place. An answer turns false if the kernel
+// refuses what it was expected to do. Zeroing never waits.
+func (d *Disk) Zeroing() (punch, inPlace bool) {
+	return !d.noPunch.Load(), d.zeroRangeIsFast.Load() && !d.noZeroRange.Load()
+}
+
+// probeFileZeroing punches beyond the end of the file, where there is nothing to lose.
+func (d *Disk) probeFileZeroing(size int64) {
+	err := d.fallocate(unix.FALLOC_FL_PUNCH_HOLE, roundUp(size, 1<<20), d.block)
+	d.noPunch.Store(unsupported(err))
+	d.zeroRangeIsFast.Store(d.fs.zeroesInPlace(d.fd))
+}
+
+// probeDeviceZeroing asks sysfs, since a device has no range that is safe to try.
+// A discard is no substitute for the offload: it need not leave zeros.
+func (d *Disk) probeDeviceZeroing(devices []blockDevice) {
+	for _, b := range devices {
+		most, known := b.limit("write_zeroes_max_bytes")
+		d.noPunch.Store(known && most == 0)
+		d.zeroRangeIsFast.Store(most > 0)
+	}
+}
+
 // Zero makes a range read as zeros, durably after [Disk.Sync]. With punch it gives
 // the space back where it can; without, reserved space stays reserved.
 func (d *Disk) Zero(off, n int64, punch bool) error {
@@ -80,6 +104,9 @@ func (d *Disk) zeroSome(off, n int64, punch bool) (int64, error) {
 		step = upToMultiple(off, roundDown(n, unit), step)
 		if err := d.offload(unix.FALLOC_FL_PUNCH_HOLE, off, step); unsupported(err) {
 			d.noPunch.Store(true)
+			if d.device {
+				d.zeroRangeIsFast.Store(false) // it is the same offload
+			}
 		} else if !outOfSpace(err) {
 			return step, err
 		}
