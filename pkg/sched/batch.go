@@ -21,7 +21,9 @@ type Batch struct {
 func (b *Batch) Add(f Flusher) {
 	if b == nil {
 		f.Flush()
-	} else if !slices.Contains(b.queues, f) {
+		return
+	}
+	if !slices.Contains(b.queues, f) {
 		b.queues = append(b.queues, f)
 	}
 }

@@ -9,13 +9,30 @@ import (
 // Monitor is a mutex with a condition whose waits can time out.
 type Monitor struct {
 	sync.Mutex
-	rt   Runtime
-	cond Cond
+	rt        Runtime
+	cond      Cond
+	preempter preempter // nil on the real runtime
+}
+
+// preempter is the optional method of a [Cond] that [Monitor.Unlock] calls.
+type preempter interface {
+	Unlocked()
 }
 
 // Init must be called before any other method.
 func (m *Monitor) Init(rt Runtime) {
-	m.rt, m.cond = rt, rt.NewCond(&m.Mutex)
+	m.rt = rt
+	m.cond = rt.NewCond(&m.Mutex)
+	m.preempter, _ = m.cond.(preempter)
+}
+
+// Unlock releases the lock. If the runtime's [Cond] has a method Unlocked(), it
+// then calls that, so that a simulator can run other goroutines at this point.
+func (m *Monitor) Unlock() {
+	m.Mutex.Unlock()
+	if m.preempter != nil {
+		m.preempter.Unlocked()
+	}
 }
 
 // Broadcast makes all waiters look at their conditions again.
@@ -54,11 +71,12 @@ func (m *Monitor) Within(d time.Duration, ready func() bool) bool {
 // Await waits until ready is true or ctx ends. The caller holds the lock.
 func (m *Monitor) Await(ctx context.Context, ready func() bool) error {
 	if ctx.Done() != nil {
-		defer context.AfterFunc(ctx, func() {
+		stop := afterEnd(ctx, func() {
 			m.Lock()
 			m.Broadcast()
 			m.Unlock()
-		})()
+		})
+		defer stop()
 	}
 	for !ready() {
 		if err := ctx.Err(); err != nil {
@@ -67,4 +85,18 @@ func (m *Monitor) Await(ctx context.Context, ready func() bool) error {
 		m.cond.Wait()
 	}
 	return nil
+}
+
+// scheduler is a context that runs functions itself when it ends.
+type scheduler interface {
+	AfterFunc(f func()) (stop func() bool)
+}
+
+// afterEnd is [context.AfterFunc], except that a context with an AfterFunc method
+// chooses the goroutine too. A simulator's must, since no real one may call into it.
+func afterEnd(ctx context.Context, f func()) (stop func() bool) {
+	if own, ok := ctx.(scheduler); ok {
+		return own.AfterFunc(f)
+	}
+	return context.AfterFunc(ctx, f)
 }

@@ -4,7 +4,10 @@
 // its users.
 //
 // Code that runs on a [Runtime] blocks only in [Cond.Wait], never while it
-// holds another lock, and lets no map's iteration order decide anything.
+// holds another lock, and lets no map's iteration order decide anything. A
+// simulator may also switch goroutines in [Monitor.Unlock]. It can see which
+// monitors are held but not which plain mutexes, so such code holds no plain mutex
+// while it unlocks a monitor that other goroutines use.
 package sched
 
 import (

@@ -38,7 +38,8 @@ func TestANilBatchSendsAtOnce(t *testing.T) {
 	var b *Batch
 	flushes := 0
 	b.Add(&queue{func() { flushes++ }})
-	if b.Flush(); flushes != 1 {
+	b.Flush()
+	if flushes != 1 {
 		t.Errorf("%d flushes", flushes)
 	}
 }

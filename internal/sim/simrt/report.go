@@ -35,7 +35,8 @@ func (r *Runtime) stuck(kind error, why string) error {
 			r.resume(t)
 			stack = noise.ReplaceAllString(stack, "")
 		}
-		if count[stack]++; count[stack] == 1 {
+		count[stack]++
+		if count[stack] == 1 {
 			stacks = append(stacks, stack)
 		}
 	}

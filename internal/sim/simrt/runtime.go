@@ -2,10 +2,11 @@
 // coroutines that run one at a time, in a seeded random order, and the clock jumps
 // when all of them are blocked. It knows nothing of the code that it runs.
 //
-// A goroutine gives way only in [sched.Cond.Wait] and [Runtime.Sleep]. One that
-// blocks on anything else, such as a channel or a mutex held by a sleeper, hangs
-// the run. No goroutine of the real runtime may call in: that includes those of
-// [context.AfterFunc].
+// A goroutine gives way in [sched.Cond.Wait] and [Runtime.Sleep] and, with
+// [Runtime.Preemption], in [sched.Monitor.Unlock]. One that blocks on anything
+// else, such as a channel or a mutex held by a sleeper, hangs the run. No goroutine
+// of the real runtime may call in: that includes those of [context.AfterFunc], so
+// use [Runtime.WithCancel].
 package simrt
 
 import (
@@ -26,6 +27,9 @@ type Runtime struct {
 	MaxStepsAtOnce int64
 	// Grace is the simulated time that goroutines have to finish after main.
 	Grace time.Duration
+	// Preemption is the share of unlocks at which a goroutine gives way. It may
+	// also be changed during a run.
+	Preemption float64
 
 	order rand.PCG // apart from rand, so that a draw does not shift the schedule
 	rand  *rand.Rand
@@ -38,6 +42,8 @@ type Runtime struct {
 	tasks   []*task // busy and idle
 	idle    []*task
 	failure error
+
+	preempter preempter
 }
 
 var _ sched.Runtime = (*Runtime)(nil)
@@ -56,6 +62,10 @@ func New(seed uint64) *Runtime {
 	r.rand = seeds
 	return r
 }
+
+// PanicsAreFatal tells internal/invariant to catch no panic, so that a broken
+// invariant fails the run.
+func (*Runtime) PanicsAreFatal() {}
 
 // Now returns the simulated time.
 func (r *Runtime) Now() time.Time { return epoch.Add(r.now) }
@@ -87,19 +97,22 @@ func (r *Runtime) Run(main func()) (err error) {
 		}
 		err = r.failure
 	}()
-	if r.failure == nil {
-		if err := r.loop(main); err != nil {
-			r.failure = err
-		}
+	if r.failure != nil {
+		return nil
+	}
+	if err := r.loop(main); err != nil {
+		r.failure = err
 	}
 	return nil
 }
 
 func (r *Runtime) loop(main func()) error {
-	returned, deadline := false, never
+	returned := false
+	deadline := never
 	r.Go(func() {
 		main()
-		returned, deadline = true, r.after(r.Grace)
+		returned = true
+		deadline = r.after(r.Grace)
 	})
 	for lastJump := r.steps; r.failure == nil; r.steps++ {
 		if len(r.ready) == 0 {
@@ -120,7 +133,8 @@ func (r *Runtime) loop(main func()) error {
 		case r.steps >= r.MaxSteps:
 			return r.stuck(ErrLivelock, "the run does not end")
 		}
-		if s := r.pick(); s.task != nil {
+		s := r.pick()
+		if s.task != nil {
 			r.resume(s.task)
 		} else {
 			s.call()

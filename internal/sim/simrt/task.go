@@ -3,10 +3,7 @@ package simrt
 import (
 	"iter"
 	"runtime/debug"
-	"sync"
 	"time"
-
-	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
 // task is a coroutine that runs one goroutine's function after another, since a
@@ -19,17 +16,21 @@ type task struct {
 	yield   func(struct{}) bool
 	alarm   timer
 	stack   *string // if set, the task is resumed only to fill it in
+
+	uninterrupted int // the depth of calls to Uninterrupted
 }
 
 // Go makes f ready to run. It may be called before [Runtime.Run].
 func (r *Runtime) Go(f func()) {
 	var t *task
 	if last := len(r.idle) - 1; last >= 0 {
-		t, r.idle = r.idle[last], r.idle[:last]
+		t = r.idle[last]
+		r.idle = r.idle[:last]
 	} else {
 		t = r.newTask()
 	}
-	t.f, t.started = f, false
+	t.f = f
+	t.started = false
 	r.ready = append(r.ready, step{task: t})
 }
 
@@ -42,18 +43,31 @@ func (r *Runtime) newTask() *task {
 				r.failure = r.panicked("a goroutine", v)
 			}
 		}()
-		for t.yield = yield; ; {
+		t.yield = yield
+		growStack(0)
+		for {
 			t.started = true
 			t.f()
 			t.f = nil
 			r.idle = append(r.idle, t)
-			if !yield(struct{}{}) {
+			more := yield(struct{}{})
+			if !more {
 				return
 			}
 		}
 	})
 	r.tasks = append(r.tasks, t)
 	return t
+}
+
+// growStack gives a new coroutine a large stack while that is empty, which is
+// cheaper than doubling a full one several times.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [10 << 10]byte
+	frame[i] = 1
+	return frame[len(frame)-1-i]
 }
 
 func (r *Runtime) resume(t *task) {
@@ -80,8 +94,10 @@ func (r *Runtime) caller() *task {
 }
 
 func (t *task) park() {
-	for t.yield(struct{}{}); t.stack != nil; t.yield(struct{}{}) {
+	t.yield(struct{}{})
+	for t.stack != nil {
 		*t.stack = string(debug.Stack())
+		t.yield(struct{}{})
 	}
 }
 
@@ -90,26 +106,4 @@ func (r *Runtime) Sleep(d time.Duration) {
 	t := r.caller()
 	t.alarm.Reset(d)
 	t.park()
-}
-
-// NewCond returns a condition variable whose waiters wake in a random order.
-func (r *Runtime) NewCond(l sync.Locker) sched.Cond { return &cond{rt: r, l: l} }
-
-type cond struct {
-	rt      *Runtime
-	l       sync.Locker
-	waiters []step
-}
-
-func (c *cond) Wait() {
-	t := c.rt.caller()
-	c.waiters = append(c.waiters, step{task: t})
-	c.l.Unlock()
-	t.park()
-	c.l.Lock()
-}
-
-func (c *cond) Broadcast() {
-	c.rt.ready = append(c.rt.ready, c.waiters...)
-	c.waiters = c.waiters[:0]
 }

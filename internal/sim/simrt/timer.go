@@ -34,7 +34,8 @@ func (t *timer) Stop() bool {
 }
 
 func (t *timer) Reset(d time.Duration) bool {
-	r, pending := t.rt, t.Stop()
+	r := t.rt
+	pending := t.Stop()
 	if d <= 0 {
 		r.ready = append(r.ready, t.step)
 	} else {
@@ -73,6 +74,7 @@ func (h *timerHeap) Push(x any) {
 func (h *timerHeap) Pop() any {
 	last := len(*h) - 1
 	t := (*h)[last]
-	*h, t.index = (*h)[:last], -1
+	*h = (*h)[:last]
+	t.index = -1
 	return t
 }
