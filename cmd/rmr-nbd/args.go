@@ -32,7 +32,7 @@ func policyFlag() urfave.Flag {
 }
 
 func reconnectsFlag() urfave.Flag {
-	return &urfave.StringFlag{Name: "max-reconnects", Usage: "rest a path after `N` failed attempts in a row; 0 tries for ever"}
+	return &urfave.StringFlag{Name: "max-reconnects", Usage: "stop dialling a path after `N` failed attempts in a row, until 'path reconnect'; 0 tries for ever"}
 }
 
 // poolAction checks the first argument, which is a pool's name.
@@ -96,10 +96,13 @@ func sizeFlag(c *urfave.Context, name string) (int64, error) {
 // poolSize reads --size, which must be there.
 func poolSize(c *urfave.Context) (int64, error) {
 	n, err := sizeFlag(c, "size")
-	if err == nil && n == 0 {
-		err = cli.Usagef("give the pool's size, as in --size 100G")
+	if err != nil {
+		return 0, err
 	}
-	return n, err
+	if n == 0 {
+		return 0, cli.Usagef("give the pool's size, as in --size 100G")
+	}
+	return n, nil
 }
 
 // say prints a line of a command's result.

@@ -22,12 +22,14 @@ var errNoMembers = errors.New("no gateway on this host serves it, and no member 
 
 // memberConfig says how a short-lived command reaches a pool's members. It logs only on request.
 func memberConfig(c *urfave.Context, pool string, s settings.Settings) (config gateway.ClientConfig, members [][]rtrs.Addr, err error) {
-	if members, err = s.MemberAddrs(pool); err != nil {
+	members, err = s.MemberAddrs(pool)
+	if err != nil {
 		return config, nil, err
 	}
 	log := zerolog.Nop()
 	if c.IsSet("log-level") {
-		if log, err = s.Logger(c); err != nil {
+		log, err = s.Logger(c)
+		if err != nil {
 			return config, nil, err
 		}
 	}
@@ -72,8 +74,13 @@ func findGateway(c *urfave.Context, pool string) (gateway.Remote, error) {
 		return gateway.Remote{}, err
 	}
 	r, err := gateway.Find(c.Context, pool, rmr.ID{})
-	if len(s.Members) == 0 || errors.Is(err, gateway.ErrNoGateway) || err == nil && knows(r.Status, s) {
+	switch {
+	case errors.Is(err, gateway.ErrNoGateway):
 		return r, err
+	case len(s.Members) == 0:
+		return r, err // Nothing says which pool of that name is meant.
+	case err == nil && knows(r.Status, s):
+		return r, nil
 	}
 	// Names are not unique. The members that were given say which pool is meant.
 	meant, surveyErr := survey(c, pool)
@@ -135,11 +142,14 @@ func withOwnGateway(c *urfave.Context, pool string, s settings.Settings, f func(
 		return err
 	}
 	err = f(g.Remote(0))
-	if ended := g.Close(); err != nil && ended != nil {
-		if errors.Is(ended, rmr.ErrHeld) {
-			return fmt.Errorf("%w\nrun this command on the host of that gateway", ended)
-		}
-		return ended
+	ended := g.Close()
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(ended, rmr.ErrHeld):
+		return fmt.Errorf("%w\nrun this command on the host of that gateway", ended)
+	case ended != nil:
+		return ended // The command failed because the pool did.
 	}
 	return err
 }
@@ -159,15 +169,17 @@ func withRunning(c *urfave.Context, pool string, f func(gateway.Remote) error) e
 // send returns a step that calls a command, and prints done if it works.
 func send[R any](c *urfave.Context, m control.Method[R, control.None], request R, done string) func(gateway.Remote) error {
 	return func(r gateway.Remote) error {
-		_, err := m.Call(c.Context, r.Socket, request, nil)
-		if err == nil && r.Status.Gateway.PID == os.Getpid() {
+		if _, err := m.Call(c.Context, r.Socket, request, nil); err != nil {
+			return err
+		}
+		if r.Status.Gateway.PID == os.Getpid() {
 			// A pool that waits keeps a change in memory only, until it serves.
-			_, err = gateway.AwaitServing.Call(c.Context, r.Socket, control.None{}, nil)
+			if _, err := gateway.AwaitServing.Call(c.Context, r.Socket, control.None{}, nil); err != nil {
+				return err
+			}
 		}
-		if err == nil {
-			say(c, "pool %s: %s", r.Status.Pool, done)
-		}
-		return err
+		say(c, "pool %s: %s", r.Status.Pool, done)
+		return nil
 	}
 }
 

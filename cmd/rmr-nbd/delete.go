@@ -24,12 +24,15 @@ func deleteCommand() *urfave.Command {
 }
 
 func deletePool(c *urfave.Context, pool string) error {
-	if r, err := findGateway(c, pool); err == nil && !r.Status.Ended() {
+	r, err := findGateway(c, pool)
+	if err == nil && !r.Status.Ended() {
 		return fmt.Errorf("pool %s is being served by process %d on this host; stop that gateway first", pool, r.Status.Gateway.PID)
 	}
 	return withMembers(c, pool, func(client *gateway.Client, members [][]rtrs.Addr) error {
 		if d, _ := device.Find(pool); d != nil {
-			if s, err := client.Survey(c.Context, pool, members); err != nil || s.ID == (rmr.ID{}) || s.ID == d.PoolID {
+			s, err := client.Survey(c.Context, pool, members)
+			namesake := err == nil && s.ID != (rmr.ID{}) && s.ID != d.PoolID
+			if !namesake {
 				return fmt.Errorf("pool %s is still attached as %s; run `rmr-nbd detach %[1]s` first", pool, d.Path())
 			}
 		}

@@ -30,24 +30,35 @@ func demoCommand() *urfave.Command {
 	}
 }
 
-func runDemo(c *urfave.Context) (err error) {
-	config := demo.Config{Insecure: c.Bool("insecure")}
-	if config.Size, err = poolSize(c); err != nil {
-		return err
-	}
-	if config.Dir, err = demoDir(c.String("dir")); err != nil {
-		return err
-	}
-	if config.Log, err = (cli.Logging{}).Logger(c); err != nil {
-		return err
-	}
-	if err = cli.OverrideList(c, "listen", &config.Listen); err == nil && config.Listen == nil {
-		config.Listen, err = settings.DefaultListen(demo.Pool)
-	}
+func runDemo(c *urfave.Context) error {
+	config, err := demoConfig(c)
 	if err != nil {
 		return err
 	}
-	return serveExit(demo.Run(c.Context, config, func(s gateway.Status) { printHints(c, config.Dir, s) }))
+	err = demo.Run(c.Context, config, func(s gateway.Status) { printHints(c, config.Dir, s) })
+	return serveExit(err)
+}
+
+func demoConfig(c *urfave.Context) (config demo.Config, err error) {
+	config.Insecure = c.Bool("insecure")
+	config.Size, err = poolSize(c)
+	if err != nil {
+		return config, err
+	}
+	config.Dir, err = demoDir(c.String("dir"))
+	if err != nil {
+		return config, err
+	}
+	config.Log, err = cli.Logging{}.Logger(c)
+	if err != nil {
+		return config, err
+	}
+	if c.IsSet("listen") {
+		err = cli.OverrideList(c, "listen", &config.Listen)
+	} else {
+		config.Listen, err = settings.DefaultListen(demo.Pool)
+	}
+	return config, err
 }
 
 func demoDir(dir string) (string, error) {

@@ -51,8 +51,12 @@ func awaitRelease(ctx context.Context, pool string, id rmr.ID) {
 	ctx, cancel := context.WithTimeout(ctx, releasePatience)
 	defer cancel()
 	for ctx.Err() == nil {
-		if r, err := gateway.Find(ctx, pool, id); err != nil || r.Status.Gateway.Device == "" {
-			return
+		r, err := gateway.Find(ctx, pool, id)
+		if err != nil {
+			return // The gateway has exited.
+		}
+		if r.Status.Gateway.Device == "" {
+			return // It goes on, for a socket.
 		}
 		time.Sleep(20 * time.Millisecond)
 	}

@@ -35,7 +35,8 @@ func runDoctor(c *urfave.Context) error {
 	}
 	if len(pools) == 0 && !c.IsSet("member") {
 		var err error
-		if pools, err = knownPools(c); err != nil {
+		pools, err = knownPools(c)
+		if err != nil {
 			return err
 		}
 	}

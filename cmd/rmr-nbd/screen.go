@@ -88,20 +88,26 @@ func (sc screen) members(t table, s gateway.Status) {
 	fmt.Fprintln(t)
 	t.row("MEMBER", "STATE", "ADDRESS", "SAFE TO STOP", "TO SYNC")
 	for _, m := range s.Members {
-		safe, left := "no", "-"
+		safe := "no"
 		if m.SafeToStop {
 			safe = "yes"
 		}
+		left := "-"
 		if m.DirtyBytes > 0 {
 			left = syncLeft(s, m)
 		}
 		if sc.bars && m.State == rmr.MemberSyncing && s.Size > 0 {
-			const width = 20
-			n := min(max(int(width*float64(s.Size-m.DirtyBytes)/float64(s.Size)), 0), width)
-			left = "[" + strings.Repeat("=", n) + strings.Repeat("-", width-n) + "] " + left
+			left = bar(s.Size-m.DirtyBytes, s.Size) + " " + left
 		}
 		t.row(memberName(m), string(m.State), m.Address, safe, left)
 	}
+}
+
+func bar(done, total int64) string {
+	const width = 20
+	filled := int(width * float64(done) / float64(total))
+	filled = min(max(filled, 0), width)
+	return "[" + strings.Repeat("=", filled) + strings.Repeat("-", width-filled) + "]"
 }
 
 // memberName is "?" for an address that has not said which member it is.
@@ -134,10 +140,11 @@ func (sc screen) pathTable(t table, s gateway.Status) {
 	t.row("MEMBER", "PATH", "STATE", "VIA", "REQUESTS", "SENT", "RECEIVED", "LATENCY")
 	for _, m := range s.Members {
 		for _, p := range m.Paths {
-			state, latency := p.State, "-"
+			state := p.State
 			if p.Up && p.Standby {
 				state = "standby"
 			}
+			latency := "-"
 			if p.Replies > 0 {
 				latency = (p.LatencySum / time.Duration(p.Replies)).Round(time.Microsecond).String()
 			}
@@ -165,7 +172,8 @@ func (sc screen) notes(t table, s gateway.Status) {
 		for _, p := range m.Paths {
 			name := fmt.Sprintf("member %s, path %s:", memberName(m), p.Addr)
 			if sc.paths {
-				notes = append(append(notes, name+" "+cmp.Or(p.Reason, p.State)), pathDetails(p)...)
+				notes = append(notes, name+" "+cmp.Or(p.Reason, p.State))
+				notes = append(notes, pathDetails(p)...)
 			} else if p.Reason != "" && !strings.Contains(m.Reason, p.Reason) {
 				notes = append(notes, name+" "+p.Reason)
 			}

@@ -28,34 +28,40 @@ func scrubCommand() *urfave.Command {
 
 func scrub(c *urfave.Context, pool string) (err error) {
 	request := gateway.ScrubRequest{Repair: c.Bool("repair")}
-	step := func(r gateway.Remote) error {
-		progress := cli.NewProgress(c.App.ErrWriter, "scrub "+pool)
-		result, err := gateway.Scrub.Call(c.Context, r.Socket, request, progress.Set)
-		progress.Close()
-		if err != nil {
-			return err
-		}
-		if c.Bool("json") {
-			err = cli.PrintJSON(c, result)
-		} else {
-			printScrub(c, pool, result)
-		}
-		if err != nil || result.Unrepaired == 0 {
-			return err
-		}
-		return scrubVerdict(pool, request, result)
-	}
+	step := func(r gateway.Remote) error { return runScrub(c, r, request) }
 	if !c.IsSet("trust") {
 		return withGateway(c, pool, step)
 	}
 	if !request.Repair {
 		return cli.Usagef("--trust needs --repair")
 	}
-	if request.Trust, err = memberID(c.String("trust")); err != nil {
+	request.Trust, err = memberID(c.String("trust"))
+	if err != nil {
 		return err
 	}
-	return withGateway(c, pool, confirmed(c,
-		fmt.Sprintf("where pool %s has no majority, this overwrites the other copies with member %d's", pool, request.Trust), step))
+	consequence := fmt.Sprintf("where pool %s has no majority, this overwrites the other copies with member %d's", pool, request.Trust)
+	return withGateway(c, pool, confirmed(c, consequence, step))
+}
+
+func runScrub(c *urfave.Context, r gateway.Remote, request gateway.ScrubRequest) error {
+	pool := r.Status.Pool
+	progress := cli.NewProgress(c.App.ErrWriter, "scrub "+pool)
+	result, err := gateway.Scrub.Call(c.Context, r.Socket, request, progress.Set)
+	progress.Close()
+	if err != nil {
+		return err
+	}
+	if c.Bool("json") {
+		if err := cli.PrintJSON(c, result); err != nil {
+			return err
+		}
+	} else {
+		printScrub(c, pool, result)
+	}
+	if result.Unrepaired > 0 {
+		return scrubVerdict(pool, request, result)
+	}
+	return nil
 }
 
 func printScrub(c *urfave.Context, pool string, r rmr.ScrubResult) {

@@ -70,7 +70,8 @@ func serve(c *urfave.Context) error {
 	// The watchdog must be fed during the stop too.
 	alive, stop := context.WithCancel(context.Background())
 	defer stop()
-	defer context.AfterFunc(c.Context, systemd.Stopping)()
+	stopWatching := context.AfterFunc(c.Context, systemd.Stopping)
+	defer stopWatching()
 	go systemd.Supervise(alive, func() string { return statusLine(g) })
 	select {
 	case <-g.Usable():
@@ -78,7 +79,8 @@ func serve(c *urfave.Context) error {
 		systemd.Ready()
 	case <-g.Done():
 	}
-	if err = g.Wait(); err != nil {
+	err = g.Wait()
+	if err != nil {
 		systemd.Status(err.Error())
 	}
 	return serveExit(err)

@@ -61,8 +61,10 @@ func status(c *urfave.Context) error {
 
 func statusExit(all []gateway.Status, err error) error {
 	switch {
-	case err != nil || slices.ContainsFunc(all, func(s gateway.Status) bool { return !s.Serving() }):
+	case err != nil:
 		return cli.Exit(exitWorse, err)
+	case slices.ContainsFunc(all, func(s gateway.Status) bool { return !s.Serving() }):
+		return cli.Exit(exitWorse, nil)
 	case slices.ContainsFunc(all, func(s gateway.Status) bool { return s.State != rmr.Healthy }):
 		return cli.Exit(exitDegraded, nil)
 	}
@@ -96,13 +98,9 @@ func look(c *urfave.Context, pool string) (gateway.Status, error) {
 
 // lookAtAll returns what it could learn, even with an error.
 func lookAtAll(c *urfave.Context) ([]gateway.Status, error) {
-	pools, err := c.Args().Slice(), error(nil)
-	if len(pools) == 0 {
-		if pools, err = knownPools(c); len(pools) == 0 && err == nil {
-			err = errors.New("no gateway runs on this host, and the config file lists no pool; ask the members with: rmr-nbd status POOL --member ADDR")
-		}
-	}
-	found, errs := make([]gateway.Status, len(pools)), make([]error, len(pools))
+	pools, listErr := poolsToShow(c)
+	found := make([]gateway.Status, len(pools))
+	errs := make([]error, len(pools))
 	var asking sync.WaitGroup
 	for i, pool := range pools {
 		asking.Go(func() { found[i], errs[i] = look(c, pool) })
@@ -114,25 +112,41 @@ func lookAtAll(c *urfave.Context) ([]gateway.Status, error) {
 			all = append(all, s)
 		}
 	}
-	return all, errors.Join(append(errs, err)...)
+	return all, errors.Join(append(errs, listErr)...)
+}
+
+func poolsToShow(c *urfave.Context) ([]string, error) {
+	if c.Args().Present() {
+		return c.Args().Slice(), nil
+	}
+	pools, err := knownPools(c)
+	if len(pools) == 0 && err == nil {
+		return nil, fmt.Errorf("no gateway runs on this host, and %s lists no pool; "+
+			"ask the members with: rmr-nbd status POOL --member ADDR", settings.File(c))
+	}
+	return pools, err
 }
 
 func knownPools(c *urfave.Context) ([]string, error) {
 	running, err := gateway.Running()
 	listed, configErr := settings.Pools(c)
-	return slices.Compact(slices.Sorted(slices.Values(append(running, listed...)))), errors.Join(err, configErr)
+	pools := slices.Concat(running, listed)
+	slices.Sort(pools)
+	return slices.Compact(pools), errors.Join(err, configErr)
 }
 
 // watch redraws a terminal, and elsewhere prints a line whenever it differs.
 func watch(c *urfave.Context) error {
 	var last string
 	var result error
-	for tick := time.Tick(time.Second); ; {
+	tick := time.Tick(time.Second)
+	for {
 		all, err := lookAtAll(c)
 		if c.Err() != nil {
 			return result
 		}
-		if result = statusExit(all, nil); err != nil {
+		result = statusExit(all, nil)
+		if err != nil {
 			result = cli.Exit(exitWorse, nil) // The frame shows the error.
 		}
 		text := watchFrame(c, all, err)

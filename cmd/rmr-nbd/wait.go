@@ -40,7 +40,8 @@ func wait(c *urfave.Context, pool string) error {
 		defer cancel()
 	}
 	display := waitDisplay{c: c}
-	last, seen := gateway.Status{}, "pool "+pool+": no answer"
+	var last gateway.Status
+	seen := "pool " + pool + ": no answer"
 	for c.Err() == nil && !last.Ended() {
 		s, err := look(c, pool)
 		switch {
@@ -49,11 +50,13 @@ func wait(c *urfave.Context, pool string) error {
 			say(c, "%s", s.Summary())
 			return nil
 		case err == nil:
-			last, seen = s, s.Summary()
+			last = s
+			seen = s.Summary()
 		case c.Err() != nil:
 			continue
 		default:
-			last, seen = gateway.Status{}, err.Error()
+			last = gateway.Status{}
+			seen = err.Error()
 		}
 		display.show(last, seen)
 		pause := 50 * time.Millisecond
@@ -94,7 +97,8 @@ func (d *waitDisplay) show(s gateway.Status, line string) {
 		}
 	}
 	if d.progress == nil && left > 0 {
-		d.progress, d.total = cli.NewProgress(d.c.App.ErrWriter, "resync"), 0
+		d.progress = cli.NewProgress(d.c.App.ErrWriter, "resync")
+		d.total = 0
 	}
 	if d.progress != nil {
 		d.total = max(d.total, left)

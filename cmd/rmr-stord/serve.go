@@ -46,7 +46,8 @@ func serve(c *urfave.Context) error {
 	daemon, err := stord.Start(cfg)
 	if errors.Is(err, stord.ErrExposed) {
 		return cli.Exit(cli.ExitUsage, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	systemd.Ready()
@@ -65,7 +66,12 @@ func serveConfig(c *urfave.Context) (stord.Config, error) {
 		return stord.Config{}, err
 	}
 	s.Override(c)
-	if err := cmp.Or(cli.OverrideList(c, "listen", &s.Listen), cli.OverrideText(c, "io", &s.IO), cli.OverrideText(c, "metrics", &s.Metrics)); err != nil {
+	err = cmp.Or(
+		cli.OverrideList(c, "listen", &s.Listen),
+		cli.OverrideText(c, "io", &s.IO),
+		cli.OverrideText(c, "metrics", &s.Metrics),
+	)
+	if err != nil {
 		return stord.Config{}, err
 	}
 	cfg := stord.Config{
@@ -77,8 +83,10 @@ func serveConfig(c *urfave.Context) (stord.Config, error) {
 			return cfg, cli.Usagef("cannot listen on %s: only a path to a member has a source; leave out %s@", a, a.Source)
 		}
 	}
-	if cfg.Log, err = s.Logger(c); err == nil {
-		cfg.Keys, err = s.Keys()
+	cfg.Log, err = s.Logger(c)
+	if err != nil {
+		return cfg, err
 	}
+	cfg.Keys, err = s.Keys()
 	return cfg, err
 }

@@ -28,7 +28,8 @@ type settings struct {
 type dirName struct{ path string }
 
 func (d *dirName) UnmarshalText(text []byte) error {
-	if d.path = strings.TrimSpace(string(text)); d.path == "" {
+	d.path = strings.TrimSpace(string(text))
+	if d.path == "" {
 		return errors.New("the folder's name is empty")
 	}
 	return nil

@@ -77,12 +77,13 @@ func printPaths(w io.Writer, title string, paths []rtrs.PathStats) {
 	say(w, "")
 	t := newTable(w, title, "STATE", "VIA", "REQUESTS", "RECEIVED", "SENT", "IN FLIGHT", "LATENCY", "FAILOVERS", "RECONNECTS")
 	for _, p := range paths {
-		via, latency := string(p.Transport), "-"
+		via := string(p.Transport)
 		if p.Device != "" {
 			via = fmt.Sprintf("%s/%d", p.Device, p.DevicePort)
 		} else if p.Encrypted {
 			via += "+tls"
 		}
+		latency := "-"
 		if p.Replies > 0 {
 			latency = (p.LatencySum / time.Duration(p.Replies)).Round(time.Microsecond).String()
 		}

@@ -27,7 +27,8 @@ func storeAddCommand() *urfave.Command {
 }
 
 func storeAdd(c *urfave.Context, admin stord.Admin) error {
-	pool, path := c.Args().Get(0), c.Args().Get(1)
+	pool := c.Args().Get(0)
+	path := c.Args().Get(1)
 	if err := rmr.CheckName(pool); err != nil {
 		return cli.Exit(cli.ExitUsage, err)
 	}

@@ -29,8 +29,9 @@ func storeRemove(c *urfave.Context, admin stord.Admin) error {
 		}
 	}
 	path, err := admin.Remove(c.Context, pool, c.Bool("force"))
-	if err == nil {
-		say(c.App.Writer, "pool %s is no longer listed; %s keeps its data until 'rmr-stord store wipe %[2]s'", pool, path)
+	if err != nil {
+		return err
 	}
-	return err
+	say(c.App.Writer, "pool %s is no longer listed; %s keeps its data until 'rmr-stord store wipe %[2]s'", pool, path)
+	return nil
 }

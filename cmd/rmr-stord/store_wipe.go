@@ -14,12 +14,16 @@ func storeWipeCommand() *urfave.Command {
 		ArgsUsage:   "PATH",
 		Description: "A file in the daemon's folder is deleted, a file elsewhere is zeroed, and a device loses the store's metadata.",
 		Flags:       withDirFlags(cli.YesFlag()),
-		Action: withAdmin(func(c *urfave.Context, admin stord.Admin) error {
-			outcome, err := admin.Wipe(c.Context, c.Args().First(), func(consequence string) error { return cli.Confirm(c, consequence) })
-			if err == nil {
-				say(c.App.Writer, "%s", outcome)
-			}
-			return err
-		}),
+		Action:      withAdmin(storeWipe),
 	}
+}
+
+func storeWipe(c *urfave.Context, admin stord.Admin) error {
+	confirm := func(consequence string) error { return cli.Confirm(c, consequence) }
+	outcome, err := admin.Wipe(c.Context, c.Args().First(), confirm)
+	if err != nil {
+		return err
+	}
+	say(c.App.Writer, "%s", outcome)
+	return nil
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -53,7 +54,10 @@ func LogFlags() []urfave.Flag {
 
 // Logger returns a logger on standard error, with the flags overriding l.
 func (l Logging) Logger(c *urfave.Context) (zerolog.Logger, error) {
-	if err := cmp.Or(OverrideText(c, "log-level", &l.LogLevel), OverrideText(c, "log-format", &l.LogFormat)); err != nil {
+	if err := OverrideText(c, "log-level", &l.LogLevel); err != nil {
+		return zerolog.Nop(), err
+	}
+	if err := OverrideText(c, "log-format", &l.LogFormat); err != nil {
 		return zerolog.Nop(), err
 	}
 	level, err := zerolog.ParseLevel(cmp.Or(l.LogLevel.name, "info"))
@@ -61,18 +65,33 @@ func (l Logging) Logger(c *urfave.Context) (zerolog.Logger, error) {
 		return zerolog.Nop(), err
 	}
 	out := c.App.ErrWriter
-	terminal := IsTerminal(out)
-	if l.LogFormat.name == "text" || l.LogFormat.name != "json" && terminal {
-		out = zerolog.ConsoleWriter{
-			Out: out, TimeFormat: time.TimeOnly, NoColor: !terminal || os.Getenv("NO_COLOR") != "",
-			// The writer quotes fields by itself, but not the message.
-			FormatPrepare: func(event map[string]any) error {
-				if message, ok := event[zerolog.MessageFieldName].(string); ok {
-					event[zerolog.MessageFieldName] = Printable(message)
-				}
-				return nil
-			},
-		}
+	if l.LogFormat.isText(out) {
+		out = textWriter(out)
 	}
 	return zerolog.New(zerolog.SyncWriter(out)).Level(level).With().Timestamp().Logger(), nil
+}
+
+func (f logFormat) isText(out io.Writer) bool {
+	switch f.name {
+	case "text":
+		return true
+	case "json":
+		return false
+	}
+	return IsTerminal(out)
+}
+
+func textWriter(out io.Writer) io.Writer {
+	return zerolog.ConsoleWriter{
+		Out:        out,
+		TimeFormat: time.TimeOnly,
+		NoColor:    !IsTerminal(out) || os.Getenv("NO_COLOR") != "",
+		// The writer quotes fields by itself, but not the message.
+		FormatPrepare: func(event map[string]any) error {
+			if message, ok := event[zerolog.MessageFieldName].(string); ok {
+				event[zerolog.MessageFieldName] = Printable(message)
+			}
+			return nil
+		},
+	}
 }

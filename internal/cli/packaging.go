@@ -31,25 +31,31 @@ func spellUsage(path string, commands []*urfave.Command) {
 }
 
 func completionCommand() *urfave.Command {
-	return &urfave.Command{Name: "completion", Usage: "print a completion script", ArgsUsage: "bash|zsh|fish", Hidden: true, Action: func(c *urfave.Context) (err error) {
-		var script string
-		name, function := c.App.Name, "_"+strings.ReplaceAll(c.App.Name, "-", "_")
-		cases := completionCases("", c.App.Commands, []string{"--version"})
-		switch shell := c.Args().First(); shell {
-		case "bash":
-			script = fmt.Sprintf(bashScript, name, function, cases)
-		case "zsh":
-			script = fmt.Sprintf(zshScript, name, cases)
-		case "fish":
-			if script, err = c.App.ToFishCompletion(); err != nil {
+	return &urfave.Command{
+		Name: "completion", Usage: "print a completion script", ArgsUsage: "bash|zsh|fish", Hidden: true,
+		Action: func(c *urfave.Context) error {
+			script, err := completionScript(c.App, c.Args().First())
+			if err != nil {
 				return err
 			}
-		default:
-			return Usagef("no completion for %q; use bash, zsh or fish", shell)
-		}
-		_, err = io.WriteString(c.App.Writer, script)
-		return err
-	}}
+			_, err = io.WriteString(c.App.Writer, script)
+			return err
+		},
+	}
+}
+
+func completionScript(app *urfave.App, shell string) (string, error) {
+	cases := completionCases("", app.Commands, []string{"--version"})
+	switch shell {
+	case "bash":
+		function := "_" + strings.ReplaceAll(app.Name, "-", "_")
+		return fmt.Sprintf(bashScript, app.Name, function, cases), nil
+	case "zsh":
+		return fmt.Sprintf(zshScript, app.Name, cases), nil
+	case "fish":
+		return app.ToFishCompletion()
+	}
+	return "", Usagef("no completion for %q; use bash, zsh or fish", shell)
 }
 
 // completionCases returns the arms of a shell case over the words typed so

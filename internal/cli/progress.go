@@ -39,23 +39,32 @@ func NewProgress(w io.Writer, label string) *Progress {
 // Set says that done of total bytes are done. Either may go up or down.
 func (p *Progress) Set(done, total int64) {
 	p.mu.Lock()
-	if p.began.IsZero() {
-		p.began, p.first = time.Now(), done
-		if IsTerminal(p.out) {
-			p.bars = mpb.New(mpb.WithOutput(p.out), mpb.WithWidth(30))
-			p.bar = p.bars.AddBar(0, mpb.PrependDecorators(decor.Name(p.label+" ")),
-				mpb.AppendDecorators(decor.Any(func(s decor.Statistics) string { return p.describe(s.Current, s.Total) })))
-		}
-	}
 	defer p.mu.Unlock()
-	p.unprinted = p.unprinted || p.printedAt.IsZero() || done != p.done || total != p.total
-	p.done, p.total = done, total
+	if p.began.IsZero() {
+		p.begin(done)
+	}
+	if done != p.done || total != p.total {
+		p.unprinted = true
+	}
+	p.done = done
+	p.total = total
 	if p.bar != nil {
 		p.bar.SetTotal(total, false)
 		p.bar.SetCurrent(done)
 	} else if time.Since(p.printedAt) >= plainInterval {
 		p.print()
 	}
+}
+
+func (p *Progress) begin(done int64) {
+	p.began = time.Now()
+	p.first = done
+	if !IsTerminal(p.out) {
+		return
+	}
+	figures := decor.Any(func(s decor.Statistics) string { return p.describe(s.Current, s.Total) })
+	p.bars = mpb.New(mpb.WithOutput(p.out), mpb.WithWidth(30))
+	p.bar = p.bars.AddBar(0, mpb.PrependDecorators(decor.Name(p.label+" ")), mpb.AppendDecorators(figures))
 }
 
 // Close shows the last state and ends the display.
@@ -65,14 +74,16 @@ func (p *Progress) Close() {
 	if p.bar != nil {
 		p.bar.Abort(false)
 		p.bars.Wait()
-		p.bar, p.unprinted = nil, false
+		p.bar = nil
+		p.unprinted = false
 	} else if p.unprinted {
 		p.print()
 	}
 }
 
 func (p *Progress) print() {
-	p.printedAt, p.unprinted = time.Now(), false
+	p.printedAt = time.Now()
+	p.unprinted = false
 	fmt.Fprintf(p.out, "%s: %s\n", p.label, p.describe(p.done, p.total))
 }
 

@@ -21,7 +21,8 @@ func reorder(commands []*urfave.Command, line []string) ([]string, error) {
 			if !takesValue(commands, strings.TrimLeft(word, "-")) {
 				continue
 			}
-			if i++; i == len(line) {
+			i++
+			if i == len(line) {
 				return nil, Usagef("%s needs a value", word)
 			}
 			flags = append(flags, line[i])
@@ -35,10 +36,12 @@ func reorder(commands []*urfave.Command, line []string) ([]string, error) {
 				return append(path, word), nil
 			}
 			path = append(path, word)
-			if cmd := commands[at]; len(cmd.Subcommands) > 0 {
+			cmd := commands[at]
+			if len(cmd.Subcommands) > 0 {
 				commands = cmd.Subcommands
 			} else {
-				leaf, commands = cmd, commands[at:at+1]
+				leaf = cmd
+				commands = []*urfave.Command{leaf}
 			}
 		}
 	}

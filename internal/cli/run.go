@@ -46,12 +46,17 @@ func Run(ctx context.Context, app *urfave.App, args []string) int {
 	app.Setup()
 
 	line, err := reorder(app.Commands, args[1:])
-	if err == nil {
-		err = app.RunContext(ctx, append([]string{app.Name}, line...))
+	if err != nil {
+		return report(app, err)
 	}
-	if err == nil {
-		return 0
+	if err := app.RunContext(ctx, append([]string{app.Name}, line...)); err != nil {
+		return report(app, err)
 	}
+	return 0
+}
+
+// report prints an error, and returns its exit status.
+func report(app *urfave.App, err error) int {
 	if text := err.Error(); text != "" {
 		fmt.Fprintf(app.ErrWriter, "%s: %s\n", app.Name, printable(text, "\n"))
 	}
@@ -63,7 +68,8 @@ func Run(ctx context.Context, app *urfave.App, args []string) int {
 
 func prepare(commands []*urfave.Command) {
 	for _, cmd := range commands {
-		cmd.OnUsageError, cmd.HideHelpCommand = onUsageError, true
+		cmd.OnUsageError = onUsageError
+		cmd.HideHelpCommand = true
 		if len(cmd.Subcommands) > 0 {
 			cmd.Action = needCommand
 			prepare(cmd.Subcommands)

@@ -12,7 +12,7 @@ var version string
 // Version returns the release and the transports of this build.
 func Version() string {
 	v := version
-	if info, ok := debug.ReadBuildInfo(); v == "" && ok {
+	if info, ok := debug.ReadBuildInfo(); ok && v == "" {
 		v = info.Main.Version
 	}
 	if v == "" || v == "(devel)" {

@@ -24,11 +24,14 @@ const maxFile = 1 << 20
 // Dir is the folder of the default files: RMR_CONFIG_DIR, or /etc/rmr.
 func Dir() string { return cmp.Or(os.Getenv("RMR_CONFIG_DIR"), "/etc/rmr") }
 
+// Path is the file that [Load] reads for the same arguments.
+func Path(path, name string) string { return cmp.Or(path, filepath.Join(Dir(), name)) }
+
 // Load reads the file at path into the fields that have toml tags, and leaves
 // alone those that it does not mention. With an empty path it reads the file
 // called name in [Dir], if there is one.
 func Load[T any](path, name string, into *T) error {
-	file := cmp.Or(path, filepath.Join(Dir(), name))
+	file := Path(path, name)
 	text, err := read(file)
 	switch {
 	case path == "" && errors.Is(err, fs.ErrNotExist):

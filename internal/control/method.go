@@ -5,12 +5,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 )
 
 // Method names a call and fixes the types of its request and answer, which travel as JSON:
 //
 //	const Grow = control.Method[GrowRequest, control.None]("grow")
 type Method[Request, Answer any] string
+
+// ErrWentAway means that a call may or may not have been carried out.
+var ErrWentAway = errors.New("the daemon went away before it answered")
 
 // None is the request or answer of a call that has none.
 type None struct{}
@@ -66,24 +70,38 @@ func (m Method[Request, Answer]) Call(ctx context.Context, s Socket, request Req
 		return answer, err
 	}
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	stopWatching := context.AfterFunc(ctx, func() { conn.Close() })
+	defer stopWatching()
 
-	err = json.NewEncoder(conn).Encode(call{string(m), raw})
-	for replies := json.NewDecoder(conn); err == nil; {
+	last, err := exchange(conn, call{string(m), raw}, progress)
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return answer, fmt.Errorf("gave up waiting for the daemon: %w", ctx.Err())
+	case err != nil:
+		return answer, fmt.Errorf("%w (%w); see its log, and run the command again", ErrWentAway, err)
+	case last.Error != nil:
+		return answer, errors.New(*last.Error)
+	}
+	err = json.Unmarshal(last.Answer, &answer)
+	return answer, err
+}
+
+// exchange sends a call, passes its progress on, and returns the last reply.
+func exchange(conn net.Conn, c call, progress Progress) (reply, error) {
+	if err := json.NewEncoder(conn).Encode(c); err != nil {
+		return reply{}, err
+	}
+	replies := json.NewDecoder(conn)
+	for {
 		var r reply
-		switch err = replies.Decode(&r); {
-		case err != nil:
-		case r.Error != nil:
-			return answer, errors.New(*r.Error)
-		case r.Progress == nil:
-			err = json.Unmarshal(r.Answer, &answer)
-			return answer, err
-		case progress != nil:
+		if err := replies.Decode(&r); err != nil {
+			return reply{}, err
+		}
+		if r.Progress == nil {
+			return r, nil
+		}
+		if progress != nil {
 			progress(r.Progress[0], r.Progress[1])
 		}
 	}
-	if ctx.Err() != nil {
-		return answer, fmt.Errorf("gave up waiting for the daemon: %w", ctx.Err())
-	}
-	return answer, fmt.Errorf("the daemon went away before it answered (%w); see its log, and run the command again", err)
 }

@@ -36,15 +36,23 @@ func lastResort() string { return filepath.Join(os.TempDir(), fmt.Sprintf("rmr-%
 
 // MakeRunDir creates [RunDir] if need be, and returns its absolute path.
 func MakeRunDir() (string, error) {
-	dir, err := filepath.Abs(RunDir())
-	if err == nil {
-		err = os.MkdirAll(dir, 0o700)
-	}
-	if err == nil && dir == lastResort() {
-		err = checkPrivate(dir)
-	}
+	dir, err := makeRunDir()
 	if err != nil {
 		return "", fmt.Errorf("folder for sockets: %w; set RMR_RUN_DIR to a folder of your own", err)
+	}
+	return dir, nil
+}
+
+func makeRunDir() (string, error) {
+	dir, err := filepath.Abs(RunDir())
+	if err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
+	}
+	if dir == lastResort() {
+		return dir, checkPrivate(dir)
 	}
 	return dir, nil
 }
@@ -55,7 +63,10 @@ func checkPrivate(dir string) error {
 	if err := syscall.Lstat(dir, &st); err != nil {
 		return err
 	}
-	if st.Mode&syscall.S_IFMT != syscall.S_IFDIR || int(st.Uid) != os.Geteuid() || st.Mode&0o022 != 0 {
+	isFolder := st.Mode&syscall.S_IFMT == syscall.S_IFDIR
+	isOurs := int(st.Uid) == os.Geteuid()
+	othersCanWrite := st.Mode&0o022 != 0
+	if !isFolder || !isOurs || othersCanWrite {
 		return errors.New(dir + " is not private to this user")
 	}
 	return nil

@@ -91,30 +91,33 @@ func (s *Server) accept(ctx context.Context) {
 func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 	send := func(r reply) {
 		_ = conn.SetWriteDeadline(time.Now().Add(ioTimeout))
-		if json.NewEncoder(conn).Encode(r) != nil {
+		if err := json.NewEncoder(conn).Encode(r); err != nil {
 			conn.Close()
 		}
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { _ = conn.CloseRead() })()
+	stopWatching := context.AfterFunc(ctx, func() { _ = conn.CloseRead() })
+	defer stopWatching()
 
 	var c call
 	_ = conn.SetReadDeadline(time.Now().Add(ioTimeout))
-	if json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&c) != nil {
+	if err := json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&c); err != nil {
 		return
 	}
 	_ = conn.SetReadDeadline(time.Time{})
 	s.running.Go(func() {
-		_, _ = io.Copy(io.Discard, conn)
+		_, _ = io.Copy(io.Discard, conn) // Returns when the caller hangs up.
 		cancel()
 	})
 
 	var latest atomic.Pointer[[2]int64]
 	result := make(chan reply, 1)
-	go func() { result <- s.run(ctx, c, func(done, total int64) { latest.Store(&[2]int64{done, total}) }) }()
+	progress := func(done, total int64) { latest.Store(&[2]int64{done, total}) }
+	go func() { result <- s.run(ctx, c, progress) }()
 	report := func() {
-		if p := latest.Swap(nil); p != nil {
+		p := latest.Swap(nil)
+		if p != nil {
 			send(reply{Progress: p})
 		}
 	}
@@ -133,8 +136,9 @@ func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 }
 
 func (s *Server) run(ctx context.Context, c call, progress Progress) reply {
+	calls := s.calls.Add(1)
 	defer s.calls.Add(-1)
-	if s.calls.Add(1) > maxCalls {
+	if calls > maxCalls {
 		return reply{Error: new(fmt.Sprintf("the daemon is busy with %d commands; try again later", maxCalls))}
 	}
 	handle, ok := s.mux.handlers[c.Method]

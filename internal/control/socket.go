@@ -90,10 +90,11 @@ func listen(dir, name string) (*net.UnixListener, Socket, error) {
 	if err != nil {
 		return nil, s, err
 	}
-	if err = os.Chmod(early, 0o600); err == nil {
-		err = os.Rename(early, s.Path)
+	if err := os.Chmod(early, 0o600); err != nil {
+		l.Close()
+		return nil, s, err
 	}
-	if err != nil {
+	if err := os.Rename(early, s.Path); err != nil {
 		l.Close()
 		return nil, s, err
 	}
@@ -101,12 +102,8 @@ func listen(dir, name string) (*net.UnixListener, Socket, error) {
 	return l, s, nil
 }
 
-func dial(ctx context.Context, path string) (conn net.Conn, err error) {
-	short, release, err := shortPath(path)
-	if err == nil {
-		defer release()
-		conn, err = new(net.Dialer).DialContext(ctx, "unix", short)
-	}
+func dial(ctx context.Context, path string) (net.Conn, error) {
+	conn, err := dialLongPath(ctx, path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
 		return nil, ErrNotRunning
@@ -116,6 +113,15 @@ func dial(ctx context.Context, path string) (conn net.Conn, err error) {
 		return nil, fmt.Errorf("control socket %s: %w", path, err)
 	}
 	return conn, nil
+}
+
+func dialLongPath(ctx context.Context, path string) (net.Conn, error) {
+	short, release, err := shortPath(path)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	return new(net.Dialer).DialContext(ctx, "unix", short)
 }
 
 // shortPath gets round the 107 bytes that a socket's address can hold.

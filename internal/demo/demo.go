@@ -39,12 +39,14 @@ func Run(ctx context.Context, c Config, ready func(gateway.Status)) error {
 	fresh := true
 	for id := 1; id <= members; id++ {
 		dir := filepath.Join(c.Dir, "member"+strconv.Itoa(id))
-		m, err := startMember(dir, c.Log.Level(max(c.Log.GetLevel(), zerolog.WarnLevel)).With().Int("stord", id).Logger())
+		quiet := c.Log.Level(max(c.Log.GetLevel(), zerolog.WarnLevel))
+		m, err := startMember(dir, quiet.With().Int("stord", id).Logger())
 		if err != nil {
 			return fmt.Errorf("demo member %d: %w", id, err)
 		}
 		defer m.Close()
-		all, addrs = append(all, m), append(addrs, m.Addrs())
+		all = append(all, m)
+		addrs = append(addrs, m.Addrs())
 		_, err = os.Stat(filepath.Join(dir, Pool+".rmr"))
 		fresh = fresh && errors.Is(err, os.ErrNotExist)
 	}

@@ -44,11 +44,15 @@ func (m *member) announce(ctx context.Context, r gateway.Remote, id int) error {
 		return nil
 	}
 	_, err := gateway.AddPath.Call(ctx, r.Socket, gateway.MemberPaths{Member: id, Paths: loopback(port)}, nil)
-	if err == nil {
-		err = os.WriteFile(m.portFile, fmt.Appendln(nil, port), 0o600)
+	if err != nil {
+		return err
 	}
-	if err == nil && m.lastPort != 0 {
-		_, err = gateway.RemovePath.Call(ctx, r.Socket, gateway.MemberPaths{Member: id, Paths: loopback(m.lastPort)}, nil)
+	if err := os.WriteFile(m.portFile, fmt.Appendln(nil, port), 0o600); err != nil {
+		return err
 	}
+	if m.lastPort == 0 {
+		return nil
+	}
+	_, err = gateway.RemovePath.Call(ctx, r.Socket, gateway.MemberPaths{Member: id, Paths: loopback(m.lastPort)}, nil)
 	return err
 }

@@ -30,13 +30,20 @@ type host struct {
 type needs struct{ device, rdma bool }
 
 func probeHost() host {
-	h := host{driver: device.CheckDriver(), cgo: ibverbs.Supported, rdmaCore: ibverbs.Load(), memlock: unix.RLIM_INFINITY}
+	h := host{driver: device.CheckDriver(), cgo: ibverbs.Supported, rdmaCore: ibverbs.Load(), memlock: memlockLimit()}
 	h.devices, _ = ibverbs.Devices()
-	var limit unix.Rlimit
-	if !device.Capable(unix.CAP_IPC_LOCK) && unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) == nil {
-		h.memlock = limit.Cur
-	}
 	return h
+}
+
+func memlockLimit() uint64 {
+	if device.Capable(unix.CAP_IPC_LOCK) {
+		return unix.RLIM_INFINITY
+	}
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit); err != nil {
+		return unix.RLIM_INFINITY
+	}
+	return limit.Cur
 }
 
 func (h host) judge(n needs) []Finding {

@@ -43,15 +43,16 @@ func (p Pool) examine(ctx context.Context) []Finding {
 	return findings
 }
 
-func (p *Pool) loadKeys() (f Finding) {
+func (p *Pool) loadKeys() Finding {
 	subject := p.subject("key")
 	if len(p.KeyFiles) == 0 {
 		return lack(false, subject, "none, so only members on loopback or with --insecure will answer",
 			"make one with `rmr-nbd keygen`, copy it to every host, and give it with --key-file")
 	}
-	var err error
-	if p.Client.Keys, err = rtrs.LoadKeyring(p.KeyFiles...); err != nil {
+	keys, err := rtrs.LoadKeyring(p.KeyFiles...)
+	if err != nil {
 		return lack(true, subject, err.Error(), "copy the file that `rmr-nbd keygen` wrote to this host, and `chmod 600` it")
 	}
+	p.Client.Keys = keys
 	return fine(subject, strings.Join(p.KeyFiles, ", ")+": valid and private")
 }

@@ -22,7 +22,8 @@ func (p Pool) dialAll(ctx context.Context, endpoint *rtrs.Endpoint) []Finding {
 	for i, path := range paths {
 		dialling.Go(func() {
 			subject := p.subject("this host to " + path.String())
-			if how, err := dial(ctx, endpoint, path, cmp.Or(p.Client.QueueDepth, 128)); err != nil {
+			how, err := dial(ctx, endpoint, path, cmp.Or(p.Client.QueueDepth, 128))
+			if err != nil {
 				findings[i] = lack(true, subject, strings.TrimPrefix(err.Error(), path.String()+": "), cure(err))
 			} else {
 				findings[i] = fine(subject, "reachable "+how)
@@ -52,7 +53,8 @@ func dial(ctx context.Context, endpoint *rtrs.Endpoint, path rtrs.Addr, depth in
 		err = ctx.Err()
 	}
 	stats := session.Stats()[0]
-	if how = "over " + strings.ToUpper(string(stats.Transport)); stats.Reason != "" {
+	how = "over " + strings.ToUpper(string(stats.Transport))
+	if stats.Reason != "" {
 		how += " (" + stats.Reason + ")"
 	}
 	return how, err

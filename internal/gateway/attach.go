@@ -41,13 +41,18 @@ func (v *volume) checkDevice(ctx context.Context) error {
 	if err := device.CheckDriver(); err != nil {
 		return err
 	}
-	if err := device.CheckFree(want, v.config.Name); err != nil || d == nil {
+	if err := device.CheckFree(want, v.config.Name); err != nil {
 		return err
 	}
-	for began := time.Now(); d.Served(); {
-		if time.Since(began) > exitPatience || !pause(ctx) {
+	if d == nil {
+		return nil
+	}
+	began := time.Now()
+	for d.Served() {
+		if time.Since(began) > exitPatience || ctx.Err() != nil {
 			return fmt.Errorf("%w: %s serves it as %s; stop that gateway first", rmr.ErrHeld, v.rivalName(ctx), d.Path())
 		}
+		pause(ctx)
 	}
 	if want != device.Auto && want != d.Path() {
 		return fmt.Errorf("it is still attached as %s; resume that with --device auto, or run `rmr-nbd detach %s` first", d.Path(), d.Pool)
@@ -57,7 +62,8 @@ func (v *volume) checkDevice(ctx context.Context) error {
 }
 
 func (v *volume) rivalName(ctx context.Context) string {
-	if r, err := Find(ctx, v.config.Name, rmr.ID{}); err == nil && r.Status.Holder != "" {
+	r, err := Find(ctx, v.config.Name, rmr.ID{})
+	if err == nil && r.Status.Holder != "" {
 		return r.Status.Holder
 	}
 	return "another process on this host"
@@ -115,7 +121,8 @@ func (v *volume) untilDetached(ctx context.Context) (context.Context, context.Ca
 	go func() {
 		// The attachment ends only once its requests have, which in a waiting
 		// pool they do not; so the kernel is asked as well.
-		for tick := time.Tick(time.Second); k.Err() == nil && k.exists(); {
+		tick := time.Tick(time.Second)
+		for k.Err() == nil && k.exists() {
 			select {
 			case <-ctx.Done():
 				return

@@ -55,7 +55,11 @@ func newFront(c Config, addrs []listen.Addr) (*front, error) {
 // a rival gateway may be using is left for the members to settle.
 func (f *front) check(rival bool) error {
 	for _, a := range f.addrs {
-		if err := a.Check(); err != nil && (!rival || !errors.Is(err, listen.ErrInUse)) {
+		err := a.Check()
+		if rival && errors.Is(err, listen.ErrInUse) {
+			continue
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -68,10 +72,7 @@ func (f *front) listen(ctx context.Context, displace bool) error {
 	f.opening.Lock()
 	defer f.opening.Unlock()
 	for _, a := range f.addrs[len(f.bound()):] {
-		l, err := a.Listen(displace)
-		for began := time.Now(); displace && errors.Is(err, listen.ErrInUse) && time.Since(began) < portPatience && pause(ctx); {
-			l, err = a.Listen(displace)
-		}
+		l, err := openSocket(ctx, a, displace)
 		if err != nil {
 			return err
 		}
@@ -81,6 +82,24 @@ func (f *front) listen(ctx context.Context, displace bool) error {
 		go f.accept(l)
 	}
 	return nil
+}
+
+func openSocket(ctx context.Context, a listen.Addr, displace bool) (net.Listener, error) {
+	if !displace {
+		return a.Listen(false)
+	}
+	ctx, cancel := context.WithTimeout(ctx, portPatience)
+	defer cancel()
+	for {
+		l, err := a.Listen(true)
+		if !errors.Is(err, listen.ErrInUse) {
+			return l, err
+		}
+		if ctx.Err() != nil {
+			return nil, err
+		}
+		pause(ctx)
+	}
 }
 
 func (f *front) accept(l net.Listener) {
@@ -110,20 +129,20 @@ func (f *front) bound() []listen.Addr {
 func (f *front) leave() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.users--; f.users == 0 {
-		for _, l := range f.open {
-			l.Close()
-		}
-		f.open = nil
+	f.users--
+	if f.users > 0 {
+		return
 	}
+	for _, l := range f.open {
+		l.Close()
+	}
+	f.open = nil
 }
 
-// pause waits between two looks at something, and returns false if ctx ends.
-func pause(ctx context.Context) bool {
+// pause waits between two looks at something, and no longer than ctx lasts.
+func pause(ctx context.Context) {
 	select {
 	case <-ctx.Done():
-		return false
 	case <-time.After(20 * time.Millisecond):
-		return true
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rmr-nbd/rmr/internal/gateway/listen"
 	"github.com/rmr-nbd/rmr/internal/metrics"
 )
 
@@ -27,11 +28,11 @@ type Gateway struct {
 // background until ctx ends, [Gateway.Close] is called, or no pool is left.
 func Start(ctx context.Context, c Config) (*Gateway, error) {
 	g := &Gateway{usable: make(chan struct{}), done: make(chan struct{})}
-	err := g.plan(ctx, c)
-	if err == nil {
-		err = g.open(c)
+	if err := g.plan(ctx, c); err != nil {
+		g.release()
+		return nil, err
 	}
-	if err != nil {
+	if err := g.open(c); err != nil {
 		g.release()
 		return nil, err
 	}
@@ -43,18 +44,13 @@ func Start(ctx context.Context, c Config) (*Gateway, error) {
 // plan disturbs nobody, so a mistake in one pool's settings fences no gateway.
 func (g *Gateway) plan(ctx context.Context, c Config) error {
 	for _, p := range c.Pools {
-		v := &volume{config: p, log: c.Log.With().Str("pool", p.Name).Logger(), patience: drainPatience(c.IOTimeout)}
-		v.resend = max(c.IOTimeout, minResend)
-		if c.Metrics != (metrics.Addr{}) {
-			v.stats = &ioStats{epoch: time.Now()}
-		}
-		var err error
-		if i := slices.IndexFunc(g.volumes, func(o *volume) bool { return slices.Equal(o.config.Listen, p.Listen) }); i >= 0 {
-			v.front = g.volumes[i].front
-		} else if v.front, err = newFront(c, p.Listen); err != nil {
+		v := newVolume(c, p)
+		front, err := g.frontFor(c, p.Listen)
+		if err != nil {
 			return v.wrap(err)
 		}
-		v.front.users++
+		front.users++
+		v.front = front
 		if err := v.check(ctx); err != nil {
 			return v.wrap(err)
 		}
@@ -63,8 +59,19 @@ func (g *Gateway) plan(ctx context.Context, c Config) error {
 	return nil
 }
 
+// frontFor returns the front of an earlier pool with the same addresses, or else a new one.
+func (g *Gateway) frontFor(c Config, addrs []listen.Addr) (*front, error) {
+	for _, v := range g.volumes {
+		if slices.Equal(v.config.Listen, addrs) {
+			return v.front, nil
+		}
+	}
+	return newFront(c, addrs)
+}
+
 func (g *Gateway) open(c Config) (err error) {
-	if g.client, err = NewClient(c.ClientConfig, len(c.Pools)); err != nil {
+	g.client, err = NewClient(c.ClientConfig, len(c.Pools))
+	if err != nil {
 		return err
 	}
 	if c.Metrics != (metrics.Addr{}) {

@@ -16,7 +16,8 @@ const commandPatience = 10 * time.Second
 type none = control.None
 
 func (v *volume) handlers() *control.Mux {
-	mux, p := new(control.Mux), v.pool
+	mux := new(control.Mux)
+	p := v.pool
 	GetStatus.Handle(mux, func(context.Context, none, control.Progress) (Status, error) { return v.status(), nil })
 	AwaitServing.Handle(mux, func(ctx context.Context, _ none, _ control.Progress) (none, error) {
 		return none{}, v.awaitServing(ctx)
@@ -72,14 +73,17 @@ func serving[R any](v *volume, f func(context.Context, R) error) func(context.Co
 }
 
 func (v *volume) awaitServing(ctx context.Context) error {
-	for began := time.Now(); ; {
+	ctx, cancel := context.WithTimeout(ctx, commandPatience)
+	defer cancel()
+	for {
 		s := Status{Status: v.pool.Status()}
 		if s.Serving() {
 			return nil
 		}
-		if s.Ended() || time.Since(began) > commandPatience || !pause(ctx) {
+		if s.Ended() || ctx.Err() != nil {
 			return fmt.Errorf("%s; nothing was changed", s.Summary())
 		}
+		pause(ctx)
 	}
 }
 
@@ -113,23 +117,31 @@ func (v *volume) grow(ctx context.Context, size int64) error {
 }
 
 // set begins with what the pool may refuse, so that a refusal changes nothing.
-func (v *volume) set(ctx context.Context, t Tuning) (err error) {
-	if t.MinCopies != nil {
-		err = serving(v, v.pool.SetMinCopies)(ctx, *t.MinCopies)
+func (v *volume) set(ctx context.Context, t Tuning) error {
+	if err := setStored(ctx, v, v.pool.SetMinCopies, t.MinCopies); err != nil {
+		return err
 	}
-	if err == nil && t.SyncDepth != nil {
-		err = serving(v, v.pool.SetSyncDepth)(ctx, *t.SyncDepth)
+	if err := setStored(ctx, v, v.pool.SetSyncDepth, t.SyncDepth); err != nil {
+		return err
 	}
-	if err == nil && t.SyncRate != nil {
-		err = serving(v, v.pool.SetSyncRate)(ctx, *t.SyncRate)
+	if err := setStored(ctx, v, v.pool.SetSyncRate, t.SyncRate); err != nil {
+		return err
 	}
-	if err == nil && t.Policy != nil {
+	if t.Policy != nil {
 		v.pool.SetPathPolicy(*t.Policy)
 	}
-	if err == nil && t.MaxReconnects != nil {
+	if t.MaxReconnects != nil {
 		v.pool.SetMaxReconnects(*t.MaxReconnects)
 	}
-	return err
+	return nil
+}
+
+// setStored changes a setting that the members store, unless value is nil.
+func setStored[T int | int64](ctx context.Context, v *volume, set func(context.Context, T) error, value *T) error {
+	if value == nil {
+		return nil
+	}
+	return serving(v, set)(ctx, *value)
 }
 
 func (v *volume) scrub(ctx context.Context, r ScrubRequest, progress control.Progress) (rmr.ScrubResult, error) {

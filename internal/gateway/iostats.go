@@ -54,7 +54,8 @@ func (s *ioStats) reset() {
 func (s *ioStats) collect(sink metrics.Sink) {
 	sink.Gauge("io_in_flight", "NBD requests that wait for their answer.", float64(s.inFlight.Load()))
 	for op, name := range opNames {
-		o, sink := &s.ops[op], sink.With("op", name)
+		o := &s.ops[op]
+		sink := sink.With("op", name)
 		sink.Counter("io_errors_total", "NBD requests that failed.", o.errors.Load())
 		sink.Histogram("io_duration_seconds", "Time from an NBD request to its answer.",
 			doubling(firstLatency.Seconds(), buckets-1), o.latency.load(), time.Duration(o.latency.sum.Load()).Seconds())
@@ -71,7 +72,8 @@ type histogram struct {
 }
 
 func (h *histogram) add(v, firstBound uint64) {
-	h.counts[min(bits.Len64((max(v, 1)-1)/firstBound), buckets-1)].Add(1)
+	doublings := bits.Len64((max(v, 1) - 1) / firstBound)
+	h.counts[min(doublings, buckets-1)].Add(1)
 	h.sum.Add(v)
 }
 

@@ -56,10 +56,12 @@ func (v *volume) status() Status {
 	}
 	switch {
 	case v.stopping.Load() && s.State != rmr.Fenced:
-		s.State, s.Reason = rmr.Waiting, "the gateway is stopping"
+		s.State = rmr.Waiting
+		s.Reason = "the gateway is stopping"
 	case s.Serving() && !v.offered.Load():
 		// Whoever waits for a healthy pool goes on to use its socket or device.
-		s.State, s.Reason = rmr.Waiting, "the gateway is opening its socket or device"
+		s.State = rmr.Waiting
+		s.Reason = "the gateway is opening its socket or device"
 	}
 	return s
 }

@@ -14,11 +14,15 @@ import (
 
 	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/gateway/device"
+	"github.com/rmr-nbd/rmr/internal/metrics"
 	"github.com/rmr-nbd/rmr/pkg/nbd"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
-// volume is one pool's life in a gateway: check, open, run.
+// volume is one pool's life in a gateway, in three steps. check looks at this
+// host and disturbs nobody. open starts to assemble the pool, and takes commands.
+// run offers the pool to clients once it serves, and at the end drains them
+// before it lets go of the members.
 type volume struct {
 	config   PoolConfig
 	log      zerolog.Logger
@@ -50,6 +54,19 @@ type volume struct {
 // waitingPatience is how long a stop gives a pool that waits for members.
 const waitingPatience = 500 * time.Millisecond
 
+func newVolume(c Config, p PoolConfig) *volume {
+	v := &volume{
+		config:   p,
+		log:      c.Log.With().Str("pool", p.Name).Logger(),
+		patience: drainPatience(c.IOTimeout),
+		resend:   max(c.IOTimeout, minResend),
+	}
+	if c.Metrics != (metrics.Addr{}) {
+		v.stats = &ioStats{epoch: time.Now()}
+	}
+	return v
+}
+
 // drainPatience leaves the time to drop a silent member.
 func drainPatience(ioTimeout time.Duration) time.Duration {
 	return cmp.Or(ioTimeout, 5*time.Second) + 5*time.Second
@@ -59,14 +76,18 @@ func (v *volume) present() bool { return v.opened.Load() && !v.released.Load() }
 
 // wrap names the pool, unless rmr has done so.
 func (v *volume) wrap(err error) error {
-	if err == nil || strings.HasPrefix(err.Error(), "pool "+v.config.Name) {
+	if err == nil {
+		return nil
+	}
+	if strings.HasPrefix(err.Error(), "pool "+v.config.Name) {
 		return err
 	}
 	return fmt.Errorf("pool %s: %w", v.config.Name, err)
 }
 
 func (v *volume) check(ctx context.Context) (err error) {
-	if v.rivals, err = sockets(v.config.Name); err != nil {
+	v.rivals, err = sockets(v.config.Name)
+	if err != nil {
 		return err
 	}
 	if err := v.front.check(len(v.rivals) > 0); err != nil {
@@ -78,15 +99,18 @@ func (v *volume) check(ctx context.Context) (err error) {
 func (v *volume) open(client *Client) (err error) {
 	c := rmr.PoolConfig{Name: v.config.Name, Members: v.config.Members, Takeover: v.config.Takeover, WaitTimeout: v.config.WaitTimeout}
 	if v.orphan != nil {
-		c.ID, c.Resumed = v.orphan.PoolID, true
+		c.ID = v.orphan.PoolID
+		c.Resumed = true
 	}
 	if _, err := control.MakeRunDir(); err != nil {
 		return err
 	}
-	if v.pool, err = client.Open(c); err != nil {
+	v.pool, err = client.Open(c)
+	if err != nil {
 		return err
 	}
-	v.client, v.adapter = client, &adapter{pool: v.pool, arena: client.Endpoint, stats: v.stats}
+	v.client = client
+	v.adapter = &adapter{pool: v.pool, arena: client.Endpoint, stats: v.stats}
 	v.opened.Store(true)
 	v.control, err = control.Listen(socketPrefix+v.config.Name, v.handlers())
 	return err
@@ -110,7 +134,8 @@ func (v *volume) run(ctx context.Context, usable func()) error {
 	v.stopping.Store(true)
 	v.drain()
 	closeErr := v.pool.Close()
-	switch cause := v.pool.Ended(context.Background()); {
+	cause := v.pool.Ended(context.Background())
+	switch {
 	case Final(cause):
 		v.failDevice()
 		err = cause
@@ -149,7 +174,7 @@ func (v *volume) serve(ctx context.Context, idle chan<- struct{}, usable func())
 			return err
 		}
 	}
-	if v.pool.Wait(ctx) != nil {
+	if err := v.pool.Wait(ctx); err != nil {
 		return nil //nolint:nilerr // run asks the pool why it ended.
 	}
 	s := v.pool.Status()
@@ -164,7 +189,8 @@ func (v *volume) serve(ctx context.Context, idle chan<- struct{}, usable func())
 	if err := v.fit(ctx); err != nil && ctx.Err() == nil {
 		v.log.Error().Err(err).Msg("clients do not see the pool's full size; run grow again")
 	}
-	if err := v.front.listen(ctx, v.displaces(ctx, s.ID)); err != nil {
+	displace := v.displaces(ctx, s.ID)
+	if err := v.front.listen(ctx, displace); err != nil {
 		return err
 	}
 	for _, a := range v.front.bound() {
@@ -192,8 +218,12 @@ func (v *volume) offer(id rmr.ID, size int64, blockSize int, idle chan<- struct{
 	}
 	v.offering.Lock()
 	defer v.offering.Unlock()
-	if v.export, err = nbd.AddExport(v.front.server, c, v.adapter); err != nil || v.config.Device == "" {
+	v.export, err = nbd.AddExport(v.front.server, c, v.adapter)
+	if err != nil {
 		return err
+	}
+	if v.config.Device == "" {
+		return nil
 	}
 	return v.attach(id)
 }
@@ -214,28 +244,40 @@ func (v *volume) flushWhenIdle(ctx context.Context, idle <-chan struct{}) {
 }
 
 // fit passes the pool's size on to the export and the device.
-func (v *volume) fit(ctx context.Context) (err error) {
+func (v *volume) fit(ctx context.Context) error {
+	if err := v.growExport(); err != nil {
+		return err
+	}
+	k := v.kernel.Load()
+	if k == nil {
+		return nil
+	}
+	return k.Resize(ctx)
+}
+
+func (v *volume) growExport() error {
 	v.offering.Lock()
-	if v.export != nil {
-		err = v.export.Grow(v.pool.Status().Size)
+	defer v.offering.Unlock()
+	if v.export == nil {
+		return nil
 	}
-	v.offering.Unlock()
-	if k := v.kernel.Load(); k != nil && err == nil {
-		err = k.Resize(ctx)
-	}
-	return err
+	return v.export.Grow(v.pool.Status().Size)
 }
 
 // displaces reports whether the rivals have just lost this very pool to us, so
 // that their sockets are ours. One that does not answer is taken to be frozen.
 func (v *volume) displaces(ctx context.Context, id rmr.ID) bool {
-	if len(v.rivals) == 0 || v.front.check(false) == nil {
+	if len(v.rivals) == 0 {
 		return false
+	}
+	if err := v.front.check(false); err == nil {
+		return false // The addresses are free.
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	for _, s := range v.rivals {
-		if r, err := ask(ctx, s); err == nil && r.Status.ID != id {
+		r, err := ask(ctx, s)
+		if err == nil && r.Status.ID != id {
 			return false
 		}
 	}
@@ -251,14 +293,21 @@ func (v *volume) drain() {
 	ctx, cancel := context.WithTimeout(context.Background(), v.patience)
 	defer cancel()
 	go func() {
-		for serving := time.Now(); pause(ctx) && time.Since(serving) < waitingPatience; {
-			if v.pool.Status().State != rmr.Waiting {
-				serving = time.Now()
-			}
-		}
+		v.awaitStall(ctx)
 		cancel()
 	}()
 	if err := v.export.Remove(ctx); err != nil {
 		v.log.Warn().Err(err).Msg("clients must send their last requests again")
+	}
+}
+
+// awaitStall returns once the pool has waited for members for waitingPatience, or ctx ends.
+func (v *volume) awaitStall(ctx context.Context) {
+	lastServed := time.Now()
+	for ctx.Err() == nil && time.Since(lastServed) < waitingPatience {
+		if v.pool.Status().State != rmr.Waiting {
+			lastServed = time.Now()
+		}
+		pause(ctx)
 	}
 }

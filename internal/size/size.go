@@ -38,9 +38,12 @@ func Format(n int64) string {
 	if n < 1024 {
 		return strconv.FormatInt(n, 10) + " B"
 	}
-	v, unit := float64(n)/1024, 0
-	for ; v >= 1023.95 && unit < len(units)-1; unit++ {
+	const roundsTo1024 = 1023.95
+	v := float64(n) / 1024
+	unit := 0
+	for v >= roundsTo1024 && unit < len(units)-1 {
 		v /= 1024
+		unit++
 	}
 	return strings.TrimSuffix(strconv.FormatFloat(v, 'f', 1, 64), ".0") + " " + units[unit:unit+1] + "iB"
 }
@@ -49,7 +52,8 @@ func Format(n int64) string {
 func Exact(n int64) string {
 	unit := ""
 	for i := 0; i < len(units) && n != 0 && n%1024 == 0; i++ {
-		n, unit = n/1024, units[i:i+1]
+		n /= 1024
+		unit = units[i : i+1]
 	}
 	return strconv.FormatInt(n, 10) + unit
 }

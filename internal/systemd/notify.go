@@ -35,7 +35,8 @@ func Supervise(ctx context.Context, status func() string) {
 	}
 	tick := time.NewTicker(interval)
 	defer tick.Stop()
-	for last := ""; ; {
+	last := ""
+	for {
 		if line := status(); line != last {
 			Status(line)
 			last = line

@@ -34,8 +34,14 @@ func becomeFlusher() error {
 	defer runtime.UnlockOSThread()
 	pid := strconv.Itoa(os.Getpid())
 	marked, err := unix.PrctlRetInt(unix.PR_GET_IO_FLUSHER, 0, 0, 0, 0)
-	if err != nil || marked == 1 || os.Getenv(restarted) == pid {
+	if err != nil {
 		return err
+	}
+	if marked == 1 {
+		return nil
+	}
+	if os.Getenv(restarted) == pid {
+		return nil // The mark did not last, and another try would loop for ever.
 	}
 	self, err := os.Executable()
 	if err != nil {

@@ -36,11 +36,17 @@ type Device struct {
 func Identifier(pool string, id rmr.ID) string { return prefix + pool + ":" + id.String() }
 
 func identify(k nbd.KernelDevice) (Device, bool) {
-	d := Device{KernelDevice: k}
 	rest, ours := strings.CutPrefix(k.ID, prefix)
-	var id string
-	d.Pool, id, _ = strings.Cut(rest, ":")
-	return d, ours && rmr.CheckName(d.Pool) == nil && d.PoolID.UnmarshalText([]byte(id)) == nil
+	if !ours {
+		return Device{}, false
+	}
+	pool, id, _ := strings.Cut(rest, ":")
+	if err := rmr.CheckName(pool); err != nil {
+		return Device{}, false
+	}
+	d := Device{KernelDevice: k, Pool: pool}
+	err := d.PoolID.UnmarshalText([]byte(id))
+	return d, err == nil
 }
 
 // Find returns the pool's device, or nil.
@@ -79,12 +85,15 @@ func Capable(capability int) bool {
 func CheckFree(path, pool string) error {
 	all, err := nbd.FindDevices("")
 	for _, k := range all {
-		switch d, ours := identify(k); {
-		case k.Path() != path || ours && d.Pool == pool:
-		case ours:
-			return fmt.Errorf("%w: %s belongs to pool %s; choose another device, or run `rmr-nbd detach %[3]s`", nbd.ErrBusy, path, d.Pool)
-		default:
+		if k.Path() != path {
+			continue
+		}
+		d, ours := identify(k)
+		if !ours {
 			return fmt.Errorf("%w: another program has attached %s; choose another device, or use --device auto", nbd.ErrBusy, path)
+		}
+		if d.Pool != pool {
+			return fmt.Errorf("%w: %s belongs to pool %s; choose another device, or run `rmr-nbd detach %[3]s`", nbd.ErrBusy, path, d.Pool)
 		}
 	}
 	return err
@@ -97,19 +106,23 @@ func (d Device) linkTarget() string { return "../" + filepath.Base(d.Path()) }
 
 // Link points [LinkPath] at the device.
 func (d Device) Link() error {
-	early := filepath.Join(linkDir, "."+d.Pool)
-	_ = os.Remove(early)
-	err := os.MkdirAll(linkDir, 0o755)
-	if err == nil {
-		err = os.Symlink(d.linkTarget(), early)
-	}
-	if err == nil {
-		err = os.Rename(early, LinkPath(d.Pool))
-	}
-	if err != nil {
+	if err := d.replaceLink(); err != nil {
 		return fmt.Errorf("cannot link %s to %s: %w", LinkPath(d.Pool), d.Path(), err)
 	}
 	return nil
+}
+
+// replaceLink renames, so that the link of a resumed device is never missing.
+func (d Device) replaceLink() error {
+	if err := os.MkdirAll(linkDir, 0o755); err != nil {
+		return err
+	}
+	early := filepath.Join(linkDir, "."+d.Pool)
+	_ = os.Remove(early)
+	if err := os.Symlink(d.linkTarget(), early); err != nil {
+		return err
+	}
+	return os.Rename(early, LinkPath(d.Pool))
 }
 
 // Unlink removes the link, unless it names another device by now.
@@ -121,9 +134,9 @@ func (d Device) Unlink() {
 
 // Detach is [nbd.Detach], and removes the link as well.
 func (d Device) Detach(ctx context.Context, force bool) error {
-	err := nbd.Detach(ctx, d.KernelDevice, force)
-	if err == nil {
-		d.Unlink()
+	if err := nbd.Detach(ctx, d.KernelDevice, force); err != nil {
+		return err
 	}
-	return err
+	d.Unlink()
+	return nil
 }

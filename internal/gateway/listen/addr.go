@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"net/url"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -19,6 +20,9 @@ const (
 	maxPath     = 107 // what a Unix socket's address can hold
 )
 
+// hostName also matches the empty name, which stands for every address.
+var hostName = regexp.MustCompile(`^[A-Za-z0-9._-]*$`)
+
 // Addr is where NBD clients connect.
 type Addr struct {
 	Network string // "unix" or "tcp"
@@ -28,8 +32,10 @@ type Addr struct {
 // Parse takes unix://PATH or tcp://HOST[:PORT].
 func Parse(s string) (a Addr, err error) {
 	scheme, rest, _ := strings.Cut(strings.TrimSpace(s), "://")
-	switch a.Network = strings.ToLower(scheme); {
-	case rest == "" || a.Network != "unix" && a.Network != "tcp":
+	a.Network = strings.ToLower(scheme)
+	knownScheme := a.Network == "unix" || a.Network == "tcp"
+	switch {
+	case !knownScheme || rest == "":
 		err = errors.New("use unix://PATH or tcp://HOST[:PORT]")
 	case strings.ContainsFunc(rest, unicode.IsControl):
 		err = errors.New("it has a control character")
@@ -46,29 +52,36 @@ func Parse(s string) (a Addr, err error) {
 
 func socketPath(s string) (string, error) {
 	path, err := filepath.Abs(s)
-	if err == nil && (len(path) > maxPath || strings.TrimSpace(path) != path) {
-		err = fmt.Errorf("a socket's full path can have at most %d bytes, and no space at its end; choose another", maxPath)
+	if err != nil {
+		return "", err
 	}
-	return path, err
+	if len(path) > maxPath || strings.TrimSpace(path) != path {
+		return "", fmt.Errorf("a socket's full path can have at most %d bytes, and no space at its end; choose another", maxPath)
+	}
+	return path, nil
 }
 
 func hostPort(s string) (string, error) {
 	host, port, err := net.SplitHostPort(s)
 	if err != nil {
-		host, port = strings.TrimSuffix(strings.TrimPrefix(s, "["), "]"), defaultPort
+		host = strings.TrimSuffix(strings.TrimPrefix(s, "["), "]")
+		port = defaultPort
 	}
 	n, err := strconv.ParseUint(port, 10, 16)
 	if err != nil {
 		return "", errors.New("the port must be a number up to 65535")
 	}
-	_, err = netip.ParseAddr(host)
-	foreign := func(r rune) bool {
-		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !strings.ContainsRune("0123456789-._", r)
-	}
-	if strings.ContainsAny(host, "[]") || err != nil && strings.ContainsFunc(host, foreign) {
+	if !isHost(host) {
 		return "", errors.New("the host must be a name or an IP address, with brackets around IPv6")
 	}
 	return net.JoinHostPort(host, strconv.FormatUint(n, 10)), nil
+}
+
+func isHost(host string) bool {
+	if _, err := netip.ParseAddr(host); err == nil {
+		return !strings.ContainsAny(host, "[]") // An IPv6 zone could have them.
+	}
+	return hostName.MatchString(host)
 }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
@@ -106,6 +119,9 @@ func (a Addr) Resolve() (Addr, error) {
 
 // Local reports whether only this host can reach a resolved address.
 func (a Addr) Local() bool {
+	if a.Network == "unix" {
+		return true
+	}
 	ip, err := netip.ParseAddrPort(a.Address)
-	return a.Network == "unix" || err == nil && ip.Addr().IsLoopback()
+	return err == nil && ip.Addr().IsLoopback()
 }

@@ -23,20 +23,24 @@ func (a Addr) Check() error {
 		return a.wrap(vacate(a.Address, false))
 	}
 	l, err := a.Listen(false)
-	if err == nil {
-		l.Close()
+	if err != nil {
+		return err
 	}
-	return err
+	l.Close()
+	return nil
 }
 
 // Listen opens the socket. A Unix socket is private to this user, and with
 // displace it takes the place of one that is still alive.
-func (a Addr) Listen(displace bool) (l net.Listener, err error) {
+func (a Addr) Listen(displace bool) (net.Listener, error) {
 	if a.Network == "tcp" {
-		l, err = net.Listen("tcp", a.Address)
-	} else if err = vacate(a.Address, displace); err == nil {
-		l, err = listenUnix(a.Address)
+		l, err := net.Listen("tcp", a.Address)
+		return l, a.wrap(err)
 	}
+	if err := vacate(a.Address, displace); err != nil {
+		return nil, a.wrap(err)
+	}
+	l, err := listenUnix(a.Address)
 	return l, a.wrap(err)
 }
 

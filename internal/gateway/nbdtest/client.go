@@ -43,42 +43,60 @@ func Dial(network, address, export string) (*Client, error) {
 	}
 	c := &Client{Conn: conn}
 	_ = conn.SetDeadline(time.Now().Add(time.Minute))
-	if _, err = io.ReadFull(conn, c.buf[:18]); err == nil {
-		const fixedAndNoZeroes, exportName = 3, 1
-		option := append(be.AppendUint32(nil, fixedAndNoZeroes), "IHAVEOPT"...)
-		option = be.AppendUint32(be.AppendUint32(option, exportName), uint32(len(export)))
-		_, err = conn.Write(append(option, export...))
-	}
-	if err == nil {
-		_, err = io.ReadFull(conn, c.buf[:10])
-	}
-	if err != nil {
+	if err := c.handshake(export); err != nil {
 		conn.Close()
 		return nil, fmt.Errorf("NBD handshake for %q: %w", export, err)
 	}
-	c.Size = int64(be.Uint64(c.buf[:]))
 	return c, nil
+}
+
+func (c *Client) handshake(export string) error {
+	const greetingLen, answerLen = 18, 10
+	const fixedAndNoZeroes, exportName = 3, 1
+	if _, err := io.ReadFull(c.Conn, c.buf[:greetingLen]); err != nil {
+		return err
+	}
+	option := be.AppendUint32(nil, fixedAndNoZeroes)
+	option = append(option, "IHAVEOPT"...)
+	option = be.AppendUint32(option, exportName)
+	option = be.AppendUint32(option, uint32(len(export)))
+	option = append(option, export...)
+	if _, err := c.Write(option); err != nil {
+		return err
+	}
+	if _, err := io.ReadFull(c.Conn, c.buf[:answerLen]); err != nil {
+		return err
+	}
+	c.Size = int64(be.Uint64(c.buf[:]))
+	return nil
 }
 
 // Do sends a command for len(p) bytes, and allocates nothing. The server's
 // refusal is a bare [syscall.Errno].
 func (c *Client) Do(command uint32, p []byte, offset int64) error {
-	head := be.AppendUint64(be.AppendUint32(be.AppendUint32(c.buf[:0], 0x25609513), command), 0)
-	_, err := c.Write(be.AppendUint32(be.AppendUint64(head, uint64(offset)), uint32(len(p))))
-	if err == nil && uint16(command) == Write {
-		_, err = c.Write(p)
+	const requestMagic, cookie, replyLen = 0x25609513, 0, 16
+	head := be.AppendUint32(c.buf[:0], requestMagic)
+	head = be.AppendUint32(head, command)
+	head = be.AppendUint64(head, cookie)
+	head = be.AppendUint64(head, uint64(offset))
+	head = be.AppendUint32(head, uint32(len(p)))
+	if _, err := c.Write(head); err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = io.ReadFull(c.Conn, c.buf[:16])
+	if uint16(command) == Write {
+		if _, err := c.Write(p); err != nil {
+			return err
+		}
 	}
-	if err != nil {
+	if _, err := io.ReadFull(c.Conn, c.buf[:replyLen]); err != nil {
 		return err
 	}
 	if code := be.Uint32(c.buf[4:]); code != 0 {
 		return syscall.Errno(code)
 	}
-	if uint16(command) == Read {
-		_, err = io.ReadFull(c.Conn, p)
+	if uint16(command) != Read {
+		return nil
 	}
+	_, err := io.ReadFull(c.Conn, p)
 	return err
 }

@@ -2,6 +2,7 @@ package settings
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"reflect"
@@ -64,23 +65,26 @@ func Gateway(c *urfave.Context, pools []string) (g gateway.Config, err error) {
 			return g, cli.Usagef("pools %s and %s differ in %s, which one process has only once; give --%[3]s, or serve each by itself", pools[0], name, key)
 		}
 		p, err := s.pool(name)
-		if err == nil {
-			err = clash(g.Pools, p)
-		}
 		if err != nil {
+			return g, cli.Exit(cli.ExitUsage, err)
+		}
+		if err := clash(g.Pools, p); err != nil {
 			return g, cli.Exit(cli.ExitUsage, err)
 		}
 		p.Takeover = c.Bool("takeover")
 		g.Pools = append(g.Pools, p)
 	}
-	g.Insecure, g.Metrics = shared.Insecure, shared.Metrics
-	if g.TLS, err = shared.tls(); err != nil {
+	g.Insecure = shared.Insecure
+	g.Metrics = shared.Metrics
+	g.TLS, err = shared.tls()
+	if err != nil {
 		return g, cli.Exit(cli.ExitUsage, err)
 	}
 	log, err := shared.Logger(c)
-	if err == nil {
-		g.ClientConfig, err = shared.Client(log)
+	if err != nil {
+		return g, err
 	}
+	g.ClientConfig, err = shared.Client(log)
 	return g, err
 }
 
@@ -100,7 +104,11 @@ func (s Settings) pool(name string) (p gateway.PoolConfig, err error) {
 		Name: name, Listen: s.Listen, Device: s.Device.Path,
 		Grace: s.Grace.Duration, WaitTimeout: s.WaitTimeout.Duration, ReadOnly: s.ReadOnly,
 	}
-	if p.Members, err = s.MemberAddrs(name); err == nil && len(p.Listen) == 0 && p.Device == "" {
+	p.Members, err = s.MemberAddrs(name)
+	if err != nil {
+		return p, err
+	}
+	if len(p.Listen) == 0 && p.Device == "" {
 		p.Listen, err = DefaultListen(name)
 	}
 	return p, err
@@ -135,11 +143,11 @@ func clash(earlier []gateway.PoolConfig, p gateway.PoolConfig) error {
 }
 
 func (p Process) tls() (*tls.Config, error) {
-	switch files := []string{p.TLSCert, p.TLSKey, p.TLSCA}; {
-	case p.TLSCert+p.TLSKey+p.TLSCA == "":
+	if p.TLSCert == "" && p.TLSKey == "" && p.TLSCA == "" {
 		return nil, nil
-	case slices.Contains(files, ""):
-		return nil, fmt.Errorf("NBD over TLS needs all of --tls-cert, --tls-key and --tls-ca")
+	}
+	if p.TLSCert == "" || p.TLSKey == "" || p.TLSCA == "" {
+		return nil, errors.New("NBD over TLS needs all of --tls-cert, --tls-key and --tls-ca")
 	}
 	return nbd.LoadTLS(p.TLSCert, p.TLSKey, p.TLSCA)
 }

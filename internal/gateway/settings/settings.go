@@ -60,6 +60,9 @@ func read(c *urfave.Context, f *file) error {
 	return nil
 }
 
+// File is the path of the config file that the command reads, or would if it existed.
+func File(c *urfave.Context) string { return config.Path(c.String("config"), fileName) }
+
 // Pools lists the pools that have a table in the config file.
 func Pools(c *urfave.Context) ([]string, error) {
 	var f file

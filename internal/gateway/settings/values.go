@@ -56,17 +56,20 @@ func (c *Count) UnmarshalText(text []byte) error {
 type ioTimeout struct{ config.Duration }
 
 func (t *ioTimeout) UnmarshalText(text []byte) error {
-	err := t.Duration.UnmarshalText(text)
-	if d := t.Duration.Duration; err == nil && (d < 100*time.Millisecond || d > time.Hour) {
-		err = fmt.Errorf("%v is out of range; give 100ms to 1h", d)
+	if err := t.Duration.UnmarshalText(text); err != nil {
+		return err
 	}
-	return err
+	if d := t.Duration.Duration; d < 100*time.Millisecond || d > time.Hour {
+		return fmt.Errorf("%v is out of range; give 100ms to 1h", d)
+	}
+	return nil
 }
 
 type queueDepth struct{ Count }
 
 func (q *queueDepth) UnmarshalText(text []byte) error {
-	if q.Count.UnmarshalText(text) != nil || q.N < 1 || q.N > rtrs.MaxQueueDepth {
+	err := q.Count.UnmarshalText(text)
+	if err != nil || q.N < 1 || q.N > rtrs.MaxQueueDepth {
 		return fmt.Errorf("%.80q is not a queue depth; give 1 to %d", text, rtrs.MaxQueueDepth)
 	}
 	return nil
