@@ -18,13 +18,7 @@ var onlyFolder = flag.String("folder", "", "check only this `FOLDER` of the modu
 
 // exempt lists the folders that are not checked yet, with all below them. Add none.
 var exempt = []string{
-	"cmd/rmr-nbd",
-	"cmd/rmr-stord",
 	"internal/bench",
-	"internal/cli",
-	"internal/control",
-	"internal/doctor",
-	"internal/gateway",
 	"internal/rig",
 	"internal/sim",
 	"internal/stord",
