@@ -45,7 +45,8 @@ func (r *Rig) Try(argv ...string) Result {
 	var stdout, stderr strings.Builder
 	cmd := r.command(ctx, argv)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Run(); cmd.ProcessState == nil || ctx.Err() != nil {
+	err := cmd.Run()
+	if cmd.ProcessState == nil || ctx.Err() != nil {
 		r.T.Fatalf("%s: did not run to its end: %v\n%s%s", strings.Join(argv, " "), err, &stdout, &stderr)
 	}
 	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}

@@ -58,6 +58,13 @@ func New(t T, bin, parent string) *Rig {
 // Host makes another host, whose commands do not see the daemons of this one.
 func (r *Rig) Host() *Rig { return New(r.T, r.bin, r.Dir) }
 
+// With returns the same host with the commands in bin, as after an upgrade. What runs already goes on.
+func (r *Rig) With(bin string) *Rig {
+	upgraded := *r
+	upgraded.bin = bin
+	return &upgraded
+}
+
 // Path names a file in the host's folder.
 func (r *Rig) Path(name string) string { return filepath.Join(r.Dir, name) }
 
