@@ -10,7 +10,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+
+	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
 func (r *rig) uri(name string) string { return "nbd+unix:///" + name + "?socket=" + r.addr.String() }
@@ -119,4 +122,28 @@ func TestTLSWithRealClients(t *testing.T) {
 	runRefused(t, "nbdinfo", uri)
 	runRefused(t, "qemu-img", compare...)
 	eventually(t, "both are logged", func() bool { return r.log.count("TLS failed") == 2 })
+}
+
+// slowZeroer is a device on which zeroing is no faster than writing.
+type slowZeroer struct{ *memory }
+
+func (d slowZeroer) Submit(r *testRequest, b *sched.Batch) {
+	if r.FastZero {
+		r.Complete(fmt.Errorf("member 2: %w", syscall.ENOTSUP), b)
+		return
+	}
+	d.memory.Submit(r, b)
+}
+
+// qemu-io's -n sets FAST_ZERO, and reports a refusal where it would otherwise write zeros itself.
+func TestQEMUSeesFastZeroRefused(t *testing.T) {
+	r := newEmptyRig(t, Limits{})
+	r.disk = newMemory(rigSize)
+	_, err := AddExport(r.server, ExportConfig{Name: "disk", Size: rigSize}, slowZeroer{r.disk})
+	check(t, err)
+	r.open().roundTrip(0, 4096, 7)
+	contains(t, runRefused(t, "qemu-io", "-f", "raw", "-c", "write -z -n 0 4k", r.uri("disk")), "Operation not supported")
+	r.expectData(pattern(7, 4096))
+	run(t, "qemu-io", "-f", "raw", "-c", "write -z 0 4k", r.uri("disk"))
+	r.expectData(make([]byte, 4096))
 }
