@@ -62,6 +62,7 @@ type Attachment struct {
 // Attach makes the export a kernel device, or resumes the one that has
 // config.ID. It asks nothing of the [Device], which may hold requests for any
 // length of time. To resume before the size is known, take it from [FindDevices].
+// A new device gets the I/O scheduler "none", if it exists in /sys and that is writable.
 //
 // Errors wrap [ErrNoDriver], [ErrBusy] or [io/fs.ErrPermission] where they apply.
 func (e *Export) Attach(config AttachConfig) (*Attachment, error) {
@@ -81,7 +82,7 @@ func (a *Attachment) start() (err error) {
 	if id := a.config.ID; id == "" || len(id) > 255 || strings.ContainsAny(id, "\x00\n") {
 		return fmt.Errorf("the identifier %q must be one line of 1 to 255 bytes", id)
 	}
-	index := -1
+	index := anyIndex
 	if a.config.Path != "" {
 		if index, err = ParseDevicePath(a.config.Path); err != nil {
 			return err
@@ -115,7 +116,7 @@ func (s *supervisor) setUp(index int) error {
 	}
 	for _, d := range devices {
 		switch {
-		case d.ID == s.config.ID && (index < 0 || index == d.Index):
+		case d.ID == s.config.ID && (index == anyIndex || index == d.Index):
 			s.device, s.resumed = d, true
 		case d.ID == s.config.ID:
 			return fmt.Errorf("%w: %q is attached as %s; resume that, or detach it first", ErrBusy, d.ID, d.Path())
@@ -134,7 +135,12 @@ func (s *supervisor) setUp(index int) error {
 		return err
 	}
 	s.log = s.export.server.log.With().Str("export", s.export.config.Name).Str("device", s.device.Path()).Logger()
-	s.size, s.current = s.device.Size, newGeneration(s.export, sockets, &s.late)
+	if !s.resumed && hasScheduler(s.device.Index) {
+		s.log.Info().Msgf("could not turn the device's I/O scheduler off, which costs speed; unless udev does it, run `echo none >%s`",
+			sysPath(s.device.Index, schedulerFile))
+	}
+	s.size = s.device.Size
+	s.current = newGeneration(s.export, sockets, &s.late)
 	return nil
 }
 
@@ -171,7 +177,7 @@ func (s *supervisor) connect(index int) ([]*socket, error) {
 	d := KernelDevice{ID: s.config.ID, Size: e.Size(), BlockSize: e.config.BlockSize, ReadOnly: e.config.ReadOnly}
 	// udev opens a device for a moment after each change, which makes it busy.
 	for deadline := time.Now().Add(time.Second); ; time.Sleep(10 * pollInterval) {
-		d.Index, err = s.driver.connect(index, d.ID, settings{
+		d.Index, err = s.driver.connectWithoutScheduler(index, d.ID, settings{
 			size: d.Size, blockSize: d.BlockSize, flags: e.flags(false),
 			timeout: s.timeout, grace: s.config.Grace, sockets: sockets,
 		})

@@ -42,16 +42,12 @@ func ParseDevicePath(path string) (int, error) {
 // FindDevices returns the devices whose identifier starts with prefix, by
 // index. It needs no rights and no server, and does no I/O on the devices.
 func FindDevices(prefix string) ([]KernelDevice, error) {
-	entries, err := os.ReadDir(sysBlock)
+	indexes, err := deviceIndexes()
 	if err != nil {
-		return nil, fmt.Errorf("list block devices: %w; is sysfs mounted?", err)
+		return nil, err
 	}
 	var found []KernelDevice
-	for _, entry := range entries {
-		index, err := ParseDevicePath("/dev/" + entry.Name())
-		if err != nil {
-			continue
-		}
+	for _, index := range indexes {
 		d, ok, err := inspect(index)
 		if err != nil {
 			return nil, err
@@ -60,8 +56,23 @@ func FindDevices(prefix string) ([]KernelDevice, error) {
 			found = append(found, d)
 		}
 	}
-	slices.SortFunc(found, func(a, b KernelDevice) int { return a.Index - b.Index })
 	return found, nil
+}
+
+// deviceIndexes lists the devices that exist, whether or not they are set up, in order.
+func deviceIndexes() ([]int, error) {
+	entries, err := os.ReadDir(sysBlock)
+	if err != nil {
+		return nil, fmt.Errorf("list block devices: %w; is sysfs mounted?", err)
+	}
+	var indexes []int
+	for _, entry := range entries {
+		if index, err := ParseDevicePath("/dev/" + entry.Name()); err == nil {
+			indexes = append(indexes, index)
+		}
+	}
+	slices.Sort(indexes)
+	return indexes, nil
 }
 
 func sysPath(index int, name string) string {

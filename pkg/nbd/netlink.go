@@ -37,6 +37,9 @@ var (
 	errNoRights = fmt.Errorf("%w: NBD devices need CAP_SYS_ADMIN; run as root", fs.ErrPermission)
 )
 
+// anyIndex asks for the first device that is free.
+const anyIndex = -1
+
 // driver talks to the kernel's nbd driver.
 type driver struct {
 	conn   *genetlink.Conn
@@ -83,7 +86,7 @@ type settings struct {
 
 func (s settings) encode(index int, id string) ([]byte, error) {
 	attrs := netlink.NewAttributeEncoder()
-	if index >= 0 {
+	if index != anyIndex {
 		attrs.Uint32(attrIndex, uint32(index))
 	}
 	if id != "" {
@@ -127,7 +130,7 @@ func (d *driver) call(command uint8, flags netlink.HeaderFlags, index int, id st
 	return replies, err
 }
 
-// connect sets up a device, the first free one if index is negative, and returns its index.
+// connect sets up a device and returns its index.
 func (d *driver) connect(index int, id string, s settings) (int, error) {
 	replies, err := d.call(nlConnect, 0, index, id, s)
 	if err != nil {
