@@ -6,10 +6,12 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 )
@@ -159,4 +161,20 @@ func TestRootManagesADaemonThatIsNotRoot(t *testing.T) {
 	for _, pool := range []string{"a", "c", "dev"} {
 		r.verify(pool)
 	}
+}
+
+func TestAFileSystemMountedOverTheFolder(t *testing.T) {
+	r := newRig(t)
+	d := r.serve()
+	r.create("vol")
+	r.must(syscall.Mount("tmpfs", r.path("node"), "tmpfs", 0, ""))
+	unmount := sync.OnceFunc(func() { r.must(syscall.Unmount(r.path("node"), syscall.MNT_DETACH)) })
+	defer unmount()
+	r.must(os.Symlink("node", r.path("link")))
+	running := fmt.Sprintf("rmr-stord (pid %d) is running", d.Process.Pid)
+	for _, line := range []string{"status", "status --dir link", "store list", "stats reset", "store remove vol", "status"} {
+		r.run(line, 1, running, "mounted over", "unmount")
+	}
+	unmount()
+	r.run("status", 0, "vol")
 }

@@ -47,6 +47,9 @@ func ask[Request, Answer any](ctx context.Context, dir folder, m control.Method[
 		return answer, err
 	}
 	if running == nil {
+		if err := dir.checkHidden(); err != nil {
+			return answer, err
+		}
 		return answer, fmt.Errorf("%s: %w; start it with 'rmr-stord serve', or choose another with --dir", dir, control.ErrNotRunning)
 	}
 	return m.Call(ctx, running.Socket, r, nil)

@@ -39,6 +39,9 @@ func (e edit[Answer]) run(ctx context.Context, dir folder, r storeRequest) (answ
 		return e.method.Call(ctx, running.Socket, r, nil)
 	}
 	defer lock.Close()
+	if err := dir.checkHidden(); err != nil {
+		return answer, err
+	}
 	c, err := openCatalog(dir)
 	if err != nil {
 		return answer, err
