@@ -17,8 +17,11 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
-var errNoMembers = errors.New("no gateway on this host serves it, and no member is known; " +
-	"start `rmr-nbd serve`, or give --member")
+var errNoMembers = errors.New("no gateway on this host serves it, and no member is known")
+
+func noMembers(pool string, s settings.Settings) error {
+	return fmt.Errorf("pool %s: %w: %s; start `rmr-nbd serve`, or give --member", pool, errNoMembers, s.WhyNoMembers(pool))
+}
 
 // memberConfig says how a short-lived command reaches a pool's members. It logs only on request.
 func memberConfig(c *urfave.Context, pool string, s settings.Settings) (config gateway.ClientConfig, members [][]rtrs.Addr, err error) {
@@ -127,7 +130,7 @@ func withGateway(c *urfave.Context, pool string, f func(gateway.Remote) error) e
 		return err
 	}
 	if len(s.Members) == 0 {
-		return fmt.Errorf("pool %s: %w", pool, errNoMembers)
+		return noMembers(pool, s)
 	}
 	return withOwnGateway(c, pool, s, f)
 }

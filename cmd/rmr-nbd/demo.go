@@ -9,6 +9,7 @@ import (
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
+	"github.com/rmr-nbd/rmr/internal/config"
 	"github.com/rmr-nbd/rmr/internal/demo"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/internal/gateway/listen"
@@ -45,7 +46,7 @@ func demoConfig(c *urfave.Context) (config demo.Config, err error) {
 	if err != nil {
 		return config, err
 	}
-	config.Dir, err = demoDir(c.String("dir"))
+	config.Dir, err = demoDir(c)
 	if err != nil {
 		return config, err
 	}
@@ -61,9 +62,13 @@ func demoConfig(c *urfave.Context) (config demo.Config, err error) {
 	return config, err
 }
 
-func demoDir(dir string) (string, error) {
-	if dir != "" {
-		return filepath.Abs(dir)
+func demoDir(c *urfave.Context) (string, error) {
+	var dir config.FileName
+	if err := cli.OverrideText(c, "dir", &dir); err != nil {
+		return "", err
+	}
+	if dir.Path != "" {
+		return filepath.Abs(dir.Path)
 	}
 	if data := os.Getenv("XDG_DATA_HOME"); filepath.IsAbs(data) {
 		return filepath.Join(data, "rmr", "demo"), nil

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/rs/zerolog"
@@ -14,7 +13,6 @@ import (
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/internal/gateway/settings"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
-	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
 func doctorCommand() *urfave.Command {
@@ -76,20 +74,23 @@ func patient(c *urfave.Context, pool string) (doctor.Pool, error) {
 		return doctor.Pool{}, err
 	}
 	p := doctor.Pool{
-		Name: pool, Members: config.Addrs(s.Members), Device: s.Device.Path != "", KeyFiles: s.KeyFiles,
+		Name: pool, Members: config.Addrs(s.Members), Device: s.Device.Path != "", KeyFiles: s.KeyPaths(),
 		Client: gateway.ClientConfig{Log: zerolog.Nop(), Plaintext: s.Plaintext(), QueueDepth: s.QueueDepth.N},
 	}
-	if len(p.Members) > 0 || pool == "" {
+	if pool == "" {
 		return p, nil
 	}
 	r, err := gateway.Find(c.Context, pool, rmr.ID{})
-	if errors.Is(err, gateway.ErrNoGateway) {
-		err = fmt.Errorf("pool %s: %w", pool, errNoMembers)
-	}
-	for _, m := range r.Status.Members {
-		if paths, err := rtrs.ParsePaths(m.Address); err == nil {
-			p.Members = append(p.Members, paths)
+	p.Served = r.Status.Status
+	if len(p.Members) > 0 {
+		if !c.IsSet("member") {
+			p.File = settings.File(c)
 		}
+		return p, nil
 	}
+	if errors.Is(err, gateway.ErrNoGateway) {
+		return p, noMembers(pool, s)
+	}
+	p.Members = r.Status.MemberAddrs()
 	return p, err
 }

@@ -56,6 +56,9 @@ func serve(c *urfave.Context) error {
 		return err
 	}
 	systemd.Protect(config.Log)
+	if warning := cli.ConfigWarning(c); warning != "" {
+		config.Log.Warn().Msg(warning)
+	}
 	cli.SurviveHangup()
 	stopProfile, err := cli.StartProfile(c)
 	if err != nil {

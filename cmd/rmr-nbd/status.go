@@ -91,7 +91,7 @@ func look(c *urfave.Context, pool string) (gateway.Status, error) {
 		}
 		return status, err
 	case errors.Is(err, gateway.ErrNoGateway):
-		err = fmt.Errorf("pool %s: %w", pool, errNoMembers)
+		err = noMembers(pool, s)
 	}
 	return gateway.Status{}, err
 }

@@ -38,6 +38,9 @@ func serve(c *urfave.Context) error {
 		return err
 	}
 	systemd.Protect(cfg.Log)
+	if warning := cli.ConfigWarning(c); warning != "" {
+		cfg.Log.Warn().Msg(warning)
+	}
 	stopProfile, err := cli.StartProfile(c)
 	if err != nil {
 		return err
@@ -65,8 +68,8 @@ func serveConfig(c *urfave.Context) (stord.Config, error) {
 	if err != nil {
 		return stord.Config{}, err
 	}
-	s.Override(c)
 	err = cmp.Or(
+		s.Override(c),
 		cli.OverrideList(c, "listen", &s.Listen),
 		cli.OverrideText(c, "io", &s.IO),
 		cli.OverrideText(c, "metrics", &s.Metrics),

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"reflect"
 	"regexp"
@@ -88,6 +89,29 @@ func TestBadSettingsExitWith2(t *testing.T) {
 	if _, err := os.Stat(r.path("node")); err == nil {
 		t.Error("a refused start made the folder")
 	}
+}
+
+func TestEmptySettingsAreNamed(t *testing.T) {
+	r := newRig(t)
+	r.write("io.toml", "dir = 'node'\nio = \"\"\n")
+	r.run("store list --config io.toml", 2, "io.toml: line 2", "auto, direct or buffered")
+	r.run("serve --io=", 2, "--io: ", "auto, direct or buffered")
+	r.run("status --config=", 2, "--config: the name is empty")
+
+	r.write("empty.toml", "\n")
+	r.run("status --config empty.toml --dir node", 1, "empty.toml is empty", "not running")
+	d := r.serve("--config", "empty.toml", "--dir", "node", "--listen", "127.0.0.1:0")
+	d.stop()
+	if !strings.Contains(d.log.String(), `"message":"empty.toml is empty`) {
+		t.Errorf("the log does not name the file:\n%s", &d.log)
+	}
+}
+
+func TestAFolderThatIsDeletedUnderTheDaemon(t *testing.T) {
+	r := newRig(t)
+	d := r.serve()
+	r.must(os.RemoveAll(r.path("node")))
+	r.run("status", 1, fmt.Sprintf("rmr-stord (pid %d) is running", d.Process.Pid), "deleted")
 }
 
 func TestTheSampleConfigHasEveryFlag(t *testing.T) {

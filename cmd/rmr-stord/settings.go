@@ -38,7 +38,11 @@ func (d *dirName) UnmarshalText(text []byte) error {
 type ioMode struct{ mode disk.Mode }
 
 func (m *ioMode) UnmarshalText(text []byte) (err error) {
-	m.mode, err = disk.ParseMode(strings.ToLower(strings.TrimSpace(string(text))))
+	word := strings.ToLower(strings.TrimSpace(string(text)))
+	if word == "" {
+		return errors.New("the I/O mode is empty; use auto, direct or buffered")
+	}
+	m.mode, err = disk.ParseMode(word)
 	return err
 }
 
@@ -65,6 +69,9 @@ func withAdmin(action func(*urfave.Context, stord.Admin) error) urfave.ActionFun
 		s, err := loadSettings(c)
 		if err != nil {
 			return err
+		}
+		if warning := cli.ConfigWarning(c); warning != "" {
+			say(c.App.ErrWriter, "warning: %s", warning)
 		}
 		admin, err := stord.NewAdmin(s.Dir.path)
 		if err != nil {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding"
+	"os"
 	"path/filepath"
 
 	urfave "github.com/urfave/cli/v2"
@@ -16,10 +17,23 @@ func ConfigFlag(name string) urfave.Flag {
 
 // LoadConfig reads the file of [ConfigFlag]. Its errors have the status [ExitUsage].
 func LoadConfig[T any](c *urfave.Context, name string, into *T) error {
-	if err := config.Load(c.String("config"), name, into); err != nil {
+	var file config.FileName
+	if err := OverrideText(c, "config", &file); err != nil {
+		return err
+	}
+	if err := config.Load(file.Path, name, into); err != nil {
 		return Exit(ExitUsage, err)
 	}
 	return nil
+}
+
+// ConfigWarning is a warning if --config names an empty file, as a failed copy leaves, and else "".
+func ConfigWarning(c *urfave.Context) string {
+	file := c.String("config")
+	if file == "" || file == os.DevNull || !config.Empty(file) {
+		return ""
+	}
+	return file + " is empty, so every setting without a flag has its default"
 }
 
 // Override sets *setting to get(name) if that flag was given, as in

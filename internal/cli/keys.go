@@ -8,7 +8,7 @@ func (s Security) Keys() (*rtrs.Keyring, error) {
 	if len(s.KeyFiles) == 0 {
 		return nil, nil
 	}
-	keys, err := rtrs.LoadKeyring(s.KeyFiles...)
+	keys, err := rtrs.LoadKeyring(s.KeyPaths()...)
 	if err != nil {
 		return nil, Exit(ExitUsage, err)
 	}

@@ -1,13 +1,17 @@
 package cli
 
-import urfave "github.com/urfave/cli/v2"
+import (
+	urfave "github.com/urfave/cli/v2"
+
+	"github.com/rmr-nbd/rmr/internal/config"
+)
 
 // Security holds the settings for keys. Embed it in a config file's struct,
 // then call Override, and Keys and Plaintext for the rtrs.Config.
 type Security struct {
-	KeyFiles []string `toml:"key-file"`
-	Insecure bool     `toml:"insecure"`
-	Encrypt  *bool    `toml:"encrypt"` // nil: true
+	KeyFiles []config.FileName `toml:"key-file"`
+	Insecure bool              `toml:"insecure"`
+	Encrypt  *bool             `toml:"encrypt"` // nil: true
 }
 
 // SecurityFlags are the flags of [Security].
@@ -20,12 +24,21 @@ func SecurityFlags() []urfave.Flag {
 }
 
 // Override applies the flags that were given.
-func (s *Security) Override(c *urfave.Context) {
-	Override(c, "key-file", c.StringSlice, &s.KeyFiles)
+func (s *Security) Override(c *urfave.Context) error {
 	Override(c, "insecure", c.Bool, &s.Insecure)
 	if c.IsSet("encrypt") {
 		s.Encrypt = new(c.Bool("encrypt"))
 	}
+	return OverrideList(c, "key-file", &s.KeyFiles)
+}
+
+// KeyPaths lists the key files.
+func (s Security) KeyPaths() []string {
+	var paths []string
+	for _, file := range s.KeyFiles {
+		paths = append(paths, file.Path)
+	}
+	return paths
 }
 
 // Plaintext is the value for rtrs.Config.Plaintext.

@@ -12,6 +12,8 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
@@ -49,8 +51,35 @@ func decode[T any](text []byte, into *T) error {
 	return toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(into)
 }
 
-// read returns UTF-8 with plain line ends, whatever an editor made of the file.
+// Missing reports whether there is no such file.
+func Missing(file string) bool {
+	_, err := os.Stat(file)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// Empty reports whether a file holds nothing but white space.
+func Empty(file string) bool {
+	text, err := read(file)
+	return err == nil && len(bytes.TrimSpace(text)) == 0
+}
+
+// Table spells the header of a table within another, as in [pool.vol].
+func Table(outer, name string) string {
+	if strings.Contains(name, ".") {
+		name = strconv.Quote(name)
+	}
+	return "[" + outer + "." + name + "]"
+}
+
 func read(file string) ([]byte, error) {
+	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() {
+		return pipes.read(file)
+	}
+	return readText(file)
+}
+
+// readText returns UTF-8 with plain line ends, whatever an editor made of the file.
+func readText(file string) ([]byte, error) {
 	f, err := os.Open(file)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -33,6 +34,20 @@ func (d *Duration) UnmarshalText(text []byte) error {
 		return fmt.Errorf("%.80q is not a duration; give a number with its unit, such as 500ms, 5s or 2m", text)
 	}
 	d.Duration = v
+	return nil
+}
+
+// FileName names a file or a folder, and is never empty.
+type FileName struct {
+	Path string `toml:"-"`
+}
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (f *FileName) UnmarshalText(text []byte) error {
+	if strings.TrimSpace(string(text)) == "" {
+		return errors.New("the name is empty")
+	}
+	f.Path = string(text)
 	return nil
 }
 

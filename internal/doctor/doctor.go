@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/rmr-nbd/rmr/internal/gateway"
+	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
@@ -32,7 +33,9 @@ type Finding struct {
 type Pool struct {
 	Name     string
 	Members  [][]rtrs.Addr
-	Device   bool // it is to be attached as /dev/nbdX
+	File     string     // the config file, if Members came from there
+	Served   rmr.Status // from this host's gateway, or zero
+	Device   bool       // it is to be attached as /dev/nbdX
 	KeyFiles []string
 	Client   gateway.ClientConfig // without keys
 }

@@ -33,6 +33,8 @@ func (p Pool) examine(ctx context.Context) []Finding {
 		return append(findings, lack(true, p.subject("members"), err.Error(), "correct that setting"))
 	}
 	defer client.Close()
+	findings = append(findings, p.dropStrangers(ctx, client)...)
+
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
 	fromHere := p.dialAll(ctx, client.Endpoint)
@@ -40,6 +42,25 @@ func (p Pool) examine(ctx context.Context) []Finding {
 	if slices.ContainsFunc(fromHere, func(f Finding) bool { return f.Level == OK }) {
 		findings = append(findings, p.askMembers(ctx, client)...)
 	}
+	return findings
+}
+
+// dropStrangers reports the addresses that lead to no member, and takes them out
+// of the other checks, whose cure would be to start a daemon there.
+func (p *Pool) dropStrangers(ctx context.Context, client *gateway.Client) []Finding {
+	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	status := p.status(ctx, client)
+	var findings []Finding
+	var members [][]rtrs.Addr
+	for _, paths := range p.Members {
+		if p.isStranger(ctx, client, status, paths) {
+			findings = append(findings, p.judgeStranger(paths, status))
+		} else {
+			members = append(members, paths)
+		}
+	}
+	p.Members = members
 	return findings
 }
 
@@ -51,7 +72,7 @@ func (p *Pool) loadKeys() Finding {
 	}
 	keys, err := rtrs.LoadKeyring(p.KeyFiles...)
 	if err != nil {
-		return lack(true, subject, err.Error(), "copy the file that `rmr-nbd keygen` wrote to this host, and `chmod 600` it")
+		return lack(true, subject, err.Error(), "copy the file that `rmr-nbd keygen` wrote to this host, and keep others out with `chmod 600`, or 640 for its group")
 	}
 	p.Client.Keys = keys
 	return fine(subject, strings.Join(p.KeyFiles, ", ")+": valid and private")

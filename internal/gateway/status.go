@@ -8,6 +8,7 @@ import (
 
 	"github.com/rmr-nbd/rmr/internal/gateway/listen"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
+	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
 // Status is what `rmr-nbd status --json` prints for a pool.
@@ -29,6 +30,17 @@ func (s Status) Serving() bool { return s.State == rmr.Healthy || s.State == rmr
 
 // Ended reports whether the gateway will never serve the pool again.
 func (s Status) Ended() bool { return s.State == rmr.Fenced || s.State == rmr.Failed }
+
+// MemberAddrs returns the paths of each member.
+func (s Status) MemberAddrs() [][]rtrs.Addr {
+	var all [][]rtrs.Addr
+	for _, m := range s.Members {
+		if paths, err := rtrs.ParsePaths(m.Address); err == nil {
+			all = append(all, paths)
+		}
+	}
+	return all
+}
 
 // Summary is the state in one line.
 func (s Status) Summary() string {

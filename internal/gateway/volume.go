@@ -138,7 +138,7 @@ func (v *volume) run(ctx context.Context, usable func()) error {
 	switch {
 	case Final(cause):
 		v.failDevice()
-		err = cause
+		err = v.advise(cause)
 	case !errors.Is(cause, rmr.ErrClosed):
 		err = cause
 	case closeErr != nil:
@@ -157,6 +157,16 @@ func (v *volume) run(ctx context.Context, usable func()) error {
 		v.control.Close()
 	}
 	return v.wrap(err)
+}
+
+// advise names the way past another gateway, after the safe one that rmr gives.
+// A command that only holds the pool has no such way.
+func (v *volume) advise(err error) error {
+	serves := len(v.config.Listen) > 0 || v.config.Device != ""
+	if !serves || !errors.Is(err, rmr.ErrHeld) {
+		return err
+	}
+	return fmt.Errorf("%w; only if it cannot be stopped, give --takeover, which fails the I/O of its clients", err)
 }
 
 // serve returns when ctx ends, or when nothing is left to serve.

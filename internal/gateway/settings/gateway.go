@@ -35,8 +35,8 @@ func (p Process) Client(log zerolog.Logger) (gateway.ClientConfig, error) {
 // MemberAddrs returns the members, of which there must be some.
 func (s Settings) MemberAddrs(pool string) ([][]rtrs.Addr, error) {
 	if len(s.Members) == 0 {
-		return nil, cli.Usagef("pool %s: no member is known; give --member ADDR, or list them under [pool.%[1]s] in %s",
-			pool, filepath.Join(config.Dir(), fileName))
+		return nil, cli.Usagef("pool %s: no member is known: %s; give --member ADDR, or list them in that file, under %s",
+			pool, s.WhyNoMembers(pool), config.Table("pool", pool))
 	}
 	members := config.Addrs(s.Members)
 	for _, a := range slices.Concat(members...) {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	urfave "github.com/urfave/cli/v2"
 
@@ -27,6 +28,10 @@ type Settings struct {
 	Grace       config.Duration `toml:"grace"`
 	WaitTimeout config.Duration `toml:"wait-timeout"`
 	ReadOnly    bool            `toml:"read-only"`
+
+	// Where they came from, for messages.
+	file   string
+	tables []string
 }
 
 // Process holds the settings on which the pools of one process must agree.
@@ -54,7 +59,7 @@ func read(c *urfave.Context, f *file) error {
 	}
 	for name := range f.Pool {
 		if err := rmr.CheckName(name); err != nil {
-			return cli.Usagef("config file: table [pool.%q]: %w", name, err)
+			return cli.Usagef("%s: table [pool.%q]: %w", File(c), name, err)
 		}
 	}
 	return nil
@@ -86,17 +91,35 @@ func Load(c *urfave.Context, pool string) (Settings, error) {
 		}
 		s = again.Pool[pool]
 	}
+	s.file = File(c)
+	s.tables = slices.Sorted(maps.Keys(top.Pool))
 	err := s.override(c)
 	return s, err
 }
 
+// WhyNoMembers says what the config file lacks, for a pool without members.
+func (s Settings) WhyNoMembers(pool string) string {
+	table := config.Table("pool", pool)
+	switch {
+	case config.Missing(s.file):
+		return s.file + " does not exist"
+	case config.Empty(s.file):
+		return s.file + " is empty"
+	case slices.Contains(s.tables, pool):
+		return s.file + " has no member under " + table
+	case len(s.tables) > 0:
+		return s.file + " has no table " + table + ", only for " + strings.Join(s.tables, ", ")
+	}
+	return s.file + " has no table " + table
+}
+
 func (s *Settings) override(c *urfave.Context) error {
-	s.Override(c)
 	cli.Override(c, "read-only", c.Bool, &s.ReadOnly)
 	cli.Override(c, "tls-cert", c.String, &s.TLSCert)
 	cli.Override(c, "tls-key", c.String, &s.TLSKey)
 	cli.Override(c, "tls-ca", c.String, &s.TLSCA)
 	return cmp.Or(
+		s.Override(c),
 		cli.OverrideList(c, "member", &s.Members),
 		cli.OverrideList(c, "listen", &s.Listen),
 		cli.OverrideText(c, "device", &s.Device),
