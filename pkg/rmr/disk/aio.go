@@ -60,18 +60,20 @@ type aio struct {
 func newAIO(depth int) (a *aio, err error) {
 	a = &aio{results: make([]aioResult, depth)}
 	a.collect = a.getResults
-	if a.signalFD, err = unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC); err != nil {
+	a.signalFD, err = unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
+	if err != nil {
 		return nil, err
 	}
 	a.signal = os.NewFile(uintptr(a.signalFD), "aio")
-	if a.raw, err = a.signal.SyscallConn(); err == nil {
-		if _, _, errno := unix.Syscall(unix.SYS_IO_SETUP, uintptr(depth), uintptr(unsafe.Pointer(&a.context)), 0); errno != 0 {
-			err = errno
-		}
-	}
+	a.raw, err = a.signal.SyscallConn()
 	if err != nil {
 		a.signal.Close()
 		return nil, err
+	}
+	_, _, errno := unix.Syscall(unix.SYS_IO_SETUP, uintptr(depth), uintptr(unsafe.Pointer(&a.context)), 0)
+	if errno != 0 {
+		a.signal.Close()
+		return nil, errno
 	}
 	return a, nil
 }
@@ -100,7 +102,7 @@ func (a *aio) submit(requests []aioRequest) (int, error) {
 
 // await returns some results, which are valid until the next call, or nil after interrupt.
 func (a *aio) await() []aioResult {
-	if a.raw.Read(a.collect) != nil {
+	if err := a.raw.Read(a.collect); err != nil {
 		return nil
 	}
 	return a.results

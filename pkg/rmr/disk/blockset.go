@@ -22,7 +22,10 @@ type blockSet struct {
 // words yields the index and mask of each word that holds bits of a range.
 func words(from, to int64) iter.Seq2[int64, uint64] {
 	return func(yield func(int64, uint64) bool) {
-		for ; from < to && yield(from/64, wordMask(from/64, from, to)); from = from&^63 + 64 {
+		for ; from < to; from = from&^63 + 64 {
+			if !yield(from/64, wordMask(from/64, from, to)) {
+				return
+			}
 		}
 	}
 }
@@ -51,6 +54,19 @@ func (s *blockSet) firstMissing(from, to int64) (block int64, version uint64) {
 	return min(from, to), s.version
 }
 
+// count returns how many blocks of a short range are in the set.
+func (s *blockSet) count(from, to int64) (n int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for word, mask := range words(from, to) {
+		if !s.isFull(word) {
+			mask &= s.levels[0][word]
+		}
+		n += int64(bits.OnesCount64(mask))
+	}
+	return n
+}
+
 // add does nothing if blocks were removed since version, for the news may be stale.
 func (s *blockSet) add(from, to int64, version uint64) {
 	s.mu.Lock()
@@ -76,7 +92,8 @@ func (s *blockSet) addBits(from, to int64) {
 		if s.isFull(word) {
 			continue
 		}
-		if mask |= s.levels[0][word]; mask == ^uint64(0) {
+		mask |= s.levels[0][word]
+		if mask == ^uint64(0) {
 			s.put(1, word/64, s.levels[1][word/64]|1<<(word%64))
 			mask = 0
 		}

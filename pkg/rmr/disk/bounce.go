@@ -71,7 +71,8 @@ func (d *Disk) readBounced(p []byte, off int64) error {
 			return err
 		}
 		copy(p, sectors[skip:skip+n])
-		p, off = p[n:], off+int64(n)
+		p = p[n:]
+		off += int64(n)
 	}
 	return nil
 }
@@ -97,7 +98,8 @@ func (d *Disk) writeBounced(fd int, p []byte, off int64) error {
 		if err := d.writeAll(fd, sectors, start); err != nil {
 			return err
 		}
-		p, off = p[n:], off+int64(n)
+		p = p[n:]
+		off += int64(n)
 	}
 	return nil
 }
@@ -108,7 +110,8 @@ func (d *Disk) readSector(p []byte, off int64) error {
 
 // lockWrite keeps a read-modify-write from undoing another change to its sectors.
 func (d *Disk) lockWrite(off, n int64) claim {
-	c := claim{roundDown(off, d.sector), roundUp(off+n, d.sector), (off|n)&(d.sector-1) != 0}
+	partial := (off|n)&(d.sector-1) != 0
+	c := claim{from: roundDown(off, d.sector), to: roundUp(off+n, d.sector), exclusive: partial}
 	d.writes.lock(c)
 	return c
 }

@@ -16,6 +16,8 @@ import (
 // and take any offset, length and memory alignment within [Disk.Size].
 type Disk struct {
 	path     string
+	absPath  string
+	id       fileID
 	fd       int // holds the lock; only Sync may consume its write-back errors
 	readOnly bool
 	device   bool
@@ -26,21 +28,26 @@ type Disk struct {
 	memAlign int64
 	block    int64 // the unit of allocation, or a divisor of it
 
-	size  atomic.Int64 // as last seen
+	size  atomic.Int64 // the greatest that has been seen
 	users atomic.Int64 // calls under way, plus closing once Close has been called
 	grow  sync.Mutex
+
+	truncated  atomic.Bool
+	unreported atomic.Pointer[error] // a durable write has got past it
 
 	// What the kernel has said that it cannot do.
 	noTryRead, noTryWrite, noReserve, noPunch, noZeroRange atomic.Bool
 	// zeroRangeIsFast says that FALLOC_FL_ZERO_RANGE is known to write no data.
-	zeroRangeIsFast atomic.Bool
+	zeroRangeIsFast bool
 
 	reserved blockSet // known to be allocated
 	filled   blockSet // known not to be holes
 	writes   rangeLock
 	durable  descriptors
 	progress progress
-	queue    *queue // nil unless it is a device with direct I/O
+	queue    *queue       // nil unless it is a device with direct I/O
+	cow      *copyOnWrite // nil unless overwriting needs space
+	seeks    *seekRation  // nil unless it is on ZFS
 }
 
 // IsDevice reports whether the disk is a block device.
@@ -62,21 +69,31 @@ func (d *Disk) inMemory() bool { return d.fs.inMemory() }
 
 // Size returns the length of the file or device as it is now.
 func (d *Disk) Size() (int64, error) {
-	if !d.enter() {
-		return 0, d.fail("measure", fs.ErrClosed)
+	if err := d.enter(); err != nil {
+		return 0, d.fail("measure", err)
 	}
 	defer d.leave()
 	size, err := d.measure()
 	return size, d.fail("measure", err)
 }
 
+func (d *Disk) length() (int64, error) { return unix.Seek(d.fd, 0, unix.SEEK_END) }
+
+// measure returns the length, and takes note if others have added to it.
 func (d *Disk) measure() (int64, error) {
-	size, err := unix.Seek(d.fd, 0, unix.SEEK_END)
+	size := d.size.Load()
+	length, err := d.length()
 	if err != nil {
 		return 0, err
 	}
-	d.size.Store(size)
-	return size, nil
+	for length > size {
+		swapped := d.size.CompareAndSwap(size, length)
+		if swapped {
+			break
+		}
+		size = d.size.Load()
+	}
+	return length, nil
 }
 
 // Grow durably makes a file at least size bytes long, and checks that a device
@@ -89,13 +106,22 @@ func (d *Disk) Grow(size int64) error {
 	defer d.leave()
 	d.grow.Lock()
 	defer d.grow.Unlock()
-	have, err := d.measure()
-	if err != nil || have >= size {
-		return d.fail("grow", err)
+	return d.fail("grow", d.extend(size))
+}
+
+func (d *Disk) extend(size int64) error {
+	// Extending a truncated file would hide the loss.
+	if err := d.checkLength(); err != nil {
+		return err
 	}
-	if d.device {
-		return d.fail("grow", fmt.Errorf("%w: the device has %d bytes and %d are needed; enlarge it or use a larger one",
-			unix.ENOSPC, have, size))
+	have, err := d.measure()
+	switch {
+	case err != nil:
+		return err
+	case have >= size:
+		return nil
+	case d.device:
+		return fmt.Errorf("%w: the device has %d bytes and %d are needed; enlarge it or use a larger one", unix.ENOSPC, have, size)
 	}
 	d.progress.start()
 	defer d.progress.finish()
@@ -105,13 +131,13 @@ func (d *Disk) Grow(size int64) error {
 		if d.fs == ext4 && size > 16<<40-4096 {
 			limit = "ext4 caps a file at 16 TiB"
 		}
-		err = fmt.Errorf("%w: %d bytes are needed and %s; use XFS, a block device or a smaller size", err, size, limit)
+		return fmt.Errorf("%w: %d bytes are needed and %s; use XFS, a block device or a smaller size", err, size, limit)
 	}
 	if err != nil {
-		return d.fail("grow", err)
+		return err
 	}
 	d.size.Store(size)
-	return d.fail("grow", d.durably(func(fd int) error { return uninterrupted(func() error { return unix.Fsync(fd) }) }))
+	return d.durably(func(fd int) error { return uninterrupted(func() error { return unix.Fsync(fd) }) })
 }
 
 const closing = 1 << 62
@@ -119,27 +145,30 @@ const closing = 1 << 62
 // Close never waits for a stuck disk. Calls under way finish, and the last of
 // them gives up the lock, so that no new owner meets a late write. Close does not sync.
 func (d *Disk) Close() error {
-	if d.users.Or(closing) != 0 {
+	users := d.users.Or(closing)
+	if users != 0 {
 		return nil
 	}
 	return d.fail("close", d.release())
 }
 
 // enter keeps the descriptors from being closed, and their numbers reused, until leave.
-func (d *Disk) enter() bool {
+func (d *Disk) enter() error {
 	for {
 		n := d.users.Load()
 		if n&closing != 0 {
-			return false
+			return fs.ErrClosed
 		}
-		if d.users.CompareAndSwap(n, n+1) {
-			return true
+		entered := d.users.CompareAndSwap(n, n+1)
+		if entered {
+			return nil
 		}
 	}
 }
 
 func (d *Disk) leave() {
-	if d.users.Add(-1) == closing {
+	users := d.users.Add(-1)
+	if users == closing {
 		_ = d.release() // Close has returned: nobody is left to tell
 	}
 }
@@ -148,6 +177,7 @@ func (d *Disk) release() error {
 	d.durable.close()
 	d.progress.close()
 	d.queue.close()
+	d.cow.close()
 	if !d.device {
 		// A child between fork and exec would keep the lock past the close.
 		_ = unix.Flock(d.fd, unix.LOCK_UN)
@@ -162,8 +192,11 @@ func (d *Disk) begin(off, n int64, changes bool) error {
 	if changes && d.readOnly {
 		return errReadOnly
 	}
-	if !d.enter() {
-		return fs.ErrClosed
+	if d.truncated.Load() {
+		return errTruncated
+	}
+	if err := d.enter(); err != nil {
+		return err
 	}
 	if within(off, n, d.size.Load()) {
 		return nil

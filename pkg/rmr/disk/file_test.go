@@ -265,7 +265,8 @@ func TestSignature(t *testing.T) {
 
 func BenchmarkTmpfs(b *testing.B) {
 	const size = 256 << 20
-	d, p := newFile(b, memoryDir(b), Auto, size), make([]byte, 4096)
+	d, p := newFile(b, memoryDir(b), Auto, size+4096), make([]byte, 4096)
+	zeros := make([]byte, 4096)
 	must(b, d.WriteAt(fill(1, size), 0))
 	must(b, d.Reserve(0, size))
 	extent := func(limit int64) func(int64) bool {
@@ -280,6 +281,7 @@ func BenchmarkTmpfs(b *testing.B) {
 		do   func(off int64) bool
 	}{
 		{"TryReadAt", func(off int64) bool { return d.TryReadAt(p, off) }},
+		{"TryReadAt of zeros", func(int64) bool { return d.TryReadAt(zeros, size) }},
 		{"TryWriteAt", func(off int64) bool { return d.TryWriteAt(p, off) }},
 		{"Reserve", func(off int64) bool { return d.Reserve(off, 4096) == nil }},
 		{"first Extent of 128 KiB", extent(128 << 10)},

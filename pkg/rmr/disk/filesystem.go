@@ -30,6 +30,17 @@ func hasFlag(fd int, flag uint32) bool {
 
 func (fs fileSystem) inMemory() bool { return fs == tmpfs || fs == ramfs }
 
+// copiesOnWrite reports whether overwriting a file needs new space.
+func (fs fileSystem) copiesOnWrite(fd int) bool {
+	switch fs {
+	case zfs:
+		return true
+	case btrfs, bcachefs:
+		return !hasFlag(fd, flagNoCOW)
+	}
+	return false
+}
+
 // zeroesInPlace reports whether a file is known to take FALLOC_FL_ZERO_RANGE.
 // Trying it out would allocate.
 func (fs fileSystem) zeroesInPlace(fd int) bool {

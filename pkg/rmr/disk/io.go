@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"sync/atomic"
@@ -24,7 +25,7 @@ func (d *Disk) ReadAt(p []byte, off int64) error {
 func (d *Disk) WriteAt(p []byte, off int64) error {
 	err := d.begin(off, int64(len(p)), true)
 	if err == nil {
-		err = d.write(d.fd, p, off)
+		err = d.writeCached(p, off, mayWait)
 		d.leave()
 	}
 	return d.failAt("write", off, int64(len(p)), err)
@@ -33,7 +34,7 @@ func (d *Disk) WriteAt(p []byte, off int64) error {
 // TryReadAt does the read if it needs no wait for a device, and reports whether
 // it did: always on tmpfs, for cached data with buffered I/O, and otherwise never.
 func (d *Disk) TryReadAt(p []byte, off int64) bool {
-	if d.begin(off, int64(len(p)), false) != nil {
+	if err := d.begin(off, int64(len(p)), false); err != nil {
 		return false
 	}
 	defer d.leave()
@@ -45,7 +46,11 @@ func (d *Disk) TryReadAt(p []byte, off int64) bool {
 		return false
 	}
 	n, err := unix.Preadv2(d.fd, [][]byte{p}, off, unix.RWF_NOWAIT)
-	return tried(n == len(p), err, &d.noTryRead)
+	noteUnsupported(err, &d.noTryRead)
+	if err != nil || n < len(p) {
+		return false
+	}
+	return d.checkRead(p, off) == nil
 }
 
 // TryWriteAt does [Disk.Reserve] and [Disk.WriteAt] if they need no wait for a
@@ -53,34 +58,57 @@ func (d *Disk) TryReadAt(p []byte, off int64) bool {
 // overwrite where the file system takes RWF_NOWAIT; ext4 does not. If it reports
 // false it may have written a part of p, but only once the whole range was reserved.
 func (d *Disk) TryWriteAt(p []byte, off int64) bool {
-	if d.begin(off, int64(len(p)), true) != nil {
+	if err := d.begin(off, int64(len(p)), true); err != nil {
 		return false
 	}
 	defer d.leave()
 	if d.inMemory() {
-		// A write within one page gets its space or changes nothing.
-		onePage := off&(d.block-1)+int64(len(p)) <= d.block
-		return (onePage || d.reserve(off, int64(len(p))) == nil) && d.write(d.fd, p, off) == nil
+		return d.writeInMemory(p, off) == nil
 	}
 	if d.direct || d.noTryWrite.Load() || !d.isReserved(off, int64(len(p))) {
 		return false
 	}
 	n, err := unix.Pwritev2(d.fd, [][]byte{p}, off, unix.RWF_NOWAIT)
-	return tried(n == len(p), err, &d.noTryWrite)
+	noteUnsupported(err, &d.noTryWrite)
+	return err == nil && n == len(p)
 }
 
-func tried(whole bool, err error, never *atomic.Bool) bool {
-	if err != nil && (unsupported(err) || errors.Is(err, unix.EINVAL)) {
+func noteUnsupported(err error, never *atomic.Bool) {
+	if unsupported(err) || errors.Is(err, unix.EINVAL) {
 		never.Store(true)
 	}
-	return whole && err == nil
+}
+
+func (d *Disk) writeInMemory(p []byte, off int64) error {
+	// A write within one page gets its space or changes nothing.
+	onePage := off&(d.block-1)+int64(len(p)) <= d.block
+	if !onePage {
+		if err := d.reserve(off, int64(len(p))); err != nil {
+			return err
+		}
+	}
+	return d.write(d.fd, p, off)
 }
 
 func (d *Disk) read(p []byte, off int64) error {
-	if !d.aligned(p, off) {
-		return d.readBounced(p, off)
+	var err error
+	if d.aligned(p, off) {
+		err = d.readAtLeast(d.fd, p, off, len(p))
+	} else {
+		err = d.readBounced(p, off)
 	}
-	return d.readAtLeast(d.fd, p, off, len(p))
+	if err != nil {
+		return cmp.Or(d.checkLength(), err)
+	}
+	return d.checkRead(p, off)
+}
+
+// writeCached is a write that need not be durable.
+func (d *Disk) writeCached(p []byte, off int64, u urgency) error {
+	if d.cow != nil {
+		return d.writeCopy(p, off, u)
+	}
+	return d.write(d.fd, p, off)
 }
 
 func (d *Disk) write(fd int, p []byte, off int64) error {
@@ -121,20 +149,30 @@ func (d *Disk) readAtLeast(fd int, p []byte, off int64, need int) error {
 }
 
 func (d *Disk) writeAll(fd int, p []byte, off int64) error {
-	pwrite := unix.Pwrite
+	_, err := d.writeCounting(fd, p, off)
+	return err
+}
+
+// writeCounting returns how much it has written, also with an error.
+func (d *Disk) writeCounting(fd int, p []byte, off int64) (int, error) {
 	if d.neverWaits() {
-		pwrite = nowait.WriteAt
+		return writeWith(nowait.WriteAt, fd, p, off)
 	}
-	for len(p) > 0 {
-		n, err := pwrite(fd, p, off)
+	defer d.seeks.noteChange(off, int64(len(p)))
+	return writeWith(unix.Pwrite, fd, p, off)
+}
+
+func writeWith(pwrite func(int, []byte, int64) (int, error), fd int, p []byte, off int64) (done int, err error) {
+	for done < len(p) {
+		n, err := pwrite(fd, p[done:], off+int64(done))
 		switch {
 		case err == nil && n == 0:
-			return io.ErrShortWrite
+			return done, io.ErrShortWrite
 		case err == nil:
-			p, off = p[n:], off+int64(n)
+			done += n
 		case !errors.Is(err, unix.EINTR):
-			return err
+			return done, err
 		}
 	}
-	return nil
+	return done, nil
 }

@@ -21,8 +21,11 @@ var modeNames = []string{Auto: "auto", Direct: "direct", Buffered: "buffered"}
 
 // ParseMode is the inverse of [Mode.String]. The empty string is Auto.
 func ParseMode(s string) (Mode, error) {
-	if i := slices.Index(modeNames, s); i >= 0 || s == "" {
-		return Mode(max(i, 0)), nil
+	if s == "" {
+		return Auto, nil
+	}
+	if i := slices.Index(modeNames, s); i >= 0 {
+		return Mode(i), nil
 	}
 	return Auto, fmt.Errorf("unknown I/O mode %q; use auto, direct or buffered", s)
 }

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,6 +34,11 @@ func Open(path string, o Options) (*Disk, error) {
 	case o.Create && o.ReadOnly:
 		return nil, d.fail("open", errors.New("a disk cannot be created read-only"))
 	}
+	var err error
+	d.absPath, err = absolute(path)
+	if err != nil {
+		return nil, d.fail("open", err)
+	}
 	if err := d.open(o.Create); err != nil {
 		return nil, d.fail("open", err)
 	}
@@ -47,6 +53,15 @@ func Open(path string, o Options) (*Disk, error) {
 		return nil, d.fail("open", err)
 	}
 	return d, nil
+}
+
+// absolute does not clean the path, which would change its meaning where ".." follows a link.
+func absolute(path string) (string, error) {
+	if filepath.IsAbs(path) {
+		return path, nil
+	}
+	dir, err := unix.Getwd()
+	return dir + "/" + path, err
 }
 
 func (d *Disk) open(create bool) error {
@@ -88,6 +103,7 @@ func (d *Disk) setUp(create bool) error {
 	if err := unix.Fstat(d.fd, &st); err != nil {
 		return err
 	}
+	d.id = idOf(&st)
 	setUp := d.setUpFile
 	if d.device {
 		setUp = d.setUpDevice
@@ -126,7 +142,8 @@ func (d *Disk) setUpFile(st *unix.Stat_t) error {
 		err := unix.Flock(d.fd, unix.LOCK_EX|unix.LOCK_NB)
 		if errors.Is(err, unix.EWOULDBLOCK) {
 			return fmt.Errorf("%w: the file is locked; stop the program that has it open, which fuser names", ErrInUse)
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("lock: %w", err)
 		}
 	}
@@ -144,8 +161,15 @@ func (d *Disk) setUpFile(st *unix.Stat_t) error {
 	devices := thisHost.devicesUnder(d.fd, d.fs, st.Dev)
 	d.physical = physicalSector(devices)
 	d.progress.watch(devices)
-	if !d.readOnly {
-		d.probeFileZeroing(st.Size)
+	if d.fs == zfs {
+		d.seeks = &seekRation{now: time.Now}
+	}
+	if d.readOnly {
+		return nil
+	}
+	d.probeFileZeroing(st.Size)
+	if d.fs.copiesOnWrite(d.fd) {
+		d.cow = newCopyOnWrite(d.fs, d.path)
 	}
 	return nil
 }
@@ -195,9 +219,9 @@ func (d *Disk) reopen() (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	var a, b unix.Stat_t
-	err = errors.Join(unix.Fstat(d.fd, &a), unix.Fstat(fd, &b))
-	if err == nil && (a.Dev != b.Dev || a.Ino != b.Ino) {
+	var st unix.Stat_t
+	err = unix.Fstat(fd, &st)
+	if err == nil && idOf(&st) != d.id {
 		err = errors.New("the path has come to name another file")
 	}
 	if err != nil {

@@ -17,11 +17,18 @@ import (
 // disk complete writes or, where no such device is known, the file's unwritten
 // pages grow fewer.
 func (d *Disk) Progress() uint64 {
-	if d.progress.busy.Load() > 0 && d.enter() {
-		d.progress.sample(d.fd)
-		d.leave()
+	if d.progress.busy.Load() > 0 {
+		d.sampleProgress()
 	}
 	return d.progress.ticks.Load()
+}
+
+func (d *Disk) sampleProgress() {
+	if err := d.enter(); err != nil {
+		return
+	}
+	defer d.leave()
+	d.progress.sample(d.fd)
 }
 
 type progress struct {
@@ -89,8 +96,9 @@ func unwrittenPages(fd int) (uint64, error) {
 // completedWrites sums the writes, sectors written, discards and flushes in a
 // block device's stat file. The other fields move while a device is stuck or only read.
 func completedWrites(stat []byte) (sum uint64) {
+	const writes, sectorsWritten, discards, flushes = 4, 6, 11, 15
 	for i, field := range bytes.Fields(stat) {
-		if i == 4 || i == 6 || i == 11 || i == 15 {
+		if i == writes || i == sectorsWritten || i == discards || i == flushes {
 			n, _ := strconv.ParseUint(string(field), 10, 64)
 			sum += n
 		}

@@ -50,7 +50,8 @@ type queue struct {
 
 func (q *queue) open() {
 	var err error
-	if q.aio, err = newAIO(queueDepth); err != nil {
+	q.aio, err = newAIO(queueDepth)
+	if err != nil {
 		return
 	}
 	q.flushed.L = &q.mu
@@ -66,10 +67,15 @@ func (q *queue) start(t transfer, b *sched.Batch) bool {
 		return false
 	}
 	d := q.disk
-	if !d.aligned(t.p, t.off) || d.begin(t.off, int64(len(t.p)), t.op == aioWrite) != nil {
+	if !d.aligned(t.p, t.off) {
 		return false
 	}
-	if q.opening.Do(q.open); !q.add(t) {
+	if err := d.begin(t.off, int64(len(t.p)), t.op == aioWrite); err != nil {
+		return false
+	}
+	q.opening.Do(q.open)
+	added := q.add(t)
+	if !added {
 		d.leave()
 		return false
 	}
@@ -81,11 +87,18 @@ func (q *queue) add(t transfer) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	last := len(q.free) - 1
-	if last < 0 || t.op == aioWrite && !q.disk.writes.tryLock(t.claim()) {
+	if last < 0 {
 		return false
 	}
+	if t.op == aioWrite {
+		locked := q.disk.writes.tryLock(t.claim())
+		if !locked {
+			return false
+		}
+	}
 	id := q.free[last]
-	q.free, q.transfers[id] = q.free[:last], t
+	q.free = q.free[:last]
+	q.transfers[id] = t
 	q.pending = append(q.pending, q.aio.request(id, t.op, q.disk.fd, t.p, t.off))
 	return true
 }
@@ -117,7 +130,8 @@ func (q *queue) take(spare []aioRequest) (batch []aioRequest) {
 		}
 		q.flushed.Wait()
 	}
-	batch, q.pending = q.pending, spare[:0]
+	batch = q.pending
+	q.pending = spare[:0]
 	return batch
 }
 
@@ -126,11 +140,15 @@ func (q *queue) reap() {
 	var b sched.Batch
 	for results := q.aio.await(); results != nil; results = q.aio.await() {
 		for _, r := range results {
-			// A failed write is never tried again: the device may have lost its cache with it.
-			if n, err := r.outcome(); err != nil || n == len(q.transfer(r.id).p) {
+			n, err := r.outcome()
+			switch {
+			case err != nil:
+				// A failed write is never tried again: the device may have lost its cache with it.
 				q.finish(r.id, err, &b)
-			} else {
+			case n < len(q.transfer(r.id).p):
 				go q.redo(r.id)
+			default:
+				q.finish(r.id, nil, &b)
 			}
 		}
 		b.Flush()
@@ -145,18 +163,21 @@ func (q *queue) transfer(id uint64) transfer {
 
 // redo does by plain calls what the kernel has refused to queue, or has cut short.
 func (q *queue) redo(id uint64) {
-	if t, d := q.transfer(id), q.disk; t.op == aioWrite {
-		q.finish(id, d.writeAll(d.fd, t.p, t.off), nil)
+	t := q.transfer(id)
+	if t.op == aioWrite {
+		q.finish(id, q.disk.writeAll(q.disk.fd, t.p, t.off), nil)
 	} else {
-		q.finish(id, d.read(t.p, t.off), nil)
+		q.finish(id, q.disk.read(t.p, t.off), nil)
 	}
 }
 
 func (q *queue) finish(id uint64, err error, b *sched.Batch) {
 	q.mu.Lock()
-	t, doing := q.transfers[id], "read"
-	q.transfers[id], q.free = transfer{}, append(q.free, id)
+	t := q.transfers[id]
+	q.transfers[id] = transfer{}
+	q.free = append(q.free, id)
 	q.mu.Unlock()
+	doing := "read"
 	if t.op == aioWrite {
 		doing = "write"
 		q.disk.writes.unlock(t.claim())

@@ -17,8 +17,8 @@ func (d *Disk) Room() (free int64, fixed bool, err error) {
 		size, err := d.Size()
 		return size, true, err
 	}
-	if !d.enter() {
-		return 0, false, d.fail("measure the room for", fs.ErrClosed)
+	if err := d.enter(); err != nil {
+		return 0, false, d.fail("measure the room for", err)
 	}
 	defer d.leave()
 	free, err = freeSpace(d.fd)

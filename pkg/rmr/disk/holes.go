@@ -1,0 +1,111 @@
+package disk
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxProbes is the most blocks that Extent looks at one by one.
+const maxProbes = 256
+
+// Extent reports whether the byte at off lies in a hole, and for how many bytes
+// that stays so: at least 1, and at most limit or what is left of the disk. A hole
+// reads as zeros, and may be reserved. A device has no holes, and a file on ZFS
+// may show none while it is being written.
+func (d *Disk) Extent(off, limit int64) (n int64, hole bool, err error) {
+	if limit < 1 {
+		return 0, false, d.failAt("look for holes in", off, limit, unix.EINVAL)
+	}
+	err = d.begin(off, 1, false)
+	if err == nil {
+		rest := max(1, d.size.Load()-off)
+		n, hole, err = d.extent(off, min(limit, rest))
+		d.leave()
+	}
+	return n, hole, d.failAt("look for holes in", off, limit, err)
+}
+
+func (d *Disk) extent(off, limit int64) (n int64, hole bool, err error) {
+	switch {
+	case d.device:
+		return limit, false, nil
+	case d.fs == ramfs:
+		n, hole = d.extentInCache(off, limit)
+	case d.seeks != nil:
+		n, hole, err = d.extentSparingly(off, limit)
+	default:
+		n, hole, err = d.extentBySeeking(off, limit)
+	}
+	if errors.Is(err, unix.EINVAL) || unsupported(err) {
+		return limit, false, nil // the file system cannot tell
+	}
+	if hole {
+		err = d.checkLength() // what has been cut off looks like a hole too
+	}
+	if err != nil {
+		return 0, false, err
+	}
+	return n, hole, nil
+}
+
+// extentBySeeking avoids SEEK_HOLE, which knows no limit and walks every page or
+// extent up to the next hole, while SEEK_DATA on data answers at once. So a short
+// range is probed block by block, and what a long walk has found is remembered.
+func (d *Disk) extentBySeeking(off, limit int64) (n int64, hole bool, err error) {
+	from, to := d.blocks(off, limit)
+	for {
+		at, version := d.filled.firstMissing(from, to)
+		if at == to {
+			return limit, false, nil
+		}
+		pos := max(off, at*d.block)
+		data, err := d.seek(pos, unix.SEEK_DATA, off+limit)
+		switch {
+		case err != nil:
+			return 0, false, err
+		case data > pos && pos == off:
+			return min(limit, data-off), true, nil
+		case data > pos:
+			return pos - off, false, nil
+		}
+		from = at + 1
+		if to-at > maxProbes {
+			end, err := d.seek(pos, unix.SEEK_HOLE, pos)
+			if err != nil {
+				return 0, false, err
+			}
+			from = max(from, end/d.block)
+		}
+		d.filled.add(at, from, version)
+	}
+}
+
+// extentInCache is for ramfs, which shows no holes to lseek, and fills those that
+// are read. It never evicts a page, so a page that is not cached is a hole.
+func (d *Disk) extentInCache(off, limit int64) (n int64, hole bool) {
+	page := int64(os.Getpagesize())
+	start := roundDown(off, page)
+	pages := (roundUp(off+limit, page) - start) / page
+	for ; pages > 0; pages /= 2 {
+		var stat unix.Cachestat_t
+		err := unix.Cachestat(uint(d.fd), &unix.CachestatRange{Off: uint64(start), Len: uint64(pages * page)}, &stat, 0)
+		if err != nil {
+			break
+		}
+		if stat.Cache == 0 || stat.Cache == uint64(pages) {
+			return min(limit, start+pages*page-off), stat.Cache == 0
+		}
+	}
+	return limit, false
+}
+
+// seek returns none if there is nothing to find.
+func (d *Disk) seek(off int64, whence int, none int64) (int64, error) {
+	pos, err := unix.Seek(d.fd, off, whence)
+	if errors.Is(err, unix.ENXIO) {
+		return none, nil
+	}
+	return pos, err
+}
