@@ -75,7 +75,8 @@ func (c *catalog) reach(_ context.Context, r storeRequest) (control.None, error)
 	if err != nil {
 		return control.None{}, err
 	}
-	switch err = a.try(r.Path); {
+	err = a.try(r.Path)
+	switch {
 	case errors.Is(err, fs.ErrPermission) && c.node == nil:
 		err = fmt.Errorf("%w; if its systemd unit grants the right, start the daemon first", denied(a, r.Path))
 	case errors.Is(err, fs.ErrPermission):

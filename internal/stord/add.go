@@ -50,14 +50,19 @@ func (a Admin) Add(ctx context.Context, pool, path string, o AddOptions) (Added,
 	if err != nil {
 		return Added{}, err
 	}
-	r, added := storeRequest{Pool: pool, Path: path}, Added{Path: path, Adopted: true}
+	r := storeRequest{Pool: pool, Path: path}
+	added := Added{Path: path, Adopted: true}
 	admitted, err := admitEdit.run(ctx, a.dir, r)
-	if err == nil && !admitted.Attached {
+	if err != nil {
+		return added, err
+	}
+	if !admitted.Attached {
 		added.Adopted, err = a.prepare(ctx, r, admitted.User, o)
+		if err != nil {
+			return added, err
+		}
 	}
-	if err == nil {
-		added.Attached, err = enlistEdit.run(ctx, a.dir, r)
-	}
+	added.Attached, err = enlistEdit.run(ctx, a.dir, r)
 	return added, err
 }
 
@@ -83,19 +88,24 @@ func (a Admin) prepare(ctx context.Context, r storeRequest, daemon account, o Ad
 		return true, a.handOver(ctx, r, daemon, d)
 	}
 	occupied, err := o.agree(d, r.Path, info, found)
-	if err == nil {
-		err = a.handOver(ctx, r, daemon, d)
+	if err != nil {
+		return false, err
 	}
-	if err == nil && occupied {
-		err = node.Erase(d) // A store that is half zeroed must not pass for one.
+	if err := a.handOver(ctx, r, daemon, d); err != nil {
+		return false, err
 	}
-	if err == nil && (occupied || d.IsDevice() && !o.AssumeZero) {
-		err = d.ZeroAll(ctx, o.Progress)
+	if occupied {
+		// A store that is half zeroed must not pass for one.
+		if err := node.Erase(d); err != nil {
+			return false, err
+		}
 	}
-	if err == nil {
-		err = node.Label(d, r.Pool)
+	if occupied || d.IsDevice() && !o.AssumeZero {
+		if err := d.ZeroAll(ctx, o.Progress); err != nil {
+			return false, err
+		}
 	}
-	return false, err
+	return false, node.Label(d, r.Pool)
 }
 
 // agree returns no error if what the disk holds may be lost, and whether that is known to be something.
@@ -109,8 +119,12 @@ func (o AddOptions) agree(d *disk.Disk, path string, info node.Info, found error
 		if d.IsDevice() {
 			size = min(size, deviceSample)
 		}
-		if used, err := hasData(d, size); err != nil || !used {
+		used, err := hasData(d, size)
+		if err != nil {
 			return false, err
+		}
+		if !used {
+			return false, nil
 		}
 		holds = path + " holds data of an unknown kind"
 		if d.IsDevice() {

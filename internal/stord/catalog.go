@@ -68,7 +68,7 @@ func openCatalog(dir folder) (*catalog, error) {
 }
 
 func (c *catalog) hold(pool string, id fileID, d *disk.Disk) node.Disk {
-	h := &heldDisk{d, c, pool, id}
+	h := &heldDisk{Disk: d, catalog: c, pool: pool, id: id}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.held[pool] = h

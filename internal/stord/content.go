@@ -87,12 +87,17 @@ func hasData(d *disk.Disk, limit int64) (bool, error) {
 	buf := make([]byte, 1<<20)
 	for off := int64(0); off < limit; {
 		n, hole, err := d.Extent(off, limit-off)
-		if err == nil && !hole {
-			n = min(n, int64(len(buf)))
-			err = d.ReadAt(buf[:n], off)
+		if err != nil {
+			return false, err
 		}
-		if err != nil || !hole && slices.Max(buf[:n]) != 0 {
-			return true, err
+		if !hole {
+			n = min(n, int64(len(buf)))
+			if err := d.ReadAt(buf[:n], off); err != nil {
+				return false, err
+			}
+			if slices.Max(buf[:n]) != 0 {
+				return true, nil
+			}
 		}
 		off += n
 	}

@@ -88,25 +88,21 @@ func (d *Daemon) start() error {
 		return fmt.Errorf("another rmr-stord (pid %d) is using %s; stop it, or give this one its own --dir", running.PID, dir)
 	}
 	d.lock = lock
-	if d.catalog, err = openCatalog(dir); err != nil {
+	d.catalog, err = openCatalog(dir)
+	if err != nil {
 		return err
 	}
-	host, _ := os.Hostname()
-	d.endpoint = rtrs.NewEndpoint(rtrs.Config{Log: d.cfg.Log, Name: host, Keys: d.cfg.Keys, Plaintext: d.cfg.Plaintext})
-	if d.node, err = node.New(node.Config{Endpoint: d.endpoint, Log: d.cfg.Log, Listen: listen, Storage: d.catalog}); err != nil {
+	if err := d.startNode(listen); err != nil {
 		return err
-	}
-	d.catalog.node, d.catalog.log, d.catalog.mode, d.catalog.wrap = d.node, d.cfg.Log, d.cfg.IO, d.cfg.wrap
-	d.catalog.attachAll()
-	if err := d.node.Listen(); err != nil {
-		return fmt.Errorf("%w; --listen chooses the address", err)
 	}
 	if d.cfg.Metrics.HostPort != "" {
-		if d.metrics, err = metrics.Serve(metrics.Config{Addr: d.cfg.Metrics, Log: d.cfg.Log, Collect: d.collect, Health: d.Health}); err != nil {
+		d.metrics, err = metrics.Serve(metrics.Config{Addr: d.cfg.Metrics, Log: d.cfg.Log, Collect: d.collect, Health: d.Health})
+		if err != nil {
 			return err
 		}
 	}
-	if d.control, err = control.Listen(dir.socketName(), d.methods()); err != nil {
+	d.control, err = control.Listen(dir.socketName(), d.methods())
+	if err != nil {
 		return err
 	}
 	if err := announce(lock, d.control.Socket); err != nil {
@@ -116,6 +112,26 @@ func (d *Daemon) start() error {
 	d.endScans = cancel
 	d.scans.Go(func() { d.catalog.watch(ctx) })
 	d.logStart(listen)
+	return nil
+}
+
+// startNode attaches the stores before it listens, or gateways would find them missing.
+func (d *Daemon) startNode(listen []rtrs.Addr) error {
+	host, _ := os.Hostname()
+	d.endpoint = rtrs.NewEndpoint(rtrs.Config{Log: d.cfg.Log, Name: host, Keys: d.cfg.Keys, Plaintext: d.cfg.Plaintext})
+	n, err := node.New(node.Config{Endpoint: d.endpoint, Log: d.cfg.Log, Listen: listen, Storage: d.catalog})
+	if err != nil {
+		return err
+	}
+	d.node = n
+	d.catalog.node = n
+	d.catalog.log = d.cfg.Log
+	d.catalog.mode = d.cfg.IO
+	d.catalog.wrap = d.cfg.wrap
+	d.catalog.attachAll()
+	if err := n.Listen(); err != nil {
+		return fmt.Errorf("%w; --listen chooses the address", err)
+	}
 	return nil
 }
 
@@ -162,7 +178,8 @@ func (d *Daemon) stop() error {
 		d.catalog.close(last)
 		done <- err
 	}()
-	for round, before := 1, d.catalog.progress(); ; round++ {
+	before := d.catalog.progress()
+	for round := 1; ; round++ {
 		select {
 		case err := <-done:
 			return err

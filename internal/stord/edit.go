@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr"
+	"github.com/rmr-nbd/rmr/pkg/rmr/node"
 )
 
 // These run in the daemon if there is one, and else in the command.
@@ -27,7 +28,7 @@ type admission struct {
 
 // admit says whether a disk may become a pool's store, as far as the list goes.
 func (c *catalog) admit(ctx context.Context, r storeRequest) (admission, error) {
-	c.settle(ctx, r.Pool)
+	c.refresh(ctx, r.Pool)
 	c.change.Lock()
 	defer c.change.Unlock()
 	attached, err := c.conflict(r)
@@ -38,8 +39,8 @@ func (c *catalog) admit(ctx context.Context, r storeRequest) (admission, error) 
 	return admission{attached, user}, err
 }
 
-// settle brings the list up to date, and waits until the pool is not being attached.
-func (c *catalog) settle(ctx context.Context, pool string) {
+// refresh brings the list up to date, and waits until the pool is not being attached.
+func (c *catalog) refresh(ctx context.Context, pool string) {
 	c.change.Lock()
 	c.scan(true)
 	c.change.Unlock()
@@ -90,23 +91,31 @@ func (c *catalog) diskOf(e entry) (id fileID, present bool) {
 
 // enlist lists a disk that holds the pool's store or label, and reports whether it is attached.
 func (c *catalog) enlist(ctx context.Context, r storeRequest) (attached bool, err error) {
-	c.settle(ctx, r.Pool)
+	c.refresh(ctx, r.Pool)
 	info, err := inspect(r.Path)
 	if err != nil || info.Pool != r.Pool {
 		return false, errors.New(describe(r.Path, info, err))
 	}
-	c.change.Lock()
-	if _, err = c.conflict(r); err == nil {
-		err = c.commit(c.list.with(newEntry(c.dir.place(r.Path), info)))
-	}
-	c.change.Unlock()
-	if err != nil || c.node == nil {
+	if err := c.addToList(r, info); err != nil {
 		return false, err
 	}
-	if c.settle(ctx, r.Pool); c.holding(r.Pool) == nil {
+	if c.node == nil {
+		return false, nil
+	}
+	c.refresh(ctx, r.Pool)
+	if c.holding(r.Pool) == nil {
 		return false, fmt.Errorf("the store is listed, but the daemon cannot use it yet: %w", cmp.Or(c.Explain(r.Pool), errors.New("it was removed meanwhile")))
 	}
 	return true, nil
+}
+
+func (c *catalog) addToList(r storeRequest, info node.Info) error {
+	c.change.Lock()
+	defer c.change.Unlock()
+	if _, err := c.conflict(r); err != nil {
+		return err
+	}
+	return c.commit(c.list.with(newEntry(c.dir.place(r.Path), info)))
 }
 
 // remove stops and unlists a pool's store, and returns its path. The disk keeps its data.
@@ -116,12 +125,8 @@ func (c *catalog) remove(_ context.Context, r storeRequest) (string, error) {
 		return "", err
 	}
 	defer done()
-	if c.holding(r.Pool) != nil {
-		if err := c.node.Detach(r.Pool, r.Force); err != nil && c.holding(r.Pool) != nil {
-			return "", fmt.Errorf("%w, or give --force", err)
-		} else if err != nil {
-			c.log.Warn().Str("pool", r.Pool).Err(err).Msg("the store did not stop in order")
-		}
+	if err := c.detach(r); err != nil {
+		return "", err
 	}
 	c.change.Lock()
 	defer c.change.Unlock()
@@ -135,6 +140,26 @@ func (c *catalog) remove(_ context.Context, r storeRequest) (string, error) {
 	}
 	c.log.Info().Str("pool", r.Pool).Str("path", c.dir.path(e.Place)).Msg("store removed")
 	return c.dir.path(e.Place), nil
+}
+
+// detach fails only if the node still has the store.
+func (c *catalog) detach(r storeRequest) error {
+	h := c.holding(r.Pool)
+	if h == nil {
+		return nil
+	}
+	if h.Deleted() && !r.Force {
+		return fmt.Errorf("pool %s: %w; give --force to give that data up", r.Pool, h.Misplaced())
+	}
+	err := c.node.Detach(r.Pool, r.Force)
+	if err == nil {
+		return nil
+	}
+	if c.holding(r.Pool) != nil {
+		return fmt.Errorf("%w, or give --force", err)
+	}
+	c.log.Warn().Str("pool", r.Pool).Err(err).Msg("the store did not stop in order")
+	return nil
 }
 
 // claim keeps scans away from a listed pool until done.

@@ -99,8 +99,11 @@ func (f folder) owner() (account, error) {
 // owner. It follows no link, which that owner could have planted.
 func (f folder) open(name string, flags int) (*os.File, error) {
 	file, err := os.OpenFile(f.path(name), flags|syscall.O_NOFOLLOW, 0o600)
-	if err != nil || flags&os.O_CREATE == 0 || os.Geteuid() != 0 {
-		return file, err
+	if err != nil {
+		return nil, err
+	}
+	if flags&os.O_CREATE == 0 || os.Geteuid() != 0 {
+		return file, nil
 	}
 	owner, err := f.owner()
 	if err == nil && owner.UID != 0 {
@@ -122,7 +125,8 @@ func (f folder) replace(name string, content []byte) error {
 		return err
 	}
 	_, err = file.Write(content)
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
+	err = errors.Join(err, file.Sync(), file.Close())
+	if err == nil {
 		err = os.Rename(f.path(next), f.path(name))
 	}
 	if err != nil {

@@ -50,7 +50,8 @@ func loadList(f folder) (list, error) {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return list{Version: listVersion}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return list{}, f.explain(err)
 	}
 	var l list

@@ -63,9 +63,13 @@ func (f folder) lockOrFind(ctx context.Context) (*os.File, *notice, error) {
 		return nil, nil, f.explain(err)
 	}
 	running, err := f.contend(ctx, lock, syscall.LOCK_EX)
-	if running != nil || err != nil {
+	if err != nil {
 		lock.Close()
-		return nil, running, err
+		return nil, nil, err
+	}
+	if running != nil {
+		lock.Close()
+		return nil, running, nil
 	}
 	return lock, nil, nil
 }
@@ -75,7 +79,8 @@ func (f folder) find(ctx context.Context) (*notice, error) {
 	lock, err := f.open(lockName, os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, f.explain(err)
 	}
 	defer lock.Close()
@@ -87,7 +92,8 @@ func (f folder) contend(ctx context.Context, lock *os.File, how int) (*notice, e
 	ctx, cancel := context.WithTimeout(ctx, lockPatience)
 	defer cancel()
 	for {
-		switch err := syscall.Flock(int(lock.Fd()), how|syscall.LOCK_NB); {
+		err := syscall.Flock(int(lock.Fd()), how|syscall.LOCK_NB)
+		switch {
 		case err == nil:
 			return nil, nil
 		case !errors.Is(err, syscall.EWOULDBLOCK):

@@ -61,10 +61,12 @@ func (s sight) describe(path string) string {
 
 func look(path string, held map[fileID]string, last sight) sight {
 	var s sight
-	if s.id, s.stamp, s.err = stat(path); s.err != nil {
+	s.id, s.stamp, s.err = stat(path)
+	if s.err != nil {
 		return s
 	}
-	if s.heldBy = held[s.id]; s.heldBy != "" {
+	s.heldBy = held[s.id]
+	if s.heldBy != "" {
 		return s
 	}
 	isDevice := s.stamp == stamp{}
@@ -103,7 +105,8 @@ func (s *scout) survey(dir folder, places []string, held map[fileID]string, fres
 		if s.errands[place] != nil {
 			continue
 		}
-		e, last := &errand{began: time.Now(), done: make(chan struct{})}, s.last[place]
+		last := s.last[place]
+		e := &errand{began: time.Now(), done: make(chan struct{})}
 		s.errands[place] = e
 		go func() {
 			e.sight = s.look(dir.path(place), held, last)
@@ -115,7 +118,8 @@ func (s *scout) survey(dir folder, places []string, held map[fileID]string, fres
 		s.last[place] = sight{err: errNoAnswer}
 	}
 	for place, e := range s.errands {
-		if !closedWithin(e.done, patience-time.Since(e.began)) {
+		answered := closedWithin(e.done, patience-time.Since(e.began))
+		if !answered {
 			continue
 		}
 		delete(s.errands, place)

@@ -22,26 +22,31 @@ type verdict struct {
 }
 
 // match decides, by what the disks hold, which place is whose store. It does no
-// I/O, and leaves alone the pools that are settled already.
+// I/O, and leaves alone the pools that are taken already.
 //
 // A pool's store is sought in every listed place, since device names move about.
 // An unlisted file is taken only under its own pool's name, and only if that pool
 // is not listed, so a copy is never written and never stands in for the original.
-func match(dir folder, l list, settled map[string]bool, sights map[string]sight) verdict {
+func match(dir folder, l list, taken map[string]bool, sights map[string]sight) verdict {
 	v := verdict{list: l, found: map[string]sight{}, problems: map[string]string{}}
 	var unlisted []string
 	for _, place := range slices.Sorted(maps.Keys(sights)) {
-		if _, listed := l.byPlace(place); !listed && !v.adopt(place, sights[place]) {
+		if _, listed := l.byPlace(place); listed {
+			continue
+		}
+		if v.mayAdopt(place, sights[place]) {
+			v.list = v.list.with(newEntry(place, sights[place].info))
+		} else {
 			unlisted = append(unlisted, place)
 		}
 	}
 	for _, e := range v.list.Stores {
-		if !settled[e.Pool] {
+		if !taken[e.Pool] {
 			v.seek(dir, e.Pool, sights)
 		}
 	}
 	for _, e := range v.list.Stores {
-		if _, found := v.found[e.Pool]; !found && !settled[e.Pool] && v.problems[e.Pool] == "" {
+		if _, found := v.found[e.Pool]; !found && !taken[e.Pool] && v.problems[e.Pool] == "" {
 			v.problems[e.Pool] = whyNot(dir, e, sights, unlisted)
 		}
 	}
@@ -51,13 +56,10 @@ func match(dir folder, l list, settled map[string]bool, sights map[string]sight)
 	return v
 }
 
-func (v *verdict) adopt(place string, s sight) bool {
+func (v *verdict) mayAdopt(place string, s sight) bool {
 	_, listed := v.list.byPool(s.info.Pool)
-	if listed || !s.hasStore() || !s.steady || place != s.info.Pool+storeSuffix || slices.Contains(v.list.Removed, place) {
-		return false
-	}
-	v.list = v.list.with(newEntry(place, s.info))
-	return true
+	removed := slices.Contains(v.list.Removed, place)
+	return s.hasStore() && s.steady && place == s.info.Pool+storeSuffix && !listed && !removed
 }
 
 func (e entry) accepts(s sight) bool {
@@ -82,7 +84,8 @@ func (v *verdict) seek(dir folder, pool string, sights map[string]sight) {
 			rank++
 		}
 		if rank > bestRank {
-			best, bestRank = []entry{host}, rank
+			best = []entry{host}
+			bestRank = rank
 		} else if rank == bestRank && s.id != sights[best[0].Place].id {
 			best = append(best, host)
 		}
@@ -103,7 +106,8 @@ func (v *verdict) seek(dir folder, pool string, sights map[string]sight) {
 }
 
 func whyNot(dir folder, e entry, sights map[string]sight, unlisted []string) string {
-	path, s := dir.path(e.Place), sights[e.Place]
+	path := dir.path(e.Place)
+	s := sights[e.Place]
 	why := []string{s.describe(path)}
 	if s.hasStore() && s.info.Pool == e.Pool && s.info.State != "label" {
 		why[0] = fmt.Sprintf("%s holds a store of another pool of that name (id %s, not %s)", path, s.info.PoolID, e.PoolID)

@@ -40,7 +40,12 @@ func (c *catalog) attachAll() {
 
 // watch picks up disks that appear late.
 func (c *catalog) watch(ctx context.Context) {
-	for !closedWithin(ctx.Done(), scanInterval) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(scanInterval):
+		}
 		c.change.Lock()
 		c.scan(false)
 		c.change.Unlock()
@@ -51,53 +56,81 @@ func (c *catalog) watch(ctx context.Context) {
 // asked for, by a start or a command, it trusts files that have just changed and
 // retries at once. The caller holds change.
 func (c *catalog) scan(asked bool) {
-	held, settled := map[fileID]string{}, map[string]bool{}
-	c.mu.Lock()
-	for pool, h := range c.held {
-		held[h.id], settled[pool] = pool, true
-	}
-	for pool := range c.busy {
-		settled[pool] = true
-	}
-	c.mu.Unlock()
-
+	held, taken := c.inHand()
 	l := c.list
 	if c.node != nil {
 		l = c.identified(c.node.Status())
 	}
-	places, err := c.dir.ownFiles()
+	files, err := c.dir.ownFiles()
 	if err == nil {
-		l.Removed = slices.DeleteFunc(slices.Clone(l.Removed), func(place string) bool { return !slices.Contains(places, place) })
+		l.Removed = slices.DeleteFunc(slices.Clone(l.Removed), func(place string) bool { return !slices.Contains(files, place) })
 	}
-	places = slices.DeleteFunc(places, func(place string) bool { _, listed := l.byPlace(place); return listed })
-	if slices.ContainsFunc(l.Stores, func(e entry) bool { return !settled[e.Pool] }) {
-		for _, e := range l.Stores {
-			places = append(places, e.Place)
-		}
-	}
-	sights := c.scout.survey(c.dir, places, held, asked)
+	sights := c.scout.survey(c.dir, placesToSee(l, files, taken), held, asked)
 	for place, s := range sights {
 		s.steady = s.steady || asked
 		sights[place] = s
 	}
 
-	v := match(c.dir, l, settled, sights)
+	v := match(c.dir, l, taken, sights)
 	c.logChanges(v)
 	c.remember(v.list)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.verdict = v
-	maps.DeleteFunc(c.failures, func(pool string, _ failure) bool { _, found := v.found[pool]; return !found && !settled[pool] })
+	maps.DeleteFunc(c.failures, func(pool string, _ failure) bool {
+		_, found := v.found[pool]
+		return !found && !taken[pool]
+	})
+	if c.node == nil || c.readOnly {
+		return
+	}
 	for pool, s := range v.found {
-		if c.node != nil && !c.readOnly && (asked || time.Now().After(c.failures[pool].retryAt)) {
+		if asked || time.Now().After(c.failures[pool].retryAt) {
 			e, _ := v.list.byPool(pool)
-			done := c.markBusy(pool)
-			c.attaching.Go(func() {
-				defer done()
-				c.record(pool, c.attach(e, s))
-			})
+			c.startAttaching(e, s)
 		}
 	}
+}
+
+// inHand returns the pool of each disk that the node has, and the pools that a
+// scan must leave alone: those, and the ones that are being attached or removed.
+func (c *catalog) inHand() (held map[fileID]string, taken map[string]bool) {
+	held = map[fileID]string{}
+	taken = map[string]bool{}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for pool, h := range c.held {
+		held[h.id] = pool
+		taken[pool] = true
+	}
+	for pool := range c.busy {
+		taken[pool] = true
+	}
+	return held, taken
+}
+
+// placesToSee returns the folder's unlisted files and, if any store is missing, all listed places.
+func placesToSee(l list, files []string, taken map[string]bool) (places []string) {
+	for _, place := range files {
+		if _, listed := l.byPlace(place); !listed {
+			places = append(places, place)
+		}
+	}
+	if slices.ContainsFunc(l.Stores, func(e entry) bool { return !taken[e.Pool] }) {
+		for _, e := range l.Stores {
+			places = append(places, e.Place)
+		}
+	}
+	return places
+}
+
+// startAttaching does not wait for the disk. The caller holds mu.
+func (c *catalog) startAttaching(e entry, seen sight) {
+	done := c.markBusy(e.Pool)
+	c.attaching.Go(func() {
+		defer done()
+		c.record(e.Pool, c.attach(e, seen))
+	})
 }
 
 // markBusy keeps scans away from a pool until done. The caller holds mu.
@@ -117,7 +150,8 @@ func (c *catalog) attach(e entry, seen sight) error {
 	d, err := disk.Open(path, disk.Options{Mode: c.mode})
 	if errors.Is(err, fs.ErrPermission) {
 		return denied(self(), path)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	// The name may have moved on since the look.

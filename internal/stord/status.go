@@ -50,9 +50,12 @@ func (c *catalog) stores() Stores {
 	for _, e := range c.list.Stores {
 		s := Store{Path: c.dir.path(e.Place)}
 		seen, found := c.verdict.found[e.Pool]
-		switch i := slices.IndexFunc(attached, func(info node.Info) bool { return info.Pool == e.Pool }); {
+		i := slices.IndexFunc(attached, func(info node.Info) bool { return info.Pool == e.Pool })
+		switch {
 		case i >= 0 && c.held[e.Pool] != nil:
-			s.Info, s.Attached, s.IO = attached[i], true, c.held[e.Pool].Mode().String()
+			s.Info = attached[i]
+			s.Attached = true
+			s.IO = c.held[e.Pool].Mode().String()
 		case found && c.node == nil:
 			s.Info = WithoutRanges(seen.info)
 		default:

@@ -29,29 +29,56 @@ func (c *catalog) Provide(pool string) (node.Disk, error) {
 		return nil, err
 	}
 	file.Close()
+	d, err := c.takeFile(pool, place)
+	if err != nil {
+		return nil, errors.Join(err, os.Remove(path))
+	}
+	return d, nil
+}
+
+// takeFile opens and lists a new file. The caller holds change.
+func (c *catalog) takeFile(pool, place string) (node.Disk, error) {
+	path := c.dir.path(place)
 	id, err := identify(path)
-	var d *disk.Disk
-	if err == nil {
-		d, err = disk.Open(path, disk.Options{Mode: c.mode, Create: true})
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		if err = c.commit(c.list.with(entry{Pool: pool, Place: place})); err == nil {
-			return c.hold(pool, id, d), nil
-		}
+	d, err := disk.Open(path, disk.Options{Mode: c.mode, Create: true})
+	if err != nil {
+		return nil, err
+	}
+	if err := c.commit(c.list.with(entry{Pool: pool, Place: place})); err != nil {
 		d.Close()
+		return nil, err
 	}
-	return nil, errors.Join(err, os.Remove(path))
+	return c.hold(pool, id, d), nil
+}
+
+// Room describes the folder, in which Provide would make the pool's store.
+func (c *catalog) Room(pool string) (node.Room, error) {
+	if err := c.checkFolderIsPlace(pool); err != nil {
+		return node.Room{}, err
+	}
+	f, err := disk.MeasureFolder(c.dir.String(), c.mode)
+	return node.Room{Free: f.Free, Sector: f.Sector, PhysicalSector: f.PhysicalSector}, err
+}
+
+// checkFolderIsPlace keeps a file on the folder's disk from silently standing in for a device.
+func (c *catalog) checkFolderIsPlace(pool string) error {
+	c.mu.Lock()
+	inUse := c.held[pool] != nil || c.busy[pool] != nil
+	e, listed := c.list.byPool(pool)
+	c.mu.Unlock()
+	if inUse || listed && e.Place != pool+storeSuffix {
+		return fmt.Errorf("this node has %s listed for the pool: %w", c.dir.path(e.Place), cmp.Or(c.Explain(pool), errors.New("it is in use")))
+	}
+	return nil
 }
 
 // clearPlace makes way for a new file, if that loses nothing.
 func (c *catalog) clearPlace(pool, place string) error {
-	c.mu.Lock()
-	inUse := c.held[pool] != nil || c.busy[pool] != nil
-	c.mu.Unlock()
-	e, listed := c.list.byPool(pool)
-	if inUse || listed && e.Place != place {
-		// A file on the folder's disk must not silently stand in for a device.
-		return fmt.Errorf("this node has %s listed for the pool: %w", c.dir.path(e.Place), cmp.Or(c.Explain(pool), errors.New("it is in use")))
+	if err := c.checkFolderIsPlace(pool); err != nil {
+		return err
 	}
 	path := c.dir.path(place)
 	if other, taken := c.list.byPlace(place); taken && other.Pool != pool {
@@ -60,10 +87,12 @@ func (c *catalog) clearPlace(pool, place string) error {
 	st, err := os.Lstat(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	info, err := inspect(path)
+	e, listed := c.list.byPool(pool)
 	unfinished := listed && e.PoolID == "" && errors.Is(err, node.ErrNoStore)
 	if st.Mode().IsRegular() && (st.Size() == 0 || unfinished) {
 		return os.Remove(path)
@@ -80,7 +109,8 @@ func (c *catalog) Discard(pool string) error {
 		return nil
 	}
 	var err error
-	if path := c.dir.path(e.Place); isOwnFile(e.Place) {
+	if isOwnFile(e.Place) {
+		path := c.dir.path(e.Place)
 		// The name may have come to stand for something else.
 		if _, found := inspect(path); errors.Is(found, node.ErrNoStore) {
 			err = os.Remove(path)

@@ -38,7 +38,8 @@ func (a Admin) Wipe(ctx context.Context, path string, confirm func(consequence s
 		if err := confirm(describe(path, info, found) + "; this destroys it"); err != nil {
 			return "", err
 		}
-		if outcome, err = destroy(ctx, d, path, own); err != nil {
+		outcome, err = destroy(ctx, d, path, own)
+		if err != nil {
 			return "", err
 		}
 	}
@@ -51,7 +52,8 @@ func (a Admin) Wipe(ctx context.Context, path string, confirm func(consequence s
 }
 
 func destroy(ctx context.Context, d *disk.Disk, path string, own bool) (outcome string, err error) {
-	switch err := node.Erase(d); {
+	err = node.Erase(d)
+	switch {
 	case own: // Erasing is for the sake of the file's other names, and may lack the space.
 		return "is deleted", errors.Join(os.Remove(path), folder(filepath.Dir(path)).sync())
 	case err != nil:

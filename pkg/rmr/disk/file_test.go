@@ -41,9 +41,9 @@ func eachFile(t *testing.T, test func(*testing.T, *Disk)) {
 }
 
 func allocated(t testing.TB, d *Disk) int64 {
-	var st unix.Stat_t
-	must(t, unix.Fstat(d.fd, &st))
-	return st.Blocks * 512
+	n, err := d.Allocated()
+	must(t, err)
+	return n
 }
 
 func wantExtent(t *testing.T, d *Disk, off, limit, wantN int64, wantHole bool) {

@@ -25,6 +25,17 @@ func (d *Disk) Room() (free int64, fixed bool, err error) {
 	return free, false, d.fail("measure the room for", err)
 }
 
+// Allocated returns how many bytes of its file system a file takes. For a device it is 0.
+func (d *Disk) Allocated() (int64, error) {
+	if err := d.enter(); err != nil {
+		return 0, d.fail("measure", err)
+	}
+	defer d.leave()
+	var st unix.Stat_t
+	err := unix.Fstat(d.fd, &st)
+	return st.Blocks * 512, d.fail("measure", err)
+}
+
 func freeSpace(fd int) (int64, error) {
 	var st unix.Statfs_t
 	err := unix.Fstatfs(fd, &st)
