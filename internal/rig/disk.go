@@ -74,6 +74,40 @@ func (r *Rig) Ext4(size int64) *Volume {
 	return r.Mount(image)
 }
 
+// Ramfs mounts a file system in memory that can neither punch holes nor allocate ahead.
+func (r *Rig) Ramfs() *Volume {
+	r.T.Helper()
+	return r.mount("-t", "ramfs", "-o", "mode=700", "ramfs")
+}
+
+// Small mounts the smallest "ext4", "xfs" or "btrfs" that has room for a store of 32 MiB.
+func (r *Rig) Small(fsType string) *Volume {
+	r.T.Helper()
+	if fsType == "ext4" {
+		return r.Ext4(64 << 20)
+	}
+	image := r.Sparse(map[string]int64{"xfs": 300 << 20, "btrfs": 200 << 20}[fsType])
+	r.Run("mkfs."+fsType, "-q", image)
+	return r.Mount(image)
+}
+
+// Cover mounts an empty file system over a folder, until uncover is called.
+func (r *Rig) Cover(dir string) (uncover func()) {
+	r.T.Helper()
+	r.Must(unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=700"))
+	uncover = sync.OnceFunc(func() { r.Must(unix.Unmount(dir, unix.MNT_DETACH)) })
+	r.T.Cleanup(uncover)
+	return uncover
+}
+
+// Allocated returns how much space a file takes.
+func (r *Rig) Allocated(file string) int64 {
+	r.T.Helper()
+	var st unix.Stat_t
+	r.Must(unix.Stat(file, &st))
+	return st.Blocks * 512
+}
+
 // Mount mounts the image of a file system.
 func (r *Rig) Mount(image string) *Volume {
 	r.T.Helper()
@@ -86,8 +120,17 @@ func (r *Rig) Mount(image string) *Volume {
 func (v *Volume) Fill() (free func()) {
 	v.rig.T.Helper()
 	filler := filepath.Join(v.Dir, unique("filler"))
+	// Allocating is quick, and leaves a loop device's file sparse. Only writes get the last blocks.
+	var st unix.Statfs_t
+	v.rig.Must(unix.Statfs(v.Dir, &st))
+	bulk := filler + ".bulk"
+	v.rig.Must(os.WriteFile(bulk, nil, 0o600))
+	v.rig.Try("fallocate", "--length", fmt.Sprint(int64(st.Bavail)*int64(st.Bsize)*15/16), bulk) //nolint:unconvert // the types vary by architecture
 	v.rig.Expect(1, "No space left", "env", "LC_ALL=C", "dd", "if=/dev/zero", "of="+filler, "bs=64k")
-	return func() { v.rig.Must(os.Remove(filler)) }
+	return func() {
+		v.rig.Must(errors.Join(os.Remove(filler), os.Remove(bulk)))
+		v.rig.Run("sync", "--file-system", v.Dir) // btrfs shows the space only after a commit
+	}
 }
 
 // Freeze blocks every write, until thaw is called.

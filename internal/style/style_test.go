@@ -21,7 +21,6 @@ var exempt = []string{
 	"internal/bench",
 	"internal/rig",
 	"internal/sim",
-	"internal/stord",
 	"pkg/bitmap",
 	"pkg/ibverbs",
 	"pkg/nbd",
