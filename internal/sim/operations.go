@@ -15,66 +15,157 @@ import (
 // again must bring about done, or be refused with a reason.
 type operation struct {
 	name string
-	run  func(*rmr.Pool) error
+	run  func(context.Context, *rmr.Pool) error
 	done func(rmr.Status) bool
 }
 
-func (w *world) drawOperation(h *host, status rmr.Status) operation {
-	ctx := context.Background()
-	id, size := pick(w, status.Members...).ID, min(status.Size+int64(1+w.rng.IntN(64))*sectorSize, w.plan.maxSize)
-	copies, flag := 1+w.rng.IntN(4), w.chance(0.5)
-	has := func(s rmr.Status, match func(rmr.MemberStatus) bool) bool {
-		return slices.ContainsFunc(s.Members, match)
+// operate is the fault of an operator who changes the pool.
+func operate(p *pool, h *host) {
+	w := p.w
+	a := p.current
+	if !a.alive() {
+		return
 	}
-	onHost := func(m rmr.MemberStatus) bool { return m.Address == rtrs.FormatPaths(h.paths()) }
-	kind := w.rng.IntN(8)
-	if kind < 2 && len(w.hosts) < maxHosts && w.chance(0.7) {
+	op := p.drawOperation(h, a.status())
+	w.spawn(func() {
+		w.rt.Sleep(5 * time.Millisecond) // for a new host to start
+		w.note("%s > %s", a.name, op.name)
+		err := op.run(context.Background(), a.open)
+		w.note("%s < %s: %v", a.name, op.name, err)
+		switch {
+		case a.gateway.dead || errors.Is(err, rmr.ErrClosed) || errors.Is(err, rmr.ErrFenced):
+			p.unfinished = &op
+		case err == nil:
+			w.count("operations: " + op.name)
+			a.size = a.status().Size
+		}
+	})
+}
+
+func (p *pool) drawOperation(h *host, status rmr.Status) operation {
+	w := p.w
+	id := pick(w, status.Members...).ID
+	w.note("member %d, host %s", id, h.name)
+	switch w.rng.IntN(8) {
+	case 0:
+		return addMember(w.newHostOr(h))
+	case 1:
+		return replaceMember(id, w.newHostOr(h))
+	case 2:
+		return removeMember(id)
+	case 3:
+		return setCopies(1 + w.rng.IntN(4))
+	case 4:
+		return w.disableMember(id)
+	case 5:
+		return grow(min(status.Size+int64(1+w.rng.IntN(64))*sectorSize, w.plan.maxSize))
+	case 6:
+		return pauseSync(w.chance(0.5))
+	}
+	return p.scrub(w.chance(0.5))
+}
+
+// newHostOr usually starts a new host, and otherwise returns h.
+func (w *world) newHostOr(h *host) *host {
+	if len(w.hosts) < maxHosts && w.chance(0.7) {
 		h = w.addHost()
 		h.start()
 	}
-	w.note("member %d, host %s, copies %d, size %d", id, h.name, copies, size)
-	return [...]operation{
-		{"add", func(p *rmr.Pool) error { _, err := p.AddMember(ctx, h.paths()); return err },
-			func(s rmr.Status) bool { return has(s, onHost) }},
-		{"replace", func(p *rmr.Pool) error { return p.ReplaceMember(ctx, id, h.paths()) },
-			func(s rmr.Status) bool {
-				return has(s, func(m rmr.MemberStatus) bool { return m.ID == id && onHost(m) })
-			}},
-		{"remove", func(p *rmr.Pool) error { return p.RemoveMember(ctx, id) },
-			func(s rmr.Status) bool { return !has(s, func(m rmr.MemberStatus) bool { return m.ID == id }) }},
-		{"set copies", func(p *rmr.Pool) error { return p.SetMinCopies(ctx, copies) },
-			func(s rmr.Status) bool { return s.MinCopies == copies }},
-		{"disable", func(p *rmr.Pool) error {
-			w.later(10*time.Second, func() { w.spawn(func() { _ = p.EnableMember(ctx, id) }) })
-			return p.DisableMember(ctx, id)
-		}, func(s rmr.Status) bool {
-			return has(s, func(m rmr.MemberStatus) bool { return m.ID == id && m.State == rmr.MemberMaintenance })
-		}},
-		{"grow", func(p *rmr.Pool) error { return p.Grow(ctx, size) }, func(s rmr.Status) bool { return s.Size == size }},
-		{"pause", func(p *rmr.Pool) error { return p.PauseSync(ctx, flag) }, func(s rmr.Status) bool { return s.SyncPaused == flag }},
-		{"scrub", func(p *rmr.Pool) error { return w.scrub(p, flag) }, func(rmr.Status) bool { return w.failure == nil }},
-	}[kind]
+	return h
 }
 
-func (w *world) operate(h *host) {
-	g := w.current
-	if !g.alive() {
-		return
+// memberByID and memberOn return a zero status if there is no such member.
+func memberByID(s rmr.Status, id int) rmr.MemberStatus {
+	return findMember(s, func(m rmr.MemberStatus) bool { return m.ID == id })
+}
+
+func memberOn(s rmr.Status, h *host) rmr.MemberStatus {
+	return findMember(s, func(m rmr.MemberStatus) bool { return m.Address == rtrs.FormatPaths(h.paths()) })
+}
+
+func findMember(s rmr.Status, match func(rmr.MemberStatus) bool) rmr.MemberStatus {
+	if i := slices.IndexFunc(s.Members, match); i >= 0 {
+		return s.Members[i]
 	}
-	op := w.drawOperation(h, g.pool.Status())
-	w.spawn(func() {
-		w.rt.Sleep(5 * time.Millisecond) // for a new host to start
-		w.note("%s > %s", g.name, op.name)
-		err := op.run(g.pool)
-		w.note("%s < %s: %v", g.name, op.name, err)
-		switch {
-		case err == nil && !g.dead:
-			w.count("operations: " + op.name)
-			g.size = g.pool.Status().Size
-		case g.dead || errors.Is(err, rmr.ErrClosed) || errors.Is(err, rmr.ErrFenced):
-			w.unfinished = &op
-		}
-	})
+	return rmr.MemberStatus{}
+}
+
+func addMember(h *host) operation {
+	return operation{
+		name: "add",
+		run: func(ctx context.Context, p *rmr.Pool) error {
+			_, err := p.AddMember(ctx, h.paths())
+			return err
+		},
+		done: func(s rmr.Status) bool { return memberOn(s, h).ID != 0 },
+	}
+}
+
+func replaceMember(id int, h *host) operation {
+	return operation{
+		name: "replace",
+		run:  func(ctx context.Context, p *rmr.Pool) error { return p.ReplaceMember(ctx, id, h.paths()) },
+		done: func(s rmr.Status) bool { return memberByID(s, id).Address == rtrs.FormatPaths(h.paths()) },
+	}
+}
+
+func removeMember(id int) operation {
+	return operation{
+		name: "remove",
+		run:  func(ctx context.Context, p *rmr.Pool) error { return p.RemoveMember(ctx, id) },
+		done: func(s rmr.Status) bool { return memberByID(s, id).ID == 0 },
+	}
+}
+
+func setCopies(copies int) operation {
+	return operation{
+		name: "set copies",
+		run:  func(ctx context.Context, p *rmr.Pool) error { return p.SetMinCopies(ctx, copies) },
+		done: func(s rmr.Status) bool { return s.MinCopies == copies },
+	}
+}
+
+// disableMember has the member enabled again after a while.
+func (w *world) disableMember(id int) operation {
+	return operation{
+		name: "disable",
+		run: func(ctx context.Context, p *rmr.Pool) error {
+			enable := func() { _ = p.EnableMember(ctx, id) } // if it fails, converge enables the member
+			w.later(10*time.Second, func() { w.spawn(enable) })
+			return p.DisableMember(ctx, id)
+		},
+		done: func(s rmr.Status) bool { return memberByID(s, id).State == rmr.MemberMaintenance },
+	}
+}
+
+func grow(size int64) operation {
+	return operation{
+		name: "grow",
+		run:  func(ctx context.Context, p *rmr.Pool) error { return p.Grow(ctx, size) },
+		done: func(s rmr.Status) bool { return s.Size == size },
+	}
+}
+
+func pauseSync(paused bool) operation {
+	return operation{
+		name: "pause",
+		run:  func(ctx context.Context, p *rmr.Pool) error { return p.PauseSync(ctx, paused) },
+		done: func(s rmr.Status) bool { return s.SyncPaused == paused },
+	}
+}
+
+func (p *pool) scrub(repair bool) operation {
+	return operation{
+		name: "scrub",
+		run: func(ctx context.Context, open *rmr.Pool) error {
+			result, err := open.Scrub(ctx, rmr.ScrubConfig{Repair: repair})
+			if len(result.Differences) > 0 && !p.causes.ioErrors {
+				p.fail("P3: a scrub found %+v", result.Differences)
+			}
+			return err
+		},
+		done: func(rmr.Status) bool { return true }, // it leaves no trace in the status
+	}
 }
 
 // refusals are the reasons for which an operation on a healthy pool may be refused.
@@ -82,27 +173,35 @@ var refusals = []string{
 	"would be left", "must be from 1", "there is no member", "which is the most", "can hold only one copy", "cannot shrink",
 }
 
-func (w *world) finishOperation() {
-	w.rt.Sleep(20 * time.Second) // for other operations to end, and holds to lapse
-	if w.converge(); w.failure != nil {
-		return
-	}
-	op, pool := w.unfinished, w.current.pool
-	w.note("again: %s", op.name)
-	w.count("operations run again")
-	switch err := op.run(pool); {
-	case err == nil && !op.done(pool.Status()):
-		w.fail("%s was run again, and is not done: %+v", op.name, pool.Status())
-	case err != nil && !slices.ContainsFunc(refusals, func(why string) bool { return strings.Contains(err.Error(), why) }):
-		w.fail("%s cannot be run again: %w", op.name, err)
-	}
-	w.converge()
+func isRefusal(err error) bool {
+	return slices.ContainsFunc(refusals, func(why string) bool { return strings.Contains(err.Error(), why) })
 }
 
-func (w *world) scrub(p *rmr.Pool, repair bool) error {
-	result, err := p.Scrub(context.Background(), rmr.ScrubConfig{Repair: repair})
-	if len(result.Differences) > 0 && !w.ioErrors {
-		w.fail("P3: a scrub found %+v", result.Differences)
+func (w *world) finishOperations() {
+	for _, p := range w.pools {
+		if p.unfinished != nil && !w.failed() {
+			p.finishOperation()
+		}
 	}
-	return err
+}
+
+func (p *pool) finishOperation() {
+	w := p.w
+	w.rt.Sleep(20 * time.Second) // for other operations to end, and holds to lapse
+	w.converge()
+	if w.failed() {
+		return
+	}
+	op := p.unfinished
+	a := p.current
+	w.note("again: %s", op.name)
+	w.count("operations run again")
+	err := op.run(context.Background(), a.open)
+	switch {
+	case err == nil && !op.done(a.status()):
+		p.fail("%s was run again, and is not done: %+v", op.name, a.status())
+	case err != nil && !isRefusal(err):
+		p.fail("%s cannot be run again: %w", op.name, err)
+	}
+	w.converge()
 }

@@ -1,13 +1,9 @@
 package sim
 
 import (
-	"bytes"
-	"encoding/binary"
 	"fmt"
 	"slices"
 )
-
-const sectorSize = 512
 
 // oracle knows what each sector may hold, from the client's side alone. A pool
 // applies overlapping requests in the order of submission, so each sector has a
@@ -32,10 +28,11 @@ type change struct {
 	value    uint32
 	first    int
 	at       []int // its place in each sector's line
-	gateway  int
-	settled  int  // when it ended without an acknowledgement
-	fragile  bool // it is excused from surviving
-	released bool
+	gateway  int   // the number of its attachment
+	settled  int   // when it ended without an acknowledgement
+	fragile  bool  // it is excused from surviving
+	optional bool  // it may do nothing, although it is acknowledged
+	released int   // when its client heard of its end, or 0
 }
 
 func newOracle(sectors int) *oracle {
@@ -47,26 +44,9 @@ func newOracle(sectors int) *oracle {
 	return o
 }
 
-func (o *oracle) tick() int { o.now++; return o.now }
-
-func fill(p []byte, value uint32, first int) {
-	for i := 0; i < len(p); i += sectorSize {
-		s := p[i : i+sectorSize]
-		if value == 0 {
-			clear(s)
-			continue
-		}
-		binary.LittleEndian.PutUint64(s, uint64(value)|uint64(first+i/sectorSize)<<32)
-		for n := 8; n < sectorSize; n *= 2 {
-			copy(s[n:], s[:n])
-		}
-	}
-}
-
-// valueOf returns the value in a sector's data, if that is whole and in its place.
-func valueOf(s []byte, index int) (value uint32, ok bool) {
-	word := binary.LittleEndian.Uint64(s)
-	return uint32(word), bytes.Equal(s[8:], s[:sectorSize-8]) && (word == 0 || int(word>>32) == index && uint32(word) != 0)
+func (o *oracle) tick() int {
+	o.now++
+	return o.now
 }
 
 // submit adds a change. One that is doomed must never be seen (P4).
@@ -76,14 +56,15 @@ func (o *oracle) submit(gateway, first, n int, zero, doomed bool) *change {
 		o.last++
 		c.value = o.last
 	}
-	for i := first; i < first+n && !doomed; i++ {
+	if doomed {
+		return c
+	}
+	for i := first; i < first+n; i++ {
 		s := &o.sectors[i]
 		c.at = append(c.at, len(s.versions))
 		s.versions = append(s.versions, c)
 	}
-	if !doomed {
-		o.changes = append(o.changes, c)
-	}
+	o.changes = append(o.changes, c)
 	return c
 }
 
@@ -101,16 +82,16 @@ func (o *oracle) acknowledge(c *change, durable, attached bool) {
 	}
 }
 
-// fail ends a change that may or may not have been applied.
-func (o *oracle) fail(c *change) {
-	if !c.released {
+// leaveOpen ends a change that may or may not have been applied.
+func (o *oracle) leaveOpen(c *change) {
+	if c.released == 0 {
 		c.settled = o.tick()
 	}
 	o.release(c)
 }
 
 func (o *oracle) release(c *change) {
-	c.released = true
+	c.released = o.tick()
 	o.changes = slices.DeleteFunc(o.changes, func(other *change) bool { return other == c })
 }
 
@@ -164,48 +145,78 @@ func (o *oracle) excuse() {
 	}
 }
 
+// tear lets a power cut leave garbage in place of what n sectors hold now.
+func (o *oracle) tear(first, n int) {
+	for i := max(first, 0); i < min(first+n, len(o.sectors)); i++ {
+		o.sectors[i].torn = len(o.sectors[i].versions)
+	}
+}
+
 // read checks what a read returned, and holds the pool to it from then on (P3).
 func (o *oracle) read(gateway, first, began int, floors []int, data []byte) error {
 	for i, floor := range floors {
-		s := &o.sectors[first+i]
-		value, whole := valueOf(data[i*sectorSize:][:sectorSize], first+i)
+		index := first + i
+		s := &o.sectors[index]
+		value, whole := valueOf(sectorAt(data, i), index)
 		if !whole && min(floor, s.floor) < s.torn {
 			continue
+		}
+		if !whole {
+			return fmt.Errorf("sector %d holds what nobody wrote there", index)
 		}
 		if s.versions[floor].fragile {
 			floor = min(floor, s.floor)
 		}
-		lowest, highest := -1, -1
-		for at := floor; at < len(s.versions) && whole; at++ {
-			if s.versions[at].value == value && !slices.Contains(s.refuted, at) {
-				if highest = at; lowest < 0 {
-					lowest = at
-				}
-			}
-		}
+		lowest, highest := s.find(value, floor)
 		if lowest < 0 {
-			return o.explain(first+i, floor, value, whole)
+			return s.explain(index, floor, value)
 		}
-		for at := highest + 1; at < len(s.versions); at++ {
-			if c := s.versions[at]; c.settled != 0 && c.settled < began && !slices.Contains(s.refuted, at) {
-				s.refuted = append(s.refuted, at)
-			}
-		}
-		// An assembly flushes what it finds, so what an earlier gateway left is durable.
-		if c := s.versions[lowest]; !c.fragile && c.released || c.gateway != gateway {
-			if s.floor = max(s.floor, lowest); s.versions[highest].gateway != gateway { // zeros can be either's
-				s.durable = max(s.durable, lowest)
-			}
-		}
+		s.refuteAfter(highest, began)
+		s.pin(lowest, highest, gateway)
 	}
 	return nil
 }
 
-func (o *oracle) explain(index, floor int, value uint32, whole bool) error {
-	s := &o.sectors[index]
-	if !whole {
-		return fmt.Errorf("sector %d holds what nobody wrote there", index)
+// find returns the first and the last version from floor on that has a value, or
+// -1. They differ only for zeros.
+func (s *sector) find(value uint32, floor int) (lowest, highest int) {
+	lowest, highest = -1, -1
+	for at := floor; at < len(s.versions); at++ {
+		if s.versions[at].value != value || slices.Contains(s.refuted, at) {
+			continue
+		}
+		if lowest < 0 {
+			lowest = at
+		}
+		highest = at
 	}
+	return lowest, highest
+}
+
+// refuteAfter rules out the later versions whose fate was decided before the read began.
+func (s *sector) refuteAfter(seen, began int) {
+	for at := seen + 1; at < len(s.versions); at++ {
+		if c := s.versions[at]; c.settled != 0 && c.settled < began && !slices.Contains(s.refuted, at) {
+			s.refuted = append(s.refuted, at)
+		}
+	}
+}
+
+// pin raises the floors to a version that has been read, unless it is still in flight.
+func (s *sector) pin(lowest, highest, gateway int) {
+	c := s.versions[lowest]
+	if c.gateway == gateway && (c.fragile || c.released == 0) {
+		return
+	}
+	s.floor = max(s.floor, lowest)
+	// An assembly flushes what it finds, so what an earlier gateway left is durable.
+	// Zeros can be either gateway's.
+	if s.versions[highest].gateway != gateway {
+		s.durable = max(s.durable, lowest)
+	}
+}
+
+func (s *sector) explain(index, floor int, value uint32) error {
 	promise := "P4: it shows a write to a gateway that had been superseded"
 	for at, c := range s.versions {
 		switch {
@@ -219,4 +230,36 @@ func (o *oracle) explain(index, floor int, value uint32, whole bool) error {
 		}
 	}
 	return fmt.Errorf("%s: sector %d holds write %d, and should hold %d or a later one", promise, index, value, s.versions[floor].value)
+}
+
+// durableFloors returns, for each sector, the oldest version that a fresh client may find.
+func (o *oracle) durableFloors() []int {
+	floors := make([]int, len(o.sectors))
+	for i := range floors {
+		floors[i] = o.sectors[i].durable
+	}
+	return floors
+}
+
+// lacking returns the sectors in which an image of the pool has no version from its floor on.
+func (o *oracle) lacking(image []byte, floors []int) (sectors []int) {
+	for i := range len(image) / sectorSize {
+		value, whole := valueOf(sectorAt(image, i), i)
+		lowest, _ := o.sectors[i].find(value, floors[i])
+		if !whole || lowest < 0 {
+			sectors = append(sectors, i)
+		}
+	}
+	return sectors
+}
+
+// startFrom returns an oracle for a pool that durably holds an image, and has no past.
+func (o *oracle) startFrom(image []byte) *oracle {
+	next := newOracle(len(o.sectors))
+	next.last = o.last
+	for i := range len(image) / sectorSize {
+		value, _ := valueOf(sectorAt(image, i), i) // a sector that is not whole fails the next read
+		next.sectors[i].versions[0] = &change{value: value}
+	}
+	return next
 }

@@ -1,7 +1,3 @@
-// Package sim runs the production replication and transport code on a fake
-// clock, network and disks. From a seed it draws a pool, a workload and faults,
-// checks the promises of docs/replication.md, then stops the faults and demands
-// identical copies. It uses only the public API of the code that it checks.
 package sim
 
 import (
@@ -11,38 +7,34 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/rs/zerolog"
-
 	"github.com/rmr-nbd/rmr/internal/sim/simrt"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
-const (
-	poolName = "vol"
-	maxHosts = 5
-)
-
-// ErrStuck is the failure of a pool that breaks no promise, but stays unhealthy without faults.
-var ErrStuck = errors.New("the pool does not heal")
+// ErrStuck is the failure of a pool that breaks no promise about data, but does
+// not get on although no fault holds it up.
+var ErrStuck = errors.New("the pool is stuck")
 
 // Tally counts what a run has exercised, by name.
 type Tally map[string]int
 
 // Run plays the schedule of a seed.
 func Run(seed uint64) (Tally, error) {
-	w := newWorld(seed, false)
+	w := newWorld(seed)
 	return w.tally, w.run(w.play)
 }
 
 // History plays the schedule of a seed, and returns all that happened.
 func History(seed uint64) (string, error) {
-	w := newWorld(seed, true)
+	w := newWorld(seed)
+	w.history = new(bytes.Buffer)
 	err := w.run(w.play)
 	return w.history.String(), err
 }
 
 // world is one run. Its goroutines take turns, so it needs no lock but for waiting.
+// Any call into the product may give way to others, unless it is uninterrupted.
 type world struct {
 	rt      *simrt.Runtime
 	rng     *rand.Rand
@@ -52,30 +44,23 @@ type world struct {
 	tally   Tally
 	failure error
 	tasks   int
+	buffers buffers
 
 	plan     plan
+	pools    []*pool
 	hosts    []*host
 	gateways []*gateway
-	current  *gateway // the last that has begun to serve
-	oracle   *oracle
-	network  network
+	cuts     []cut
 	trap     trap
 	stormy   bool // faults are on
 	creating bool
-	// unfinished is the last operation that the end of its gateway cut short.
-	unfinished *operation
-	// These say which errors the faults so far can explain.
-	cachesLost, filled, ioErrors, rivals bool
 }
 
-func newWorld(seed uint64, record bool) *world {
+func newWorld(seed uint64) *world {
 	w := &world{rt: simrt.New(seed), tally: Tally{}}
 	w.rng = w.rt.Rand()
 	w.mon.Init(w.rt)
 	w.net = rtrs.NewMemNet(w.rt, w.fate)
-	if record {
-		w.history = new(bytes.Buffer)
-	}
 	return w
 }
 
@@ -84,6 +69,7 @@ func (w *world) run(script func()) error {
 		script()
 		w.shutDown()
 	})
+	w.tally["switches at unlocks"] = w.rt.Preemptions()
 	return errors.Join(w.failure, err)
 }
 
@@ -99,36 +85,17 @@ func (w *world) shutDown() {
 }
 
 func (w *world) fail(format string, args ...any) {
-	if w.failure == nil {
-		w.failure = fmt.Errorf(format, args...)
-		w.note("FAILED: %v", w.failure)
-		w.wake()
+	if w.failed() {
+		return
 	}
+	w.failure = fmt.Errorf(format, args...)
+	w.note("FAILED: %v", w.failure)
+	w.wake()
 }
 
-func (w *world) note(format string, args ...any) {
-	if w.history != nil {
-		fmt.Fprintf(w.history, "%12.6f %s\n", w.rt.Elapsed().Seconds(), fmt.Sprintf(format, args...))
-	}
-}
+func (w *world) failed() bool { return w.failure != nil }
 
 func (w *world) count(what string) { w.tally[what]++ }
-
-// logger puts a process's log into the history for as long as it lives.
-func (w *world) logger(name string, dead *bool) zerolog.Logger {
-	if w.history == nil {
-		return zerolog.Nop()
-	}
-	return zerolog.New(writerFunc(func(line []byte) {
-		if !*dead {
-			w.note("    %s %s", name, bytes.TrimSpace(line))
-		}
-	}))
-}
-
-type writerFunc func([]byte)
-
-func (f writerFunc) Write(p []byte) (int, error) { f(p); return len(p), nil }
 
 // spawn starts a goroutine that the end of the run waits for.
 func (w *world) spawn(f func()) {
@@ -142,24 +109,28 @@ func (w *world) spawn(f func()) {
 
 func (w *world) wake() { w.mon.Broadcast() }
 
+// until and within unlock the bare mutex, so that what they have waited for still
+// holds when they return.
 func (w *world) until(ready func() bool) {
 	w.mon.Lock()
-	defer w.mon.Unlock()
+	defer w.mon.Mutex.Unlock()
 	w.mon.Until(ready)
 }
 
 func (w *world) within(d time.Duration, ready func() bool) bool {
 	w.mon.Lock()
-	defer w.mon.Unlock()
+	defer w.mon.Mutex.Unlock()
 	return w.mon.Within(d, ready)
 }
 
-func (w *world) chance(p float64) bool { return w.rng.Float64() < p }
-
-// span draws a time up to limit, as likely in each order of magnitude down to a thousandth of it.
-func (w *world) span(limit time.Duration) time.Duration {
-	top := limit >> w.rng.IntN(10)
-	return top/2 + time.Duration(w.rng.Int64N(int64(top/2)+1))
+// poll is within for a state of the product, whose changes wake nobody here.
+func (w *world) poll(d time.Duration, ready func() bool) bool {
+	deadline := w.rt.Elapsed() + d
+	for pause := 10 * time.Millisecond; !ready(); pause = min(2*pause, time.Second) {
+		if w.failed() || w.rt.Elapsed() > deadline {
+			return false
+		}
+		w.rt.Sleep(pause)
+	}
+	return true
 }
-
-func pick[T any](w *world, from ...T) T { return from[w.rng.IntN(len(from))] }

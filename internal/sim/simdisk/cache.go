@@ -1,6 +1,7 @@
 package simdisk
 
 import (
+	"bytes"
 	"maps"
 	"slices"
 	"syscall"
@@ -20,15 +21,20 @@ func (b *block) bytes() []byte {
 	return b[:]
 }
 
-// with returns a copy of b that has p at off.
+// with returns a block that is b but for p at off, and is no hole.
 func (b *block) with(off int64, p []byte) *block {
+	if b != nil && bytes.Equal(b[off:][:len(p)], p) {
+		return b
+	}
 	if len(p) == pageSize {
 		return (*block)(slices.Clone(p))
 	}
-	next := (*block)(slices.Clone(b.bytes()))
+	next := b.clone()
 	copy(next[off:], p)
 	return next
 }
+
+func (b *block) clone() *block { return (*block)(slices.Clone(b.bytes())) }
 
 type page struct{ cached, durable *block }
 
@@ -65,7 +71,7 @@ func (m *Medium) merge(base, src *block, take sectors) *block {
 	case take == m.sectorsOf(piece{0, pageSize}):
 		return src
 	}
-	next := base.with(0, nil)
+	next := base.clone()
 	for off := int64(0); take != 0; off, take = off+m.sector, take>>1 {
 		if take&1 != 0 {
 			copy(next[off:off+m.sector], src.bytes()[off:])

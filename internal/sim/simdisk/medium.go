@@ -5,6 +5,7 @@
 package simdisk
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -102,6 +103,29 @@ func (m *Medium) Peek(p []byte, off int64) {
 	m.read(p, off)
 }
 
+// FirstDifference compares a range with the same range of another medium, as Peek sees them.
+func (m *Medium) FirstDifference(other *Medium, off, n int64) (at int64, differ bool) {
+	for pc := range pieces(off, n, pageSize) {
+		ours, theirs := m.view(pc), other.view(pc)
+		if bytes.Equal(ours, theirs) {
+			continue
+		}
+		i := 0
+		for ours[i] == theirs[i] {
+			i++
+		}
+		return pc.off + int64(i), true
+	}
+	return 0, false
+}
+
+// view returns the cached bytes of a piece of one page, which never change.
+func (m *Medium) view(pc piece) []byte {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.pages[pc.off/pageSize].cached.bytes()[pc.off%pageSize:][:pc.n]
+}
+
 // Poke durably changes bytes, with no hook and no fault, and extends the medium to hold them.
 func (m *Medium) Poke(p []byte, off int64) {
 	m.mu.Lock()
@@ -109,7 +133,8 @@ func (m *Medium) Poke(p []byte, off int64) {
 	m.size = max(m.size, off+int64(len(p)))
 	m.allocated.add(touched(off, int64(len(p)), pageSize))
 	for pc := range pieces(off, int64(len(p)), pageSize) {
-		at, src := pc.off%pageSize, p[pc.off-off:][:pc.n]
+		at := pc.off % pageSize
+		src := p[pc.off-off:][:pc.n]
 		i := pc.off / pageSize
 		m.pages[i] = page{m.pages[i].cached.with(at, src), m.pages[i].durable.with(at, src)}
 		for k, v := range m.dirty[i] {

@@ -1,0 +1,99 @@
+package sim
+
+import (
+	"time"
+
+	"github.com/rmr-nbd/rmr/internal/sim/simdisk"
+	"github.com/rmr-nbd/rmr/pkg/rmr/node"
+)
+
+// dataOffset is where a pool's data starts on a disk.
+const dataOffset = 1 << 20
+
+// store is the disk that a host keeps for one pool.
+type store struct {
+	w        *world
+	pool     *pool
+	host     *host
+	name     string
+	medium   *simdisk.Medium
+	canPunch bool
+
+	ailments
+	// unrecorded is the number of writes to a superblock that must yet succeed before
+	// a failed flush is sure to be on record.
+	unrecorded int
+	durables   []extent // durable writes under way
+	unexamined unexamined
+}
+
+// ailments are the faults that a disk has at present.
+type ailments struct {
+	stuckUntil, slowUntil time.Duration
+	readsHang             bool
+	failing               [simdisk.OpTry]int // how many of the next calls fail
+	badSector             int64              // where reads fail until it is written, or 0
+}
+
+// extent is a range of bytes on a disk.
+type extent struct{ off, n int64 }
+
+func newStore(p *pool, h *host) *store {
+	w := p.w
+	s := &store{w: w, pool: p, host: h, name: h.name, canPunch: w.chance(p.punching)}
+	if len(w.pools) > 1 {
+		s.name += "/" + p.name
+	}
+	s.medium = simdisk.New(simdisk.Options{CopyOnWrite: w.plan.copyOnWrite, Seed: w.rng.Uint64()})
+	return s
+}
+
+func (s *store) mend() {
+	s.ailments = ailments{}
+	s.medium.SetLimit(0)
+}
+
+func (s *store) loseProcess() {
+	s.durables = nil
+	s.medium.Kill()
+	if s.unrecorded > 0 && s.w.plan.victim == nil {
+		// This is the one loss that nothing can show; see "Limits" in docs/replication.md.
+		s.w.note("%s died before it could record a failed flush", s.name)
+		s.w.count("deaths before a failed flush was recorded")
+		s.pool.oracle.excuse()
+	}
+}
+
+func (s *store) losePower(tear bool) {
+	if tear {
+		for _, e := range s.durables {
+			s.w.count("torn writes")
+			s.pool.oracle.tear(int((e.off-dataOffset)/sectorSize), int(e.n/sectorSize))
+		}
+	}
+	s.medium.PowerCut(s.w.rng, tear)
+	s.unrecorded = 0
+	s.pool.causes.cachesLost = true
+}
+
+// info describes the store. It is zero unless the host is up and has one.
+func (s *store) info() node.Info {
+	if s.host.down() {
+		return node.Info{}
+	}
+	var all []node.Info
+	s.w.rt.Uninterrupted(func() { all = s.host.proc.node.Status() })
+	for _, info := range all {
+		if info.Pool == s.pool.name {
+			return info
+		}
+	}
+	return node.Info{}
+}
+
+// data returns the first size bytes of the pool, as the store holds them.
+func (s *store) data(size int64) []byte {
+	p := make([]byte, size)
+	s.medium.Peek(p, dataOffset)
+	return p
+}
