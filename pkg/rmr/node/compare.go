@@ -9,7 +9,7 @@ import (
 	"crypto/aes"
 	"crypto/cipher"
 
-	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
@@ -38,7 +38,8 @@ func isZero(p []byte) bool { return bytes.Equal(p, zeros[:len(p)]) }
 func (h hasher) append(dst, data []byte) []byte {
 	for len(data) > 0 {
 		block := data[:min(len(data), wire.HashBlock)]
-		if data = data[len(block):]; isZero(block) {
+		data = data[len(block):]
+		if isZero(block) {
 			dst = append(dst, zeros[:wire.HashLen]...)
 		} else {
 			dst = h.gcm.Seal(dst, zeros[:h.gcm.NonceSize()], nil, block)
@@ -49,15 +50,15 @@ func (h hasher) append(dst, data []byte) []byte {
 
 func blocksIn(n int64) int { return int((n + wire.HashBlock - 1) / wire.HashBlock) }
 
-// appendHashes adds the hashes of at most one piece, which it reads into buf.
+// appendStored adds the hashes of at most one piece, which it reads into buf.
 // A block that cannot be read gets a hash that matches no other.
-func (m *member) appendHashes(dst []byte, h hasher, buf []byte, off int64) []byte {
-	if m.disk.ReadAt(buf, store.DataOffset+off) == nil {
+func (h hasher) appendStored(dst []byte, data dataArea, buf []byte, off int64) []byte {
+	if err := data.read(buf, off); err == nil {
 		return h.append(dst, buf)
 	}
 	for at := 0; at < len(buf); at += wire.HashBlock {
 		block := buf[at:min(at+wire.HashBlock, len(buf))]
-		if m.disk.ReadAt(block, store.DataOffset+off+int64(at)) == nil {
+		if err := data.read(block, off+int64(at)); err == nil {
 			dst = h.append(dst, block)
 		} else {
 			dst = append(dst, wire.Unreadable[:]...)
@@ -66,10 +67,25 @@ func (m *member) appendHashes(dst []byte, h hasher, buf []byte, off int64) []byt
 	return dst
 }
 
+// describePiece returns what a fetch sends: the key, and the hashes of the piece here.
+func describePiece(data dataArea, key wire.ID, off, n int64) ([]byte, error) {
+	request := append(make([]byte, 0, keyLen+pieceBlocks*wire.HashLen), key[:]...)
+	if data.holeAt(off, n) == n {
+		return append(request, zeros[:blocksIn(n)*wire.HashLen]...), nil
+	}
+	hash, err := newHasher(key[:])
+	if err != nil {
+		return nil, err
+	}
+	buf := link.NewBuffer()
+	defer buf.Free()
+	return hash.appendStored(request, data, buf[:n], off), nil
+}
+
 var errNoKey = wire.Refuse(wire.Invalid, "the key or the hashes have the wrong length")
 
 // hashRange answers a scrub. The range starts with a hole of the given length.
-func (m *member) hashRange(h *wire.Header, r *rtrs.Incoming, hole int64) (int, error) {
+func hashRange(data dataArea, h *wire.Header, r *rtrs.Incoming, hole int64) (int, error) {
 	if len(r.Data) != keyLen {
 		return 0, errNoKey
 	}
@@ -82,7 +98,7 @@ func (m *member) hashRange(h *wire.Header, r *rtrs.Incoming, hole int64) (int, e
 		if n := min(h.Length-at, wire.MaxPiece); at+n <= hole {
 			sums = append(sums, zeros[:blocksIn(n)*wire.HashLen]...)
 		} else {
-			sums = m.appendHashes(sums, hash, r.Buffer[:n], h.Offset+at)
+			sums = hash.appendStored(sums, data, r.Buffer[:n], h.Offset+at)
 		}
 	}
 	return copy(r.Buffer, sums), nil
@@ -90,21 +106,22 @@ func (m *member) hashRange(h *wire.Header, r *rtrs.Incoming, hole int64) (int, e
 
 // differences answers a fetch. It leaves the blocks that the asker needs at the
 // start of the buffer.
-func (m *member) differences(h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n int, err error) {
+func differences(data dataArea, h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n int, err error) {
 	var c comparer
 	if !fetchesWhole(h) {
-		if c, err = newComparer(r.Data, blocksIn(h.Length), r.Buffer[wire.MaxPiece:]); err != nil {
+		c, err = newComparer(r.Data, blocksIn(h.Length), r.Buffer[wire.MaxPiece:])
+		if err != nil {
 			return 0, err
 		}
 	}
 	if reply.Length >= h.Length {
 		return 0, nil
 	}
-	data := r.Buffer[:h.Length]
-	if err := m.readData(data, h.Offset); err != nil {
+	piece := r.Buffer[:h.Length]
+	if err := data.readOrLocate(piece, h.Offset); err != nil {
 		return 0, err
 	}
-	return c.pack(data, reply), nil
+	return c.pack(piece, reply), nil
 }
 
 // comparer knows what a peer has. The zero value takes every block to differ.
@@ -119,7 +136,8 @@ func newComparer(request []byte, blocks int, spare []byte) (c comparer, err erro
 		return c, errNoKey
 	}
 	n := copy(spare, request[keyLen:])
-	c.theirs, c.ours = spare[:n], spare[n:n]
+	c.theirs = spare[:n]
+	c.ours = spare[n:n]
 	c.hash, err = newHasher(request[:keyLen])
 	return c, err
 }

@@ -1,115 +1,180 @@
 package node
 
+// Data becomes durable by a flush, and metadata by a commit. One of each runs at a
+// time. If either fails, the cache may show what the disk does not hold, and a second
+// flush would not say so. The member is then failed until heal has dropped the cache.
+
 import (
+	"github.com/rmr-nbd/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
-// flusher lets concurrent flushes share a sync.
-type flusher struct {
-	written uint64 // changes that have reached the cache
-	synced  uint64 // how many of them are durable
-	busy    bool
+type durability struct {
+	mon       *monitor
+	meta      *metadata
+	admission *admission
+	table     *table
+	traffic   *traffic
+	disk      Disk
+
+	written    uint64 // changes that have reached the cache
+	flushed    uint64 // how many of them are durable
+	flushing   bool
+	committing bool
 }
 
-// flush makes all finished changes durable.
-func (m *member) flush() error {
-	f := &m.flusher
-	for want := f.written; f.synced < want && m.broken == nil; {
-		if f.busy {
-			m.Until(func() bool { return !f.busy })
-			continue
-		}
-		f.busy = true
-		covers := f.written
-		if err := m.unlocked(m.disk.Sync); err != nil {
-			_ = m.fail("flush", err) // the loop ends, and returns it
+// noteWritten follows a change of the data, which the next flush must cover.
+func (d *durability) noteWritten() { d.written++ }
+
+// flush makes all finished changes durable. Concurrent callers share a sync, but
+// only one that began after their changes had finished.
+func (d *durability) flush() error {
+	wanted := d.written
+	for d.flushed < wanted && d.admission.failure == nil {
+		if d.flushing {
+			d.mon.Until(func() bool { return !d.flushing })
 		} else {
-			f.synced = covers
+			d.sync()
 		}
-		f.busy = false
-		m.Broadcast()
 	}
-	return m.broken
+	return d.admission.failure
+}
+
+func (d *durability) sync() {
+	d.flushing = true
+	defer func() {
+		d.flushing = false
+		d.mon.Broadcast()
+	}()
+	covered := d.written
+	if err := d.mon.unlocked(d.disk.Sync); err != nil {
+		_ = d.fail("flush", err) // flush returns it
+		return
+	}
+	d.flushed = covered
 }
 
 // fail follows an error after which the disk may not hold what the cache shows.
 // It counts as a restart, and is recorded, if the disk allows, before it is answered.
-func (m *member) fail(doing string, cause error) error {
-	first := m.broken == nil
-	err := m.markBroken(doing, cause)
+func (d *durability) fail(doing string, cause error) error {
+	first := d.admission.failure == nil
+	err := d.markFailed(doing, cause)
 	if first {
-		_ = m.saveState() // if this fails too, the gateway remembers
+		_ = d.saveState() // if this fails too, the gateway remembers
 	}
 	return err
 }
 
-func (m *member) markBroken(doing string, cause error) error {
-	m.counters.Errors++
-	if m.broken == nil {
-		m.log.Error().Err(cause).Msgf("cannot %s; the store leaves the pool until it has joined again", doing)
-		m.broken = wire.Refuse(wire.WriteFailed, "cannot %s: %v", doing, cause)
-	}
-	m.unbroken, m.state.Failed = false, true
-	m.unjoin()
-	return m.broken
+func (d *durability) markFailed(doing string, cause error) error {
+	d.traffic.Errors++
+	d.table.distrust()
+	d.meta.state.Failed = true
+	d.admission.fail(doing, cause)
+	return d.admission.failure
 }
 
-// heal does for a failed member what a restart would. Nothing else is running.
-func (m *member) heal() error {
-	if m.broken == nil {
+// quiesce unjoins the member, waits for the work that had reached the disk, and heals
+// a failure. Without the wait, an old write could land on data that a resync has fetched.
+func (d *durability) quiesce() error {
+	d.admission.unjoin(unjoined)
+	if !knockout.Off(knockout.OlderWorkFinishes) {
+		d.mon.Until(d.admission.drained)
+	}
+	if d.admission.failure == nil {
 		return nil
 	}
+	return d.heal()
+}
+
+// heal does for a failed member what a restart would.
+func (d *durability) heal() error {
+	invariant.Check(d.admission.drained(), "nothing runs while the cache is dropped")
 	// Once the cache is dropped nothing shows the loss but this record.
-	if err := m.saveState(); err != nil {
+	if err := d.saveState(); err != nil {
 		return err
 	}
-	err := m.unlocked(func() error {
-		_ = m.disk.Sync() // it may repeat the error that is on record
-		return m.disk.DropCache()
-	})
-	if err != nil {
-		return m.markBroken("drop the cache", err)
+	if err := d.mon.unlocked(d.dropCache); err != nil {
+		return d.markFailed("drop the cache", err)
 	}
-	m.store.Invalidate()
-	if err := m.saveMaps(allMaps); err != nil {
+	d.meta.store.Invalidate()
+	if err := d.saveMaps(allMaps); err != nil {
 		return err
 	}
-	m.flusher.synced, m.broken = m.flusher.written, nil
+	d.flushed = d.written
+	d.admission.healed()
 	return nil
 }
 
-// commit writes metadata. It calls prepare when the earlier commits are done.
-func (m *member) commit(prepare func() *store.Commit) error {
-	m.Until(func() bool { return !m.committing })
-	c, count := prepare(), m.count
+func (d *durability) dropCache() error {
+	_ = d.disk.Sync() // it may repeat the error that is on record
+	if knockout.Off(knockout.FailureDropsTheCache) {
+		return nil
+	}
+	return d.disk.DropCache()
+}
+
+// awaitCommits returns when a commit may be prepared. A halted member writes no more.
+func (d *durability) awaitCommits() error {
+	d.mon.Until(func() bool { return !d.committing })
+	if d.admission.is(halted) {
+		return d.admission.failure
+	}
+	return nil
+}
+
+// write writes a commit that was prepared after awaitCommits, with no wait in between.
+func (d *durability) write(c *store.Commit) error {
+	invariant.Check(!d.committing, "one commit is written at a time")
+	d.committing = true
+	defer func() {
+		d.committing = false
+		d.mon.Broadcast()
+	}()
+	if err := d.mon.unlocked(c.Write); err != nil {
+		return err
+	}
+	if d.admission.is(halted) {
+		return d.admission.failure
+	}
+	return nil
+}
+
+// commit writes metadata. It calls prepare when the earlier commits are done, so
+// that an older snapshot never overwrites a newer one.
+func (d *durability) commit(prepare func() *store.Commit) error {
+	if err := d.awaitCommits(); err != nil {
+		return err
+	}
+	c := prepare()
 	if c == nil {
 		return nil
 	}
-	m.committing = true
-	err := m.unlocked(c.Write)
-	m.committing = false
-	m.Broadcast()
-	if err != nil {
-		return m.markBroken("write metadata", err)
+	count := d.meta.count
+	invariant.Check(count >= d.meta.saved.Count, "a store's count never falls")
+	if err := d.write(c); err != nil {
+		return d.markFailed("write metadata", err)
 	}
-	m.durable.Count = count
+	d.meta.saved.Count = count
 	return nil
 }
 
-func (m *member) saveMaps(mask uint8) error {
-	return m.commit(func() *store.Commit { return m.store.PrepareMaps(mask, m.count) })
+func (d *durability) saveMaps(mask uint8) error {
+	return d.commit(func() *store.Commit { return d.meta.store.PrepareMaps(mask, d.meta.count) })
 }
 
-func (m *member) saveState() error {
+func (d *durability) saveState() error {
 	var view wire.ViewID
-	err := m.commit(func() *store.Commit {
-		view, m.settler.marks = m.state.View.ID, false
-		m.store.Require(requiredFeatures(&m.state.View))
-		return m.store.PrepareState(wire.Encode(&m.state), m.count)
+	err := d.commit(func() *store.Commit {
+		view = d.meta.view().ID
+		invariant.Check(!view.Less(d.meta.saved.View), "a store never goes back to an older view")
+		d.meta.unsavedMarks = false
+		return d.meta.store.PrepareState(d.meta.encodeState(), d.meta.count)
 	})
-	if err == nil {
-		m.durable.View = view
+	if err != nil {
+		return err
 	}
-	return err
+	d.meta.saved.View = view
+	return nil
 }

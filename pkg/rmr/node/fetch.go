@@ -1,240 +1,250 @@
 package node
 
+// A fetch copies claimed chunks from a complete peer, piece by piece. The member sends
+// the hashes of what it has, and gets back the blocks that differ, together with the
+// peer's table entries for the range. A run of chunks in a hole takes one question.
+
 import (
 	"errors"
+	"iter"
 	"math/bits"
-	"slices"
-	"syscall"
 	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
-	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
-// A peer gets the short time while another is left to try, so that its stuck disk
-// does not get this member dropped too.
 const (
-	fetchTimeout      = 10 * time.Second
+	fetchTimeout = 10 * time.Second
+	// A peer gets the short time while another is left to try, so that its stuck disk
+	// does not get this member dropped too.
 	shortFetchTimeout = time.Second
+	// recordTimeout is how long a write that the peer has seen may take to arrive here.
+	recordTimeout = time.Second
 )
 
 // fetch brings a pending, unclaimed chunk up to date, and with it those before
 // limit that lie in the same hole.
-func (m *member) fetch(s *resync, chunk, limit int64) (err error) {
-	claim := span{chunk, chunk + 1}
-	if s.hole.touches(claim) {
-		limit = min(limit, s.hole.to, chunk+maxHoleRun, s.pending.NextClear(chunk))
-		for _, other := range s.claims {
-			if other.from > chunk {
-				limit = min(limit, other.from)
-			}
-		}
-		claim.to = limit
-	}
-	s.claims = append(s.claims, claim)
+func (y *syncer) fetch(s *resync, chunk, limit int64) error {
+	claim := s.claim(chunk, limit)
 	defer func() {
-		s.claims = slices.DeleteFunc(s.claims, func(c span) bool { return c == claim })
-		m.Broadcast()
+		s.release(claim)
+		y.mon.Broadcast()
 	}()
-
-	err = errIncomplete
-	s.turn++
-	for i, first, tried := 0, s.turn, wire.One(m.self); i < wire.MaxMembers && m.resync == s; i++ {
-		f, left := fetcher{m, s, (first+i)%wire.MaxMembers + 1, fetchTimeout}, m.state.View.Complete&^tried
-		if tried |= wire.One(f.peer); !left.Has(f.peer) {
-			continue
-		}
-		if m.state.View.Complete&^tried != 0 {
-			f.timeout = shortFetchTimeout
-		}
-		var done span
-		if done, err = f.run(claim); err == nil && m.resync == s {
-			s.finish(done)
-			return nil
-		}
-		if wire.CodeOf(err) == wire.NoSpace {
-			s.problem = err.Error()
-			return err
-		}
-		if wire.CodeOf(err) == wire.ReadFailed {
-			err = wire.Refuse(wire.ReadFailed, "member %d %v; overwrite that range of the pool", f.peer, err)
-		} else {
-			err = wire.Refuse(wire.Refused, "cannot fetch from member %d (%s): %v", f.peer, m.state.View.Members[f.peer].Addr, err)
-		}
+	done, err := y.fetchFromAny(s, claim)
+	if y.ended(s) {
+		return y.admission.refusal()
 	}
-	if m.resync != s {
-		return m.whyUnjoined()
+	if err != nil {
+		s.problem = err.Error()
+		return err
 	}
-	s.problem = err.Error()
-	return err
+	s.finish(done)
+	return nil
 }
 
-func (s *resync) finish(done span) {
-	s.pending.Clear(done.from, done.to)
-	s.problem = ""
-	if last := len(s.fetched) - 1; last >= 0 && s.fetched[last].to == done.from {
-		s.fetched[last].to = done.to
-	} else {
-		s.fetched = append(s.fetched, done)
+// fetchFromAny tries each complete peer once, beginning with another each time.
+func (y *syncer) fetchFromAny(s *resync, claim span) (span, error) {
+	s.turn++
+	first := s.turn
+	untried := wire.Everyone &^ wire.One(y.meta.self)
+	problem := errIncomplete
+	for i := 0; i < wire.MaxMembers && !y.ended(s); i++ {
+		peer := (first+i)%wire.MaxMembers + 1
+		usable := y.meta.view().Complete & untried
+		untried &^= wire.One(peer)
+		if !usable.Has(peer) {
+			continue
+		}
+		f := fetcher{syncer: y, resync: s, peer: peer, timeout: fetchTimeout}
+		if usable.Len() > 1 {
+			f.timeout = shortFetchTimeout
+		}
+		done, err := f.chunks(claim)
+		switch wire.CodeOf(err) {
+		case wire.OK:
+			return done, nil
+		case wire.NoSpace:
+			return span{}, err // no other peer can help
+		case wire.ReadFailed:
+			problem = wire.Refuse(wire.ReadFailed, "member %d %v; overwrite that range of the pool", peer, err)
+		default:
+			problem = wire.Refuse(wire.Refused, "cannot fetch from member %d (%s): %v", peer, y.meta.view().Members[peer].Addr, err)
+		}
 	}
+	return span{}, problem
 }
 
 // fetcher gets claimed chunks from one peer.
 type fetcher struct {
-	*member
-	s       *resync
+	syncer  *syncer
+	resync  *resync
 	peer    int
 	timeout time.Duration
 }
 
-// run fetches at least the first chunk of claim, and returns what it has.
-func (f fetcher) run(claim span) (span, error) {
-	buf := link.NewBuffer()
-	defer buf.Free()
-	size := f.state.View.Size
-	off, end := claim.from<<f.shift, min(claim.to<<f.shift, size)
+// chunks fetches at least the first chunk of claim, and returns what it has fetched.
+func (f fetcher) chunks(claim span) (span, error) {
+	meta := f.syncer.meta
+	size := meta.view().Size
 	if claim.to > claim.from+1 {
-		call := link.Call{Header: wire.Header{Op: wire.OpHole, Offset: off, Length: end - off}, Into: buf[:]}
-		if err := f.ask(&call); err != nil {
+		punched, err := f.hole(claim, size)
+		if err != nil {
 			return span{}, err
 		}
-		if call.Reply.Length < end-off {
-			claim.to, f.s.hole = (off+call.Reply.Length)>>f.shift, span{}
-			end = claim.to << f.shift
+		if !punched.empty() {
+			return punched, nil
 		}
-		if end > off {
-			return claim, f.put(buf[:call.N], func() error { return f.punch(off, end-off) })
-		}
-		claim.to = claim.from + 1
-		end = min(claim.to<<f.shift, size)
 	}
-	for ; off < end; off += wire.MaxPiece {
-		if err := f.piece(buf, off, min(end-off, wire.MaxPiece)); err != nil {
+	first := span{claim.from, claim.from + 1}
+	end := min(first.to<<meta.shift, size)
+	for off := first.from << meta.shift; off < end; off += wire.MaxPiece {
+		if err := f.piece(off, min(end-off, wire.MaxPiece)); err != nil {
 			return span{}, err
 		}
 	}
-	return claim, nil
+	return first, nil
+}
+
+// hole punches the chunks at the start of claim that are still a hole on the peer, and returns them.
+func (f fetcher) hole(claim span, poolSize int64) (span, error) {
+	shift := f.syncer.meta.shift
+	off := claim.from << shift
+	end := min(claim.to<<shift, poolSize)
+	got, err := f.ask(wire.Header{Op: wire.OpHole, Offset: off, Length: end - off}, nil)
+	if err != nil {
+		return span{}, err
+	}
+	defer got.free()
+	if got.Length < end-off {
+		f.resync.hole = span{}
+		claim.to = (off + got.Length) >> shift
+		end = claim.to << shift
+	}
+	if end <= off {
+		return span{}, nil
+	}
+	return claim, f.put(got.body, func() error { return f.punch(off, end-off) })
 }
 
 // piece writes the peer's blocks that differ from those here or, in a streak, all of them.
-func (f fetcher) piece(buf *link.Buffer, off, n int64) (err error) {
-	call := link.Call{Header: wire.Header{Op: wire.OpFetch, Offset: off, Length: n}, Into: buf[:]}
-	if f.s.streak.skip() {
-		call.Flags = wire.FlagWhole
-	} else if call.Data, err = f.describe(buf[:n], off); err != nil {
+func (f fetcher) piece(off, n int64) error {
+	got, err := f.askForPiece(off, n)
+	if err != nil {
 		return err
 	}
-	if err := f.ask(&call); err != nil {
-		return err
+	defer got.free()
+	var moved int64
+	for _, length := range runs(got.Data, n) {
+		moved += length
 	}
-	reply, moved := call.Reply, int64(0)
-	for r := range runs(reply.Data, n) {
-		moved += r.to - r.from
-	}
-	if int64(call.N) < moved || uint64(reply.Data|reply.Zero)>>blocksIn(n) != 0 {
+	beyondPiece := uint64(got.Data|got.Zero) >> blocksIn(n)
+	if int64(len(got.body)) < moved || beyondPiece != 0 {
 		return wire.ErrMalformed
 	}
-	if reply.Length >= n {
-		f.s.hole = span{off >> f.shift, (off + reply.Length) >> f.shift}
+	f.syncer.fetchedBytes += moved
+	f.resync.streak.note(moved == n)
+	blocks, entries := got.body[:moved], got.body[moved:]
+	if got.Length >= n {
+		shift := f.syncer.meta.shift
+		f.resync.hole = span{off >> shift, (off + got.Length) >> shift}
+		return f.put(entries, func() error { return f.punch(off, n) })
 	}
-	f.fetched += moved
-	f.s.streak.note(moved == n)
-	return f.put(buf[moved:call.N], func() error {
-		if reply.Length >= n {
-			return f.punch(off, n)
-		}
-		return f.patch(off, n, reply, buf[:moved])
+	return f.put(entries, func() error { return f.patch(off, n, got.Reply, blocks) })
+}
+
+func (f fetcher) askForPiece(off, n int64) (peerAnswer, error) {
+	h := wire.Header{Op: wire.OpFetch, Offset: off, Length: n}
+	whole := f.resync.streak.nextPiece()
+	if whole {
+		h.Flags = wire.FlagWhole
+		return f.ask(h, nil)
+	}
+	key := wire.NewID(f.syncer.mon.rt.Uint64)
+	var hashes []byte
+	err := f.syncer.mon.unlocked(func() (err error) {
+		hashes, err = describePiece(f.syncer.data, key, off, n)
+		return err
 	})
-}
-
-// describe returns a fresh key and the hashes of a piece, which it reads into buf.
-func (f fetcher) describe(buf []byte, off int64) ([]byte, error) {
-	key, n := wire.NewID(f.rt.Uint64), int64(len(buf))
-	f.Unlock()
-	defer f.Lock()
-	request := append(make([]byte, 0, keyLen+pieceBlocks*wire.HashLen), key[:]...)
-	if f.holeAt(off, n) == n {
-		return append(request, zeros[:blocksIn(n)*wire.HashLen]...), nil
-	}
-	hash, err := newHasher(key[:])
 	if err != nil {
-		return nil, err
+		return peerAnswer{}, err
 	}
-	return f.appendHashes(request, hash, buf, off), nil
+	return f.ask(h, hashes)
 }
 
-func (f fetcher) ask(call *link.Call) error {
-	call.View, call.Count, call.Timeout = f.state.View.ID, f.join.view.Seq, f.timeout
-	call.Abort = func() bool { return f.resync != f.s || !f.state.View.Complete.Has(f.peer) }
-	err := f.askPeer(&f.state.View.Members, f.peer, call)
-	if now := f.rt.Now(); call.Reply.Busy || f.load.busy(now) {
-		f.s.busyUntil = now.Add(busyFor)
+func (f fetcher) ask(h wire.Header, data []byte) (peerAnswer, error) {
+	y := f.syncer
+	h.View = y.meta.view().ID
+	h.Count = y.admission.joinView.Seq
+	unwanted := func() bool { return y.ended(f.resync) || !y.meta.view().Complete.Has(f.peer) }
+	got, err := y.peers.askForData(f.peer, &link.Call{Header: h, Data: data, Timeout: f.timeout, Abort: unwanted})
+	now := y.mon.rt.Now()
+	busy := got.Busy
+	if !busy {
+		busy = y.traffic.look(now)
 	}
-	return err
+	if busy {
+		f.resync.busyUntil = now.Add(busyFor)
+	}
+	return got, err
 }
 
 // put runs write, without the lock, once the writes that the peer's data may show
 // are recorded here. Each is then applied after it, or is part of the doubt.
+// Otherwise this member could hold a write that no map or table here knows of.
 func (f fetcher) put(entries []byte, write func() error) error {
-	f.s.awaitingRecords++
-	recorded := f.Within(time.Second, func() bool { return f.resync != f.s || f.table.hasAll(entries) })
-	f.s.awaitingRecords--
-	if f.resync != f.s {
-		return f.whyUnjoined()
+	y := f.syncer
+	f.resync.awaitingRecords++
+	recorded := y.mon.Within(recordTimeout, func() bool { return y.ended(f.resync) || y.table.hasAll(entries) })
+	f.resync.awaitingRecords--
+	if y.ended(f.resync) {
+		return y.admission.refusal()
 	}
 	if !recorded {
 		return errors.New("the peer has writes that have not arrived here")
 	}
-	f.running++
-	defer f.leave()
-	err := f.unlocked(write)
-	f.flusher.written++
+	y.admission.enter()
+	defer y.admission.leave()
+	err := y.mon.unlocked(write)
+	y.durable.noteWritten()
 	if err != nil && !errors.Is(err, errNoSpace) {
-		return f.fail("write", err)
+		return y.durable.fail("write", err)
 	}
 	return err
 }
 
 func (f fetcher) punch(off, n int64) error {
-	if f.holeAt(off, n) == n {
+	if f.syncer.data.holeAt(off, n) == n {
 		return nil
 	}
-	return f.disk.Zero(store.DataOffset+off, n, true)
+	return f.syncer.data.punch(off, n)
 }
 
-func (f fetcher) patch(off, n int64, reply wire.Reply, data []byte) error {
-	off += store.DataOffset
-	for r := range runs(reply.Zero, n) {
-		if err := f.disk.Zero(off+r.from, r.to-r.from, true); err != nil {
+func (f fetcher) patch(off, n int64, reply wire.Reply, blocks []byte) error {
+	for at, length := range runs(reply.Zero, n) {
+		if err := f.syncer.data.punch(off+at, length); err != nil {
 			return err
 		}
 	}
-	for r := range runs(reply.Data, n) {
-		p := data[:r.to-r.from]
-		data = data[len(p):]
-		err := f.disk.Reserve(off+r.from, int64(len(p)))
-		if errors.Is(err, syscall.ENOSPC) {
-			return errNoSpace
-		}
-		if err == nil {
-			err = f.disk.WriteAt(p, off+r.from)
-		}
-		if err != nil {
+	for at, length := range runs(reply.Data, n) {
+		if err := f.syncer.data.write(blocks[:length], off+at, false); err != nil {
 			return err
 		}
+		blocks = blocks[length:]
 	}
 	return nil
 }
 
-// runs yields the byte ranges of the runs of blocks in mask, within a piece of n bytes.
-func runs(mask uint32, n int64) func(yield func(span) bool) {
-	return func(yield func(span) bool) {
+// runs yields the offset and length of each run of blocks in mask, within a piece of n bytes.
+func runs(mask uint32, n int64) iter.Seq2[int64, int64] {
+	return func(yield func(int64, int64) bool) {
 		for rest := uint64(mask); rest != 0; {
 			from := bits.TrailingZeros64(rest)
 			to := from + bits.TrailingZeros64(^(rest >> from))
 			rest = rest >> to << to
-			if !yield(span{min(int64(from)*wire.HashBlock, n), min(int64(to)*wire.HashBlock, n)}) {
+			start := min(int64(from)*wire.HashBlock, n)
+			end := min(int64(to)*wire.HashBlock, n)
+			if !yield(start, end-start) {
 				return
 			}
 		}

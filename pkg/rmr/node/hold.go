@@ -20,12 +20,13 @@ type holder struct {
 }
 
 func (h *holder) renew(gateway uint64, peer *rtrs.Peer, now time.Time) {
-	*h = holder{gateway, peer, now, h.beats + 1}
+	*h = holder{gateway: gateway, peer: peer, heard: now, beats: h.beats + 1}
 }
 
 func (h *holder) release(gateway uint64) {
 	if h.gateway == gateway {
-		h.gateway, h.peer = 0, nil
+		h.gateway = 0
+		h.peer = nil
 	}
 }
 

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -76,28 +75,21 @@ func Inspect(d Disk) (Info, error) {
 	if s.Header().Size == 0 {
 		return labelInfo(s.Header().Name), nil
 	}
-	var state wire.State
-	if err := decodeState(s, &state); err != nil {
+	meta, err := loadMetadata(s)
+	if err != nil {
 		return Info{}, err
 	}
-	return describe(s, &state, maxRanges), nil
+	return describe(meta, maxRanges), nil
 }
 
 // Status describes the node's stores and labels, in the order of their names.
 func (n *Node) Status() []Info {
 	all := []Info{}
-	n.mon.Lock()
-	for _, l := range n.labels {
+	for _, l := range n.stores.allLabels() {
 		all = append(all, labelInfo(l.pool))
 	}
-	n.mon.Unlock()
-	for _, m := range *n.members.Load() {
-		m.Lock()
-		info, pulse := describe(m.store, &m.state, 0), m.pulse()
-		info.Holder, info.Joined, info.Counters = m.holder.other(0, n.rt.Now()), m.joined, m.counters
-		info.Problem, info.DirtyBytes, info.SyncedBytes = cmp.Or(pulse.Problem, info.Problem), pulse.Dirty[ownMap], pulse.Fetched
-		m.Unlock()
-		all = append(all, info)
+	for _, m := range n.stores.all() {
+		all = append(all, m.reporter.info())
 	}
 	slices.SortFunc(all, func(a, b Info) int { return strings.Compare(a.Pool, b.Pool) })
 	return all
@@ -110,42 +102,49 @@ func labelInfo(pool string) Info {
 	}
 }
 
-func describe(s *store.Store, state *wire.State, ranges int) Info {
-	h, v := s.Header(), &state.View
-	info := labelInfo(h.Name)
-	info.PoolID, info.StoreID, info.FormatVersion = wire.ID(h.Pool).String(), wire.ID(h.Store).String(), s.Version()
-	info.Size, info.ChunkSize, info.BlockSize, info.Damaged = h.Size, h.ChunkSize, h.BlockSize, s.Damaged()
-	info.Member, info.View, info.MinCopies, info.State = v.Find(h.Store), v.ID.String(), v.W, "new"
-	if info.Member != 0 {
-		info.Size, info.State = v.Size, standing(v, info.Member)
+// describe lists at most the given number of runs for each map.
+func describe(meta *metadata, runs int) Info {
+	v := meta.view()
+	info := Info{
+		Pool: wire.Printable(meta.name), PoolID: meta.shape.Pool.String(), StoreID: meta.id.String(),
+		Size: meta.shape.Size, ChunkSize: meta.shape.ChunkSize, BlockSize: meta.shape.BlockSize,
+		DataOffset: store.DataOffset, FormatVersion: meta.store.Version(), Damaged: meta.store.Damaged(),
+		Member: meta.self, View: v.ID.String(), MinCopies: v.W, State: "new", Members: []MemberInfo{},
 	}
-	if state.Replaced {
+	if meta.self != 0 {
+		info.Size = v.Size
+		info.State = stateIn(v, meta.self)
+	}
+	if err := checkNeeds(v); err != nil {
+		info.Problem = err.Error()
+	}
+	if meta.state.Replaced {
 		info.State = "replaced"
 		info.Problem = "this store has been replaced or removed, and its data is out of date; remove it from this node"
 	}
-	addMap := func(name string, i int) {
-		b, chunk := s.Map(i), int64(h.ChunkSize)
-		m := MapInfo{Name: name, Bytes: min(b.Count()*chunk, info.Size)}
-		for from := b.NextSet(0); from < b.Len() && len(m.Ranges) < ranges; {
-			to := b.NextClear(from)
-			m.Ranges = append(m.Ranges, [2]int64{from * chunk, min(to*chunk, h.Size) - from*chunk})
-			from = b.NextSet(to)
+	addMap := func(name string, b *bitmap.Bitmap) {
+		m := MapInfo{Name: name, Bytes: min(meta.bytesIn(b), info.Size)}
+		for run := range setRanges(b, meta.shift, meta.shape.Size) {
+			if len(m.Ranges) == runs {
+				break
+			}
+			m.Ranges = append(m.Ranges, [2]int64{run.Offset, run.Length})
 		}
 		info.Maps = append(info.Maps, m)
 	}
-	addMap("own", ownMap)
-	addMap("intent", intentMap)
+	addMap("own", meta.own())
+	addMap("intent", meta.intent())
 	info.DirtyBytes = info.Maps[0].Bytes
 	for id := range v.All().All() {
-		info.Members = append(info.Members, MemberInfo{id, v.Members[id].Addr, standing(v, id)})
-		if id != info.Member {
-			addMap(fmt.Sprintf("member %d", id), id)
+		info.Members = append(info.Members, MemberInfo{ID: id, Address: v.Members[id].Addr, State: stateIn(v, id)})
+		if id != meta.self {
+			addMap(fmt.Sprintf("member %d", id), meta.mapFor(id))
 		}
 	}
 	return info
 }
 
-func standing(v *wire.View, id int) string {
+func stateIn(v *wire.View, id int) string {
 	switch {
 	case v.Complete.Has(id):
 		return "complete"
@@ -155,42 +154,4 @@ func standing(v *wire.View, id int) string {
 		return "disabled"
 	}
 	return "out"
-}
-
-func (m *member) bytesIn(b *bitmap.Bitmap) int64 { return min(b.Count()<<m.shift, m.shape.Size) }
-
-// user names the gateway that has this member active, if any. The caller does not hold the lock.
-func (m *member) user() string {
-	m.Lock()
-	defer m.Unlock()
-	return m.holder.other(0, m.rt.Now())
-}
-
-func (m *member) pulse() *wire.Pulse {
-	p := &wire.Pulse{Mark: m.durable, Progress: m.disk.Progress() + m.demanded, Synced: m.synced, Fetched: m.fetched}
-	for i := range p.Dirty {
-		p.Dirty[i] = m.bytesIn(m.store.Map(i))
-	}
-	if s := m.resync; s != nil {
-		p.Dirty[ownMap], p.Problem = m.bytesIn(s.pending), s.problem
-	}
-	if m.broken != nil {
-		p.Broken = true
-		p.Problem = m.broken.Error()
-	}
-	punch, inPlace := fastZeroing(m.disk)
-	p.SlowPunch = !punch
-	p.SlowZero = !inPlace
-	return p
-}
-
-func (m *member) report(gateway uint64) *wire.Report {
-	suspect := m.state.Failed || m.state.Boot != m.node.cfg.Boot
-	return &wire.Report{
-		MinVersion: lowestVersion(&m.state.View), MaxVersion: wire.NeedsVersion, Can: wire.MemberFeatures,
-		Shape: m.shape, Store: m.id, State: m.state,
-		Count: m.count, Token: m.era, Joined: m.joined, Restarted: !m.unbroken,
-		LostCache: suspect && m.store.Map(intentMap).Count() > 0,
-		Busy:      m.inControl, Holder: m.holder.other(gateway, m.rt.Now()), Beats: m.holder.beats, Pulse: *m.pulse(),
-	}
 }

@@ -1,157 +1,229 @@
 package node
 
+// A member enters a view in one of two ways.
+//
+// As the source of an assembly: grant, lead, giveMap for each of the others, install.
+// Any other way: beginJoin, takeMap as often as needed, endJoin, install.
+//
+// The first step unjoins the member and answers with its new incarnation. The later
+// steps bring that back as their token, so a restart, a failure or another gateway in
+// between ends the join. The steps take turns (see control), but giveMap, which
+// changes nothing.
+
 import (
+	"bytes"
+
+	"github.com/rmr-nbd/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/bitmap"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
-	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
-// join is a member's way into a view. Any unjoin sets it back to joinNone.
-type join struct {
-	step   joinStep
-	ticket wire.ViewID // the epoch and number of the latest beginning
-	view   wire.ViewID // that it is joining, or last joined with
+type joiner struct {
+	mon       *monitor
+	meta      *metadata
+	data      dataArea
+	admission *admission
+	table     *table
+	holder    *holder
+	durable   *durability
+	growth    *growth
+
+	attempt wire.ViewID // the epoch and number of the latest beginJoin
 }
 
-type joinStep int
+// grant promises an epoch. The promise is durable before it is answered, so that
+// not even a restart lets an older gateway back in.
+func (j *joiner) grant(epoch uint64, req *wire.Grant, from *rtrs.Peer) error {
+	now := j.mon.rt.Now()
+	if holder := j.holder.other(req.Gateway, now); holder != "" && !req.Takeover {
+		return wire.Refuse(wire.Held, "%s", holder)
+	}
+	if epoch <= j.meta.state.Promised {
+		return errStale
+	}
+	j.meta.state.Promised = epoch
+	j.holder.renew(req.Gateway, from, now)
+	if err := j.durable.quiesce(); err != nil {
+		return err
+	}
+	return j.durable.saveState()
+}
 
-const (
-	joinNone    joinStep = iota
-	joinBegun            // it takes maps
-	joinEnded            // it awaits the install
-	joinLeading          // as the source, it gives maps and awaits the install
-)
+// lead makes the member the source of an assembly, whose data becomes the pool's.
+//
+// The others must fetch wherever it may differ from them. That is its doubt, and
+// also its own map: an orderly stop leaves its last writes there, and a pool that
+// is recovered from a syncing member takes the chunks that it never fetched.
+func (j *joiner) lead(view wire.ViewID, req *wire.Join) error {
+	if err := j.admission.still(req.Token); err != nil {
+		return err
+	}
+	if j.meta.self == 0 {
+		return j.admission.refusal()
+	}
+	if view.Epoch != j.meta.state.Promised || !j.admission.mayJoin(view) {
+		return j.admission.refusal()
+	}
+	if err := j.prepare(req.Size, req.Untrusted); err != nil {
+		return err
+	}
+	others := wire.Everyone &^ wire.One(j.meta.self)
+	for id := range others.All() {
+		if !knockout.Off(knockout.SourceSharesDoubt) {
+			j.addDoubt(j.meta.mapFor(id))
+		}
+		j.meta.mapFor(id).Or(j.meta.own())
+	}
+	return j.saveAndAwait(leading, view, req.Token)
+}
 
-func (m *member) grant(epoch uint64, req *wire.Grant, from *rtrs.Peer) (wire.Message, error) {
-	if holder := m.holder.other(req.Gateway, m.rt.Now()); holder != "" && !req.Takeover {
-		return nil, wire.Refuse(wire.Held, "%s", holder)
+// saveAndAwait makes the maps of a join durable, and has the member await its view.
+func (j *joiner) saveAndAwait(next standing, view wire.ViewID, token uint64) error {
+	if err := j.durable.saveMaps(dirtyMaps); err != nil {
+		return err
 	}
-	if epoch <= m.state.Promised {
-		return nil, errStale
+	if err := j.admission.still(token); err != nil {
+		return err
 	}
-	m.state.Promised = epoch
-	m.holder.renew(req.Gateway, from, m.rt.Now())
-	if err := m.quiesce(); err != nil {
-		return nil, err
-	}
-	if err := m.saveState(); err != nil {
-		return nil, err
-	}
-	return m.report(req.Gateway), nil
+	j.admission.awaitView(next, view)
+	return nil
 }
 
 // addDoubt adds the chunks in which this member may differ from others although
 // no map says so.
-func (m *member) addDoubt(to *bitmap.Bitmap) {
-	if m.unbroken {
-		m.table.addTo(to)
+func (j *joiner) addDoubt(to *bitmap.Bitmap) {
+	if j.table.reliable || knockout.Off(knockout.RestartWidensDoubt) {
+		j.table.addTo(to)
 	} else {
-		to.Or(m.store.Map(intentMap))
+		to.Or(j.meta.intent())
 	}
 }
 
-// lead makes the member the source of an assembly.
-func (m *member) lead(view wire.ViewID, req *wire.Join) error {
-	if req.Token != m.era || m.self == 0 || view.Epoch != m.state.Promised || !m.mayJoin(view) {
-		return m.whyUnjoined()
-	}
-	if err := m.prepare(req.Size, req.Untrusted); err != nil {
-		return err
-	}
-	for id := range (wire.Everyone &^ wire.One(m.self)).All() {
-		m.addDoubt(m.store.Map(id))
-		m.store.Map(id).Or(m.own())
-	}
-	if err := m.saveMaps(dirtyMaps); err != nil {
-		return err
-	}
-	m.join.step, m.join.view = joinLeading, view
-	return nil
-}
-
-func (m *member) mayJoin(view wire.ViewID) bool {
-	return !m.joined && m.state.View.ID.Less(view) && m.join.view.Less(view)
-}
-
-// prepare makes the store as large as the pool, and all that it shows durable.
-func (m *member) prepare(size int64, untrusted bool) error {
-	if err := m.grow(size); err != nil {
+// prepare makes the store as large as the pool, and all that it shows durable. The
+// join forgets the doubt, so a later power cut must not take back an older write.
+func (j *joiner) prepare(size int64, untrusted bool) error {
+	if err := j.growth.grow(size); err != nil {
 		return err
 	}
 	// What lies beyond the pool becomes part of it when it grows, and must be zeros.
-	if tail := m.shape.Size - size; tail > 0 && untrusted {
-		if err := m.unlocked(func() error { return m.disk.Zero(store.DataOffset+size, tail, true) }); err != nil {
-			return m.fail("write", err)
+	if tail := j.meta.shape.Size - size; tail > 0 && untrusted {
+		if err := j.mon.unlocked(func() error { return j.data.punch(size, tail) }); err != nil {
+			return j.durable.fail("write", err)
 		}
-		m.flusher.written++
+		j.durable.noteWritten()
 	}
-	return m.flush()
+	if knockout.Off(knockout.JoinFlushes) {
+		return nil
+	}
+	return j.durable.flush()
 }
 
-func (m *member) beginJoin(epoch uint64, req *wire.Join, from *rtrs.Peer) (wire.Message, error) {
-	ticket := wire.ViewID{Epoch: epoch, Seq: req.Token}
-	if !m.join.ticket.Less(ticket) || req.Size <= 0 {
-		return nil, errUnjoined
+// beginJoin returns the token of a new join. Attempts are numbered, so that the late
+// request of one that the gateway has given up cannot unjoin the member afterwards.
+func (j *joiner) beginJoin(epoch uint64, req *wire.Join, from *rtrs.Peer) (token uint64, err error) {
+	attempt := wire.ViewID{Epoch: epoch, Seq: req.Token}
+	if !j.attempt.Less(attempt) || req.Size <= 0 {
+		return 0, errUnjoined
 	}
-	m.join.ticket, m.state.Promised = ticket, epoch
-	m.holder.renew(req.Gateway, from, m.rt.Now())
-	if err := m.quiesce(); err != nil {
-		return nil, err
+	j.attempt = attempt
+	j.meta.state.Promised = epoch
+	j.holder.renew(req.Gateway, from, j.mon.rt.Now())
+	if err := j.durable.quiesce(); err != nil {
+		return 0, err
 	}
-	if mark := m.mark(); req.Untrusted || mark.View.IsZero() || mark.Less(req.Least) {
-		m.state.Untrusted = true
+
+	// The join raises the mark, which would hide an old image from the next attempt.
+	// So the verdict is saved together with the higher count.
+	mark := j.meta.mark()
+	if req.Untrusted || mark.View.IsZero() || mark.Less(req.Least) {
+		j.meta.state.Untrusted = true
 	}
-	m.count++
-	if err := m.saveState(); err != nil {
-		return nil, err
+	j.meta.count++
+	if err := j.durable.saveState(); err != nil {
+		return 0, err
 	}
-	if err := m.prepare(req.Size, m.state.Untrusted); err != nil {
-		return nil, err
+
+	if err := j.prepare(req.Size, j.meta.state.Untrusted); err != nil {
+		return 0, err
 	}
-	if m.addDoubt(m.own()); m.state.Untrusted {
-		m.own().Set(0, wire.MaxChunks)
+	if !knockout.Off(knockout.JoinAddsDoubt) {
+		j.addDoubt(j.meta.own())
 	}
-	m.join.step = joinBegun
-	return &wire.Join{Token: m.era}, nil
+	if j.meta.state.Untrusted {
+		j.meta.own().Set(0, wire.MaxChunks)
+	}
+	j.admission.advance(joining)
+	return j.admission.incarnation, nil
 }
 
-func (m *member) takeMap(page *wire.MapPage) error {
-	if page.Token != m.era || m.join.step != joinBegun {
-		return m.whyUnjoined()
+// checkJoining refuses a step that does not belong to the join under way.
+func (j *joiner) checkJoining(token uint64) error {
+	if !j.admission.is(joining) {
+		return j.admission.refusal()
 	}
-	if err := m.store.Map(page.Member).Merge(page.Bits); err != nil || !page.Commit {
+	return j.admission.still(token)
+}
+
+// takeMap adds a page of a complete member's map to one here.
+func (j *joiner) takeMap(page *wire.MapPage) error {
+	if err := j.checkJoining(page.Token); err != nil {
 		return err
 	}
-	return m.saveMaps(dirtyMaps)
-}
-
-func (m *member) endJoin(view wire.ViewID, req *wire.Join) error {
-	if req.Token != m.era || m.join.step != joinBegun || !m.mayJoin(view) || req.Size <= 0 || req.Size > m.shape.Size {
-		return m.whyUnjoined()
-	}
-	m.own().Clear(m.chunksOf(0, req.Size).to, wire.MaxChunks)
-	m.count++ // the others are about to forget their maps for it
-	if err := m.saveMaps(dirtyMaps); err != nil {
+	if err := j.meta.mapFor(page.Member).Merge(page.Bits); err != nil {
 		return err
 	}
-	m.join.step, m.join.view = joinEnded, view
-	return nil
+	if !page.Commit {
+		return nil
+	}
+	return j.durable.saveMaps(dirtyMaps)
 }
 
-// giveMap returns a page of the map that a complete member holds for another.
-func (m *member) giveMap(view wire.ViewID, req *wire.MapPage) (wire.Message, error) {
-	if m.join.step != joinLeading || req.Token != m.era {
-		if err := m.admit(view); err != nil {
-			return nil, err
-		}
-		if !m.state.View.Complete.Has(m.self) {
-			return nil, errIncomplete
-		}
+// endJoin makes the maps durable before any member installs the view. The others
+// then forget their maps for this one, so an image from before must show a lower mark.
+func (j *joiner) endJoin(view wire.ViewID, req *wire.Join) error {
+	if err := j.checkJoining(req.Token); err != nil {
+		return err
 	}
-	b, buf := m.store.Map(req.Member), link.NewBuffer()
+	if !j.admission.mayJoin(view) {
+		return j.admission.refusal()
+	}
+	if req.Size <= 0 || req.Size > j.meta.shape.Size {
+		return j.admission.refusal()
+	}
+	pool := j.meta.chunksOf(0, req.Size)
+	j.meta.own().Clear(pool.to, wire.MaxChunks)
+	j.meta.count++
+	return j.saveAndAwait(ready, view, req.Token)
+}
+
+// giveMap returns a page of the map that this member holds for another.
+func (j *joiner) giveMap(view wire.ViewID, req *wire.MapPage) (wire.Message, error) {
+	if err := j.mayGiveMap(view, req.Token); err != nil {
+		return nil, err
+	}
+	dirty := j.meta.mapFor(req.Member)
+	buf := link.NewBuffer()
 	defer buf.Free()
-	n, next := b.Encode(buf[:wire.MaxPiece], req.From, req.Stamp)
-	return &wire.MapPage{Member: req.Member, From: next % b.Len(), Stamp: b.Stamp(), Bits: append([]byte(nil), buf[:n]...)}, nil
+	n, next := dirty.Encode(buf[:wire.MaxPiece], req.From, req.Stamp)
+	if next == dirty.Len() {
+		next = 0
+	}
+	return &wire.MapPage{Member: req.Member, From: next, Stamp: dirty.Stamp(), Bits: bytes.Clone(buf[:n])}, nil
+}
+
+// mayGiveMap admits the source of an assembly and a complete member. The maps of any
+// other may lack writes.
+func (j *joiner) mayGiveMap(view wire.ViewID, token uint64) error {
+	if j.admission.is(leading) && token == j.admission.incarnation {
+		return nil
+	}
+	if err := j.admission.admit(view); err != nil {
+		return err
+	}
+	if !j.meta.complete() {
+		return errIncomplete
+	}
+	return nil
 }

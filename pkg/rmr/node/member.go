@@ -1,242 +1,168 @@
 package node
 
-// A member is one store at work. One lock guards all of it. Methods expect that
-// lock to be held, unless they say otherwise, and release it while they wait for
-// the disk or the network. Whatever has waited compares the era before it goes
-// on: the era ends whenever the member is unjoined, and so cancels all older work.
+// A member is one store at work. It is made of parts that each own their state, and
+// a part calls only those that are listed above it:
+//
+//	monitor     the one lock, and the goroutines that work under it
+//	metadata    the store's identity, state record and maps, in memory
+//	dataArea    the only way to the pool's data on the disk
+//	admission   the member's standing, and which requests that lets in
+//	table       the latest write of each of the gateway's slots
+//	durability  flushes, commits of metadata, and what follows a failure
+//	intent      the intent map: set before a write, cleared by settling
+//	growth      makes the store larger
+//	peers       calls to the other members
+//	syncer      fetches what the member lacks
+//	writer      applies the gateway's writes
+//	reader      answers reads, scrubs and the peers' fetches
+//	joiner      the steps of a join
+//	views       installs views and answers polls
+//	reporter    tells gateways and operators how things stand
+//	control     takes control requests, and job takes those for data
+//
+// Methods expect the lock to be held, unless they say otherwise, and release it while
+// they wait for the disk or the network. Whatever has waited compares the incarnation
+// before it goes on: a new one starts whenever the member is unjoined, and so cancels
+// all older work.
 
 import (
 	"errors"
-	"fmt"
-	"math/bits"
 
-	"github.com/rs/zerolog"
-
-	"github.com/rmr-nbd/rmr/pkg/bitmap"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
-	"github.com/rmr-nbd/rmr/pkg/sched"
-)
-
-// The store's maps. Those for other members lie in between, at their ids.
-const (
-	ownMap    = 0
-	intentMap = 5
-
-	dirtyMaps = 1<<intentMap - 1
-	allMaps   = 1<<store.NumMaps - 1
-)
-
-var (
-	errStopping    = wire.Refuse(wire.Unjoined, "the member is stopping")
-	errUnjoined    = wire.Refuse(wire.Unjoined, "the member has restarted or failed since it joined")
-	errStale       = wire.Refuse(wire.Stale, "the member has promised a higher epoch")
-	errNoSuchStore = wire.Refuse(wire.NoStore, "the node does not have this store")
 )
 
 type member struct {
-	sched.Monitor
-	node     *Node
-	rt       sched.Runtime
-	log      zerolog.Logger
-	disk     Disk
-	store    *store.Store
-	name     string
-	id       wire.ID
-	shift    int  // of the chunk size
-	labelled bool // made on a label by this process; the node's claim guards it
-
-	shape   wire.Shape
-	state   wire.State
-	self    int
-	out     wire.Set // members that miss the writes of the view that it holds
-	count   uint64
-	durable wire.Mark
-	holder  holder
-
-	era      uint64
-	joined   bool
-	join     join
-	unbroken bool  // the table has seen every write since the last join
-	broken   error // the failure that heal has yet to follow
-	stopping bool
-
-	table  table
-	intent *intent
-	resync *resync // nil unless it has chunks to fetch
-	synced bool
-
-	running    int // disk operations that an unjoin waits for
-	tasks      int // goroutines that stop waits for
-	controls   int // control operations under way or waiting
-	commands   int // of users, under way
-	inControl  bool
-	committing bool
-	flusher    flusher
-	settler    settler
-
-	counters Counters
-	fetched  int64
-	demanded uint64 // fetches finished for the sake of a write
-	load     load
-	found    [wire.MaxMembers + 1]string // where a peer's store last turned up
+	mon       *monitor
+	meta      *metadata
+	disk      Disk
+	data      dataArea
+	admission *admission
+	traffic   *traffic
+	holder    *holder
+	durable   *durability
+	intent    *intent
+	writer    *writer
+	reader    *reader
+	reporter  *reporter
+	control   *control
+	labelled  bool // made on a label by this process; the node's claim guards it
 }
 
+// newMember starts a member. lost says that the disk has failed a flush which the
+// store has not recorded.
 func newMember(n *Node, d Disk, s *store.Store, lost bool) (*member, error) {
-	h := s.Header()
-	m := &member{
-		node: n, rt: n.rt, log: n.cfg.Log.With().Str("pool", h.Name).Logger(), disk: d, store: s,
-		name: h.Name, id: h.Store, shift: bits.TrailingZeros(uint(h.ChunkSize)),
-		shape: shapeOf(h), count: s.Count(), era: n.rt.Uint64() | 1,
-	}
-	if err := decodeState(s, &m.state); err != nil {
+	meta, err := loadMetadata(s)
+	if err != nil {
 		return nil, err
 	}
-	if err := checkNeeds(&m.state.View); err != nil {
+	if err := checkNeeds(&meta.state.View); err != nil {
 		return nil, err
 	}
-	if err := checkSectors(d, h.BlockSize); err != nil {
+	if err := checkSectors(d, meta.shape.BlockSize); err != nil {
 		return nil, err
 	}
-	m.Init(n.rt)
-	m.Lock()
-	defer m.Unlock()
-	m.self, m.durable = m.state.View.Find(m.id), m.mark()
-	if s.Damaged() {
-		// The bad sector may have held the highest count, so the count jumps, and
-		// can then not show a rollback. In return nothing in the store is believed.
-		m.log.Warn().Msg("a sector of the store's maps is damaged; every chunk will be compared with a peer's")
-		m.count += 1 << 32
-		s.Map(intentMap).Set(0, wire.MaxChunks)
+	m := connectParts(n, d, meta)
+	m.mon.Lock()
+	defer m.mon.Unlock()
+	if err := m.recordDamage(lost); err != nil {
+		return nil, err
 	}
-	if s.Damaged() || lost {
-		m.state.Failed = true
-		if err := errors.Join(m.saveMaps(1<<intentMap), m.saveState(), m.saveMaps(allMaps)); err != nil {
-			return nil, err
-		}
-	}
-	m.intent = newIntent(s.Map(intentMap))
-	m.spawn(m.settleLoop)
+	m.intent.load()
+	m.mon.spawn(m.intent.settleLoop)
 	return m, nil
 }
 
-func shapeOf(h store.Header) wire.Shape {
-	return wire.Shape{Name: h.Name, Pool: h.Pool, Size: h.Size, ChunkSize: h.ChunkSize, BlockSize: h.BlockSize}
-}
-
-func decodeState(s *store.Store, into *wire.State) error {
-	if err := errors.Join(shapeOf(s.Header()).Check(), wire.Decode(s.State(), into)); err != nil {
-		return fmt.Errorf("%w: %w", store.ErrDamaged, err)
-	}
-	return nil
-}
-
-func (m *member) mark() wire.Mark { return wire.Mark{View: m.state.View.ID, Count: m.count} }
-
-func (m *member) own() *bitmap.Bitmap { return m.store.Map(ownMap) }
-
-// span is the chunks [from, to).
-type span struct{ from, to int64 }
-
-func (s span) touches(t span) bool { return s.from < t.to && t.from < s.to }
-
-func (m *member) chunksOf(off, n int64) span { return span{off >> m.shift, (off+n-1)>>m.shift + 1} }
-
-// spawn runs f with the lock held, on a goroutine that stop waits for.
-func (m *member) spawn(f func()) {
-	m.tasks++
-	m.rt.Go(func() {
-		m.Lock()
-		defer m.Unlock()
-		f()
-		m.endTask()
-	})
-}
-
-func (m *member) endTask() {
-	if m.tasks--; m.stopping {
-		m.Broadcast()
+func connectParts(n *Node, d Disk, meta *metadata) *member {
+	mon := newMonitor(n.rt, n.cfg.Log.With().Str("pool", meta.name).Logger())
+	data := dataArea{disk: d}
+	admission := &admission{mon: mon, meta: meta, incarnation: n.rt.Uint64() | 1}
+	mon.halt = admission.halt
+	table := new(table)
+	traffic := new(traffic)
+	holder := new(holder)
+	durable := &durability{mon: mon, meta: meta, admission: admission, table: table, traffic: traffic, disk: d}
+	intent := &intent{mon: mon, meta: meta, admission: admission, table: table, durable: durable}
+	growth := &growth{mon: mon, meta: meta, admission: admission, durable: durable, intent: intent, disk: d}
+	peers := &peers{mon: mon, meta: meta, admission: admission, sessions: n.sessions}
+	syncer := &syncer{mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, durable: durable, peers: peers}
+	reporter := &reporter{mon: mon, meta: meta, admission: admission, table: table, traffic: traffic, holder: holder, syncer: syncer, disk: d, boot: n.cfg.Boot}
+	return &member{
+		mon: mon, meta: meta, disk: d, data: data, admission: admission, traffic: traffic, holder: holder,
+		durable: durable, intent: intent, reporter: reporter,
+		writer: &writer{mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, durable: durable, intent: intent, syncer: syncer},
+		reader: &reader{mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, durable: durable},
+		control: &control{
+			mon: mon, meta: meta, admission: admission, holder: holder, growth: growth, peers: peers, reporter: reporter,
+			joiner: &joiner{mon: mon, meta: meta, data: data, admission: admission, table: table, holder: holder, durable: durable, growth: growth},
+			views:  &views{mon: mon, meta: meta, admission: admission, table: table, holder: holder, durable: durable, intent: intent, syncer: syncer, boot: n.cfg.Boot},
+		},
 	}
 }
 
-func (m *member) unlocked(f func() error) error {
-	m.Unlock()
-	defer m.Lock()
-	return f()
-}
-
-// leave ends a disk operation that began with running++.
-func (m *member) leave() {
-	if m.running--; m.running == 0 && !m.joined {
-		m.Broadcast()
-	}
-}
-
-// admit checks the view of a request that only a joined member serves.
-func (m *member) admit(view wire.ViewID) error {
-	switch {
-	case view.Epoch < m.state.Promised:
-		return errStale
-	case !m.joined || view.Less(m.join.view) || view.Epoch != m.join.view.Epoch:
-		return m.whyUnjoined()
-	}
-	return nil
-}
-
-func (m *member) whyUnjoined() error {
-	switch {
-	case m.broken != nil:
-		return m.broken
-	case m.stopping:
-		return errStopping
-	}
-	return errUnjoined
-}
-
-// unjoin cancels all work that has not reached the disk.
-func (m *member) unjoin() {
-	m.era++
-	m.joined, m.synced, m.resync, m.join.step = false, false, nil, joinNone
-	m.Broadcast()
-}
-
-// quiesce unjoins, and waits for the work that had reached the disk.
-func (m *member) quiesce() error {
-	m.unjoin()
-	m.Until(func() bool { return m.running == 0 })
-	return m.heal()
-}
-
-// stop ends the member. The caller does not hold the lock.
-func (m *member) stop() error {
-	m.Lock()
-	defer m.Unlock()
-	m.stopping = true
-	m.Broadcast()
-	m.Until(func() bool { return m.controls == 0 })
-	joined := m.joined
-	m.unjoin()
-	m.Until(func() bool { return m.tasks == 0 && m.running == 0 })
-	if !joined || m.broken != nil {
+// recordDamage makes durable what was found wrong when the store was opened. The
+// intent map goes first and the damaged maps last, so that a crash in between
+// leaves the damage to be found again.
+func (m *member) recordDamage(lost bool) error {
+	damaged := m.meta.store.Damaged()
+	if !damaged && !lost {
 		return nil
 	}
-	if err := m.flush(); err != nil {
-		return err
+	if damaged {
+		// The bad sector may have held the highest count, so the count jumps, and
+		// can then not show a rollback. In return nothing in the store is believed.
+		m.mon.log.Warn().Msg("a sector of the store's maps is damaged; every chunk will be compared with a peer's")
+		m.meta.count += 1 << 32
+		m.meta.intent().Set(0, wire.MaxChunks)
 	}
-	m.table.addTo(m.own())
-	for id := range m.others().All() {
-		m.table.addTo(m.store.Map(id))
-	}
-	if err := m.saveMaps(dirtyMaps); err != nil {
-		return err
-	}
-	if m.settler.marks {
-		if err := m.saveState(); err != nil {
-			return err
-		}
-	}
-	m.store.Map(intentMap).Clear(0, wire.MaxChunks)
-	return m.saveMaps(1 << intentMap)
+	m.meta.state.Failed = true
+	return errors.Join(m.durable.saveMaps(1<<intentMap), m.durable.saveState(), m.durable.saveMaps(allMaps))
 }
 
-func (m *member) others() wire.Set { return m.state.View.All() &^ wire.One(m.self) }
+// serve runs a request with the lock held. If the member is halted, before or
+// meanwhile, that is the answer. The caller does not hold the lock.
+func (m *member) serve(request func() (wire.Message, error)) (answer wire.Message, err error) {
+	m.mon.Lock()
+	defer m.mon.Unlock()
+	if !m.admission.is(halted) {
+		m.mon.guard(func() { answer, err = request() })
+	}
+	if m.admission.is(halted) {
+		return nil, m.admission.failure
+	}
+	return answer, err
+}
+
+// stop ends the member, and leaves its disk open. The caller does not hold the lock.
+func (m *member) stop() error {
+	m.mon.Lock()
+	defer m.mon.Unlock()
+	m.mon.close()
+	m.mon.Until(m.control.idle)
+	wasJoined := m.admission.joined()
+	m.admission.unjoin(stopped)
+	m.mon.Until(func() bool { return m.mon.tasks == 0 && m.admission.drained() })
+	if !wasJoined || !m.admission.is(stopped) {
+		return nil
+	}
+	var err error
+	m.mon.guard(func() { err = m.intent.settleForGood() })
+	if m.admission.is(halted) {
+		return m.admission.failure
+	}
+	return err
+}
+
+// user names the gateway that holds this member, if any. The caller does not hold the lock.
+func (m *member) user() string {
+	m.mon.Lock()
+	defer m.mon.Unlock()
+	return m.holder.other(0, m.mon.rt.Now())
+}
+
+// resetCounters is called without the lock.
+func (m *member) resetCounters() {
+	m.mon.Lock()
+	defer m.mon.Unlock()
+	m.traffic.Counters = Counters{}
+}

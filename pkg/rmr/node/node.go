@@ -2,7 +2,8 @@
 // a gateway's writes to them, and resyncs them from other nodes. It knows
 // nothing of NBD or verbs, nor of where disks come from.
 //
-// docs/replication.md gives the rules that it follows.
+// docs/replication.md gives the rules that it follows, and member.go is the place
+// to start reading.
 package node
 
 import (
@@ -10,14 +11,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
-	"sync/atomic"
-	"time"
 
 	"github.com/rs/zerolog"
 
-	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
@@ -60,25 +57,11 @@ type Config struct {
 
 // Node serves at most one store of each pool.
 type Node struct {
-	cfg    Config
-	rt     sched.Runtime
-	peers  link.Dialer
-	server *rtrs.Server
-	// members is replaced, never changed, so that the data path needs no lock.
-	members atomic.Pointer[[]*member]
-
-	mon        sched.Monitor
-	labels     []label
-	claimed    []string        // pools whose stores are being attached, made or removed
-	unrecorded map[string]bool // pools whose disks failed a flush while being attached
-	tasks      int
-	closed     bool
-}
-
-// label is a disk that is set aside for a pool.
-type label struct {
-	pool string
-	disk Disk
+	cfg      Config
+	rt       sched.Runtime
+	stores   *registry
+	sessions *sessions
+	server   *rtrs.Server
 }
 
 // New returns a node that has no stores, and does not listen yet.
@@ -87,20 +70,25 @@ func New(cfg Config) (*Node, error) {
 		return nil, errors.New("a node needs an endpoint")
 	}
 	if wire.ID(cfg.Boot).IsZero() {
-		text, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-		if err == nil {
-			err = (*wire.ID)(&cfg.Boot).UnmarshalText([]byte(strings.NewReplacer("-", "", "\n", "").Replace(string(text))))
-		}
+		boot, err := kernelBootID()
 		if err != nil {
 			return nil, fmt.Errorf("cannot tell a reboot from a restart without the kernel's boot id; mount /proc: %w", err)
 		}
+		cfg.Boot = boot
 	}
 	cfg.MaxStores = cmp.Or(cfg.MaxStores, 256)
-	n := &Node{cfg: cfg, rt: sched.OrSystem(cfg.Runtime), unrecorded: map[string]bool{}}
-	n.peers = link.Dialer{Endpoint: cfg.Endpoint, Runtime: n.rt, Linger: 10 * time.Second}
-	n.members.Store(new([]*member))
-	n.mon.Init(n.rt)
-	return n, nil
+	rt := sched.OrSystem(cfg.Runtime)
+	return &Node{cfg: cfg, rt: rt, stores: newRegistry(rt), sessions: newSessions(cfg.Endpoint, rt)}, nil
+}
+
+func kernelBootID() (id wire.ID, err error) {
+	text, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return id, err
+	}
+	digits := strings.NewReplacer("-", "", "\n", "").Replace(string(text))
+	err = id.UnmarshalText([]byte(digits))
+	return id, err
 }
 
 // Listen starts serving. Attach the stores first, or gateways find them missing.
@@ -114,7 +102,7 @@ func (n *Node) Server() *rtrs.Server { return n.server }
 
 // PeerPaths describes the paths that the node has dialled to other nodes.
 func (n *Node) PeerPaths() (paths []rtrs.PathStats) {
-	for _, l := range n.peers.Links() {
+	for _, l := range n.sessions.links() {
 		paths = append(paths, l.Stats()...)
 	}
 	return paths
@@ -125,74 +113,29 @@ func (n *Node) ResetStats() {
 	if n.server != nil {
 		n.server.ResetStats()
 	}
-	for _, l := range n.peers.Links() {
+	for _, l := range n.sessions.links() {
 		l.ResetStats()
 	}
-	for _, m := range *n.members.Load() {
-		m.Lock()
-		m.counters = Counters{}
-		m.Unlock()
+	for _, m := range n.stores.all() {
+		m.resetCounters()
 	}
 }
 
 // Close stops every store in order, and closes the disks.
 func (n *Node) Close() error {
-	n.mon.Lock()
-	n.closed = true
-	n.mon.Unlock()
+	n.stores.close()
 	if n.server != nil {
 		n.server.Close()
 	}
-	n.mon.Lock()
-	n.mon.Until(func() bool { return len(n.claimed) == 0 })
-	var errs []error
-	// Side by side, so that a stuck disk costs only its own store the orderly stop.
-	for _, m := range *n.members.Swap(new([]*member)) {
-		n.spawn(func() {
-			err := errors.Join(m.stop(), m.disk.Close())
-			n.mon.Lock()
-			defer n.mon.Unlock()
-			if err != nil {
-				errs = append(errs, fmt.Errorf("pool %s: %w", m.name, err))
-			}
-		})
-	}
-	n.mon.Until(func() bool { return n.tasks == 0 })
-	labels := n.labels
-	n.labels = nil
-	n.mon.Unlock()
-	for _, l := range labels {
-		errs = append(errs, l.disk.Close())
-	}
-	n.peers.Close()
-	return errors.Join(errs...)
-}
-
-// spawn runs f, and has Close wait for it. The caller holds the lock.
-func (n *Node) spawn(f func()) {
-	n.tasks++
-	n.rt.Go(func() {
-		f()
-		n.mon.Lock()
-		defer n.mon.Unlock()
-		n.tasks--
-		n.mon.Broadcast()
-	})
-}
-
-func (n *Node) byStore(id wire.ID) *member {
-	for _, m := range *n.members.Load() {
-		if m.id == id {
-			return m
+	errs, labels := n.stores.empty(func(m *member) error {
+		if err := errors.Join(m.stop(), n.contain(m.disk.Close)); err != nil {
+			return fmt.Errorf("pool %s: %w", m.meta.name, err)
 		}
+		return nil
+	})
+	for _, l := range labels {
+		errs = append(errs, n.contain(l.disk.Close))
 	}
-	return nil
-}
-
-func (n *Node) byName(pool string) *member {
-	members := *n.members.Load()
-	if i := slices.IndexFunc(members, func(m *member) bool { return m.name == pool }); i >= 0 {
-		return members[i]
-	}
-	return nil
+	n.sessions.close()
+	return errors.Join(errs...)
 }

@@ -10,11 +10,57 @@ import (
 
 const reachTimeout = 2 * time.Second
 
-// askPeer makes a call to a member's store. If the node at its address does not
-// have it, the pool's other addresses are tried, since disks get moved. No
-// address is ever dialled that a gateway has not put in the pool.
-func (m *member) askPeer(members *wire.Members, peer int, call *link.Call) error {
+// peers makes a member's calls to the other members of its pool.
+type peers struct {
+	mon       *monitor
+	meta      *metadata
+	admission *admission
+	sessions  *sessions
+
+	found [wire.MaxMembers + 1]string // where a peer's store last turned up
+}
+
+// peerAnswer is what a peer has sent for a request for data.
+type peerAnswer struct {
+	wire.Reply
+	body   []byte // lies in buffer
+	buffer *link.Buffer
+}
+
+func (a peerAnswer) free() { a.buffer.Free() }
+
+// askForData makes a call to a member of the view. The caller frees the answer, unless there is an error.
+func (p *peers) askForData(peer int, call *link.Call) (got peerAnswer, err error) {
+	members := &p.meta.view().Members
 	call.Store = members[peer].Store
+	err = p.locate(members, peer, func(addr string) (err error) {
+		got, err = p.exchange(addr, call)
+		return err
+	})
+	return got, err
+}
+
+// locate has try called with a member's address. If the node there does not have the
+// store, the pool's other addresses are tried, since disks get moved. No address is
+// ever dialled that a gateway has not put in the pool.
+func (p *peers) locate(members *wire.Members, peer int, try func(addr string) error) error {
+	addrs := p.addresses(members, peer)
+	p.found[peer] = ""
+	for i, addr := range addrs {
+		err := try(addr)
+		if err == nil {
+			p.found[peer] = addr
+			return nil
+		}
+		if i == 0 && wire.CodeOf(err) != wire.NoStore {
+			return err
+		}
+	}
+	return errNoSuchStore
+}
+
+// addresses lists the pool's addresses, with the peer's likeliest first.
+func (p *peers) addresses(members *wire.Members, peer int) []string {
 	addrs := make([]string, 1, wire.MaxMembers+1)
 	addrs[0] = members[peer].Addr
 	for _, other := range members {
@@ -22,52 +68,53 @@ func (m *member) askPeer(members *wire.Members, peer int, call *link.Call) error
 			addrs = append(addrs, other.Addr)
 		}
 	}
-	if i := slices.Index(addrs, m.found[peer]); i > 0 {
+	if i := slices.Index(addrs, p.found[peer]); i > 0 {
 		addrs[0], addrs[i] = addrs[i], addrs[0]
 	}
-	m.found[peer] = ""
-	for i, addr := range addrs {
-		l, err := m.node.peers.Get(addr)
-		if err == nil {
-			err = l.Do(&m.Monitor, call)
-			l.Put()
-		}
-		if err == nil {
-			m.found[peer] = addr
-		}
-		if err == nil || i == 0 && wire.CodeOf(err) != wire.NoStore {
-			return err
-		}
-	}
-	return errNoSuchStore
+	return addrs
 }
 
 // reach tries the peers, for a gateway that is about to let this member join or
 // for a diagnosis.
-func (m *member) reach(req *wire.Reach) (wire.Message, error) {
+func (p *peers) reach(req *wire.Reach) (wire.Message, error) {
 	if req.Token == 0 {
-		req.Members = m.state.View.Members
-	} else if req.Token != m.era {
-		return nil, m.whyUnjoined()
+		req.Members = p.meta.view().Members
+	} else if err := p.admission.still(req.Token); err != nil {
+		return nil, err
 	}
-	result := &wire.Reach{Dirty: m.own().Count() > 0}
+	result := &wire.Reach{Dirty: p.meta.own().Count() > 0}
+	if req.Any && !result.Dirty {
+		return result, nil
+	}
 	for peer := range req.Peers.All() {
-		if req.Any && (!result.Dirty || result.Peers != 0) {
-			break
-		}
 		if req.Members[peer].Store.IsZero() {
 			result.Problems[peer] = "it has not been told of that member yet"
 			continue
 		}
-		err := m.askPeer(&req.Members, peer, &link.Call{
-			Header: wire.Header{Op: wire.OpProbe}, Body: &wire.Probe{Name: m.name},
-			Timeout: reachTimeout, Abort: func() bool { return m.stopping },
-		})
-		if err != nil {
+		if err := p.probe(&req.Members, peer); err != nil {
 			result.Problems[peer] = err.Error()
-		} else {
-			result.Peers |= wire.One(peer)
+			continue
+		}
+		result.Peers |= wire.One(peer)
+		if req.Any {
+			break
 		}
 	}
 	return result, nil
+}
+
+// probe waits for no disk on the peer, so it can be cancelled and leaves no permit taken.
+func (p *peers) probe(members *wire.Members, peer int) error {
+	call := &link.Call{
+		Header: wire.Header{Op: wire.OpProbe, Store: members[peer].Store}, Body: &wire.Probe{Name: p.meta.name},
+		Timeout: reachTimeout, Abort: func() bool { return p.mon.closed },
+	}
+	return p.locate(members, peer, func(addr string) error {
+		l, err := p.sessions.first(addr)
+		if err != nil {
+			return err
+		}
+		defer l.Put()
+		return l.Do(&p.mon.Monitor, call)
+	})
 }

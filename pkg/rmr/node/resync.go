@@ -1,33 +1,22 @@
 package node
 
-// A syncing member keeps two maps. pending, in memory, says which chunks a write
-// must wait for. The own map, on disk, follows it at each checkpoint, once the
-// fetched data is durable. Background workers and waiting writes both fetch, and
-// whoever claims a chunk first is the only one that does.
-
 import (
-	"cmp"
 	"slices"
 	"time"
 
+	"github.com/rmr-nbd/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/pkg/bitmap"
-	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
-const (
-	checkpointEvery = time.Second
-	defaultDepth    = 8
-	retryAfter      = 200 * time.Millisecond
-	// busyFor is how long after a client's request resync keeps out of the way.
-	busyFor = 100 * time.Millisecond
-	// maxHoleRun bounds the chunks that one fetch of a hole keeps writes from.
-	maxHoleRun = 8192
-)
+// maxHoleRun bounds the chunks that one fetch of a hole keeps writes from.
+const maxHoleRun = 8192
 
+// resync is the bookkeeping of one spell of syncing, from a join until the own map is
+// empty or the member is unjoined. It does no I/O.
 type resync struct {
-	pending *bitmap.Bitmap
-	claims  []span
-	fetched []span // since the last checkpoint
+	pending *bitmap.Bitmap // chunks that are yet to be fetched
+	claims  []span         // that are being fetched
+	fetched []span         // since the last checkpoint
 	cursor  int64
 	hole    span // where a peer has reported one
 	turn    int  // spreads fetches over the peers
@@ -35,10 +24,75 @@ type resync struct {
 
 	committed       bool // a poll has shown that the peers hold the view too
 	workers         int
-	awaitingRecords int
+	awaitingRecords int       // fetches that wait for a write to reach the table
 	due             time.Time // when the rate limit allows the next fetch
-	busyUntil       time.Time
+	busyUntil       time.Time // clients count as active until then
 	problem         string
+}
+
+func (s *resync) claimOn(chunk int64) int {
+	return slices.IndexFunc(s.claims, func(c span) bool { return c.has(chunk) })
+}
+
+func (s *resync) claimed(chunk int64) bool { return s.claimOn(chunk) >= 0 }
+
+// next returns a pending chunk that nobody is fetching, or -1.
+func (s *resync) next() int64 {
+	if chunk := s.nextFrom(s.cursor); chunk >= 0 {
+		return chunk
+	}
+	return s.nextFrom(0)
+}
+
+func (s *resync) nextFrom(start int64) int64 {
+	for chunk := s.pending.NextSet(start); chunk < s.pending.Len(); {
+		i := s.claimOn(chunk)
+		if i < 0 {
+			return chunk
+		}
+		chunk = s.pending.NextSet(s.claims[i].to)
+	}
+	return -1
+}
+
+// claim takes a pending chunk, and with it those before limit that lie in the same
+// hole. A second fetch of a chunk could land on a write that followed the first.
+func (s *resync) claim(chunk, limit int64) span {
+	invariant.Check(s.pending.Get(chunk) && !s.claimed(chunk), "a chunk is fetched only while it is pending, and by one fetch at a time")
+	claim := span{chunk, chunk + 1}
+	if s.hole.has(chunk) {
+		claim.to = min(limit, s.hole.to, chunk+maxHoleRun, s.pending.NextClear(chunk))
+		for _, other := range s.claims {
+			if other.from > chunk {
+				claim.to = min(claim.to, other.from)
+			}
+		}
+	}
+	s.claims = append(s.claims, claim)
+	return claim
+}
+
+func (s *resync) release(claim span) {
+	s.claims = slices.DeleteFunc(s.claims, func(c span) bool { return c == claim })
+}
+
+func (s *resync) finish(done span) {
+	s.pending.Clear(done.from, done.to)
+	s.problem = ""
+	if last := len(s.fetched) - 1; last >= 0 && s.fetched[last].to == done.from {
+		s.fetched[last].to = done.to
+	} else {
+		s.fetched = append(s.fetched, done)
+	}
+}
+
+// charge counts a fetch that starts now against the rate limit.
+func (s *resync) charge(now time.Time, cost time.Duration) {
+	// A little credit makes up for timers that fire late.
+	if floor := now.Add(-20 * time.Millisecond); s.due.Before(floor) {
+		s.due = floor
+	}
+	s.due = s.due.Add(cost)
 }
 
 // streak spares the read and the hashes of most pieces once many in a row have
@@ -48,170 +102,20 @@ type streak struct {
 	skipped int // since the last comparison
 }
 
-func (s *streak) skip() bool {
-	if s.skipped++; s.skipped > min(s.length/64, 31) {
+// nextPiece reports whether the next piece is fetched whole, without a comparison.
+func (s *streak) nextPiece() (whole bool) {
+	if s.skipped >= min(s.length/64, 31) {
 		s.skipped = 0
+		return false
 	}
-	return s.skipped > 0
+	s.skipped++
+	return true
 }
 
 func (s *streak) note(allMoved bool) {
-	if s.length++; !allMoved {
+	if allMoved {
+		s.length++
+	} else {
 		s.length = 0
-	}
-}
-
-// load tells whether clients are using a member.
-type load struct {
-	requests, seen uint64
-	last           time.Time
-}
-
-func (l *load) busy(now time.Time) bool {
-	if l.requests != l.seen {
-		l.seen, l.last = l.requests, now
-	}
-	return now.Sub(l.last) < busyFor
-}
-
-func (m *member) lacks(chunks span) bool {
-	return m.resync != nil && m.resync.pending.Any(chunks.from, chunks.to)
-}
-
-func (s *resync) claimOn(chunk int64) int {
-	return slices.IndexFunc(s.claims, func(c span) bool { return c.from <= chunk && chunk < c.to })
-}
-
-// next returns a pending chunk that nobody is fetching, or -1.
-func (s *resync) next() int64 {
-	for _, c := range [2]int64{s.cursor, 0} {
-		for c = s.pending.NextSet(c); c < s.pending.Len(); {
-			i := s.claimOn(c)
-			if i < 0 {
-				return c
-			}
-			c = s.pending.NextSet(s.claims[i].to)
-		}
-	}
-	return -1
-}
-
-// startResync follows the install of a join's view.
-func (m *member) startResync() {
-	if m.synced = m.own().Count() == 0; m.synced {
-		return
-	}
-	s := &resync{pending: m.own().Clone(), turn: m.self}
-	m.resync = s
-	m.log.Info().Int64("dirty_bytes", m.bytesIn(s.pending)).Msg("resync started")
-	m.spawn(func() { m.runResync(s) })
-}
-
-func (m *member) runResync(s *resync) {
-	over := func() bool { return m.resync != s || s.pending.Count() == 0 }
-	short := func() bool { return s.workers < m.depth(s) && s.next() >= 0 }
-	for m.resync == s {
-		for until := m.rt.Now().Add(checkpointEvery); !over(); {
-			left := until.Sub(m.rt.Now())
-			if left <= 0 || !m.Within(left, func() bool { return over() || short() }) {
-				break
-			}
-			if !over() {
-				s.workers++
-				m.spawn(func() { m.work(s) })
-			}
-		}
-		m.checkpoint(s)
-	}
-}
-
-// depth is the number of workers that may run now.
-func (m *member) depth(s *resync) int {
-	switch settings := m.state.View.Sync; {
-	case settings.Paused || !s.committed:
-		return 0
-	case s.problem != "" || m.rt.Now().Before(s.busyUntil):
-		return 1
-	default:
-		return cmp.Or(settings.Depth, defaultDepth)
-	}
-}
-
-func (m *member) work(s *resync) {
-	defer func() { s.workers-- }()
-	ended := func() bool { return m.resync != s }
-	for !ended() && s.workers <= m.depth(s) {
-		start, settings := m.rt.Now(), m.state.View.Sync
-		if wait := s.due.Sub(start); wait > 0 && settings.Rate > 0 {
-			m.Within(wait, func() bool { return ended() || m.state.View.Sync != settings })
-			continue
-		}
-		c := s.next()
-		if c < 0 {
-			return
-		}
-		s.cursor = c + 1
-		if settings.Rate > 0 && !s.hole.touches(span{c, c + 1}) {
-			// A little credit makes up for timers that fire late.
-			if floor := start.Add(-20 * time.Millisecond); s.due.Before(floor) {
-				s.due = floor
-			}
-			s.due = s.due.Add(time.Duration(int64(time.Second) << m.shift / settings.Rate))
-		}
-		if err := m.fetch(s, c, wire.MaxChunks); err != nil {
-			m.Within(retryAfter, ended)
-		} else if now := m.rt.Now(); now.Before(s.busyUntil) {
-			m.Within(min(now.Sub(start), busyFor), ended)
-		}
-	}
-}
-
-// demand returns when a recorded write may change the chunks.
-func (m *member) demand(chunks span) error {
-	for era, failures := m.era, 0; ; {
-		if m.era != era {
-			return m.whyUnjoined()
-		}
-		if !m.lacks(chunks) {
-			return nil
-		}
-		s := m.resync
-		c := s.pending.NextSet(chunks.from)
-		if s.claimOn(c) >= 0 {
-			m.Until(func() bool { return m.era != era || s.claimOn(c) < 0 })
-			continue
-		}
-		err := m.fetch(s, c, chunks.to)
-		if err == nil {
-			m.demanded++
-			continue
-		}
-		// Being dropped holds clients up less than trying for long.
-		if failures++; wire.CodeOf(err) == wire.NoSpace || failures == 2 {
-			return err
-		}
-		m.Within(retryAfter, func() bool { return m.era != era })
-	}
-}
-
-// checkpoint makes the progress so far durable.
-func (m *member) checkpoint(s *resync) {
-	fetched := s.fetched
-	if m.resync != s || len(fetched) == 0 {
-		return
-	}
-	s.fetched = nil
-	m.running++
-	defer m.leave()
-	if m.flush() != nil || m.resync != s {
-		return
-	}
-	for _, c := range fetched {
-		m.own().Clear(c.from, c.to)
-	}
-	if m.saveMaps(1<<ownMap) == nil && m.resync == s && m.own().Count() == 0 {
-		m.resync, m.synced = nil, true
-		m.log.Info().Msg("resync finished")
-		m.Broadcast()
 	}
 }

@@ -34,13 +34,16 @@ func (n *Node) room(req *wire.RoomQuery) (wire.Message, error) {
 		return nil, wire.Refuse(wire.Invalid, "%v", err)
 	}
 	largestNew := func(device int64) int64 { return store.LargestSize(device, fresh.ChunkSize) }
-	if m := n.byName(req.Name); m != nil {
-		if req.ChunkSize == 0 || req.ChunkSize == m.store.Header().ChunkSize {
-			return roomOn(m.disk, m.store.LargestGrowth)
+	if m := n.stores.byName(req.Name); m != nil {
+		largest := largestNew
+		if req.ChunkSize == 0 || req.ChunkSize == 1<<m.meta.shift {
+			largest = m.meta.store.LargestGrowth
 		}
-		return roomOn(m.disk, largestNew)
+		return m.serve(func() (wire.Message, error) {
+			return m.control.aside(func() (wire.Message, error) { return roomOn(m.disk, largest) })
+		})
 	}
-	if d := n.label(req.Name, false); d != nil {
+	if d := n.stores.label(req.Name); d != nil {
 		return roomOn(d, largestNew)
 	}
 	if n.cfg.Storage == nil {

@@ -1,39 +1,35 @@
 package node
 
 import (
-	"sync"
+	"errors"
 
+	"github.com/rmr-nbd/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
-// serve runs on a connection's goroutine. It finishes there what the cache can
-// take at once, and leaves the rest to the disk's queue or a goroutine each, so
-// that a slow disk sees many requests and holds up no other store.
+// serve takes every request, on a connection's goroutine, which must not wait.
 func (n *Node) serve(r *rtrs.Incoming, b *sched.Batch) {
 	var h wire.Header
 	if err := h.Parse(r.Header); err != nil {
-		answer(r, wire.Reply{}, 0, err, b)
+		refuse(r, err, b)
 		return
 	}
 	if len(r.Buffer) < wire.MaxData {
-		answer(r, wire.Reply{}, 0, wire.Refuse(wire.Invalid, "the session's buffers are too small"), b)
+		refuse(r, wire.Refuse(wire.Invalid, "the session's buffers are too small"), b)
 		return
 	}
 	if h.Op.Control() {
-		n.control(h, r, b)
+		n.startControl(h, r, b)
 		return
 	}
-	m := n.byStore(h.Store)
-	switch {
-	case m == nil:
-		answer(r, wire.Reply{}, 0, errNoSuchStore, b)
-	case h.Op == wire.OpWrite || h.Op == wire.OpZero:
-		m.startChange(&h, r, b)
-	default:
-		m.startQuery(&h, r, b)
+	m := n.stores.byID(h.Store)
+	if m == nil {
+		refuse(r, errNoSuchStore, b)
+		return
 	}
+	startJob(m, &h, r, b)
 }
 
 func answer(r *rtrs.Incoming, reply wire.Reply, n int, err error, b *sched.Batch) {
@@ -42,60 +38,99 @@ func answer(r *rtrs.Incoming, reply wire.Reply, n int, err error, b *sched.Batch
 	r.Reply(header, n, b)
 }
 
-// job is a request on a goroutine of its own, or in the disk's queue.
-type job struct {
-	m    *member
-	r    *rtrs.Incoming
-	h    wire.Header
-	work func(m *member, h *wire.Header, r *rtrs.Incoming) (wire.Reply, int, error)
-	// Bound once, to spare an allocation each time.
-	run   func()
-	ended func(error, *sched.Batch)
-}
+func refuse(r *rtrs.Incoming, err error, b *sched.Batch) { answer(r, wire.Reply{}, 0, err, b) }
 
-var jobs sync.Pool
-
-func (m *member) newJob(h *wire.Header, r *rtrs.Incoming) *job {
-	j, _ := jobs.Get().(*job)
-	if j == nil {
-		j = new(job)
-		j.run, j.ended = j.do, j.end
+func (n *Node) startControl(h wire.Header, r *rtrs.Incoming, b *sched.Batch) {
+	started := n.stores.spawn(func() {
+		var body []byte
+		err := n.contain(func() error {
+			result, err := n.dispatch(&h, r)
+			if err != nil {
+				return err
+			}
+			body = wire.Encode(result)
+			if len(body) > len(r.Buffer) {
+				return wire.Refuse(wire.Refused, "the answer is too long")
+			}
+			return nil
+		})
+		if err != nil {
+			body = []byte(err.Error()) // the header has room for only its start
+		}
+		answer(r, wire.Reply{}, copy(r.Buffer, body), err, nil)
+	})
+	if !started {
+		refuse(r, errStopping, b)
 	}
-	j.m, j.r, j.h = m, r, *h
-	return j
 }
 
-func (j *job) free() {
-	j.m, j.r = nil, nil
-	jobs.Put(j)
+// contain turns a panic outside any running member, as while a store is opened, made
+// or closed, into the error of that one operation.
+func (n *Node) contain(operation func() error) (err error) {
+	defer invariant.Catch(n.rt, func(failure *invariant.Failure) {
+		logPanic(&n.cfg.Log, failure, "an operation on a store is given up")
+		err = failure
+	})
+	return operation()
 }
 
-// later has work called with the lock held, and its result answered.
-func (m *member) later(h *wire.Header, r *rtrs.Incoming, work func(*member, *wire.Header, *rtrs.Incoming) (wire.Reply, int, error)) {
-	j := m.newJob(h, r)
-	j.work = work
-	m.tasks++
-	m.rt.Go(j.run)
-}
-
-func (j *job) do() {
-	m, r := j.m, j.r
-	m.Lock()
-	reply, n, err := j.work(m, &j.h, r)
-	m.endTask()
-	m.Unlock()
-	j.free()
-	if err != nil {
-		n = 0
+// with decodes a request's body for f.
+func with[T any, P interface {
+	*T
+	wire.Message
+}](r *rtrs.Incoming, f func(P) (wire.Message, error)) (wire.Message, error) {
+	body := P(new(T))
+	if err := wire.Decode(r.Data, body); err != nil {
+		return nil, wire.Refuse(wire.Invalid, "%v", err)
 	}
-	answer(r, reply, n, err, nil)
+	return f(body)
 }
 
-var errRange = wire.Refuse(wire.Invalid, "the range is empty, too long, or beyond the end of the pool")
-
-func (m *member) checkRange(h *wire.Header, limit int64) error {
-	if h.Length <= 0 || h.Length > limit || h.Offset+h.Length > m.shape.Size {
-		return errRange
+// dispatch does the control requests that are the node's, and passes on those of a member.
+func (n *Node) dispatch(h *wire.Header, r *rtrs.Incoming) (wire.Message, error) {
+	m := n.stores.byID(h.Store)
+	switch {
+	case h.Op == wire.OpProbe:
+		return with(r, func(req *wire.Probe) (wire.Message, error) { return n.probe(h.Store, req, r.Peer) })
+	case h.Op == wire.OpRoom:
+		return with(r, n.room)
+	case h.Op == wire.OpCreate && m == nil && !h.Store.IsZero():
+		return with(r, func(req *wire.Create) (wire.Message, error) { return nil, n.create(h.Store, req) })
+	case m == nil:
+		return nil, errNoSuchStore
+	case h.Op == wire.OpDelete:
+		return with(r, func(req *wire.Delete) (wire.Message, error) { return nil, n.delete(m, req) })
+	case h.Op == wire.OpCommand:
+		return with(r, func(req *wire.Command) (wire.Message, error) { return n.command(m, req) })
 	}
-	return nil
+	return m.serve(func() (wire.Message, error) { return m.control.serve(h, r) })
+}
+
+// probe reports on a pool's store, which must be the one named, if one is.
+func (n *Node) probe(id wire.ID, req *wire.Probe, from *rtrs.Peer) (wire.Message, error) {
+	if err := wire.CheckName(req.Name); err != nil {
+		return nil, err
+	}
+	m := n.stores.byName(req.Name)
+	if m == nil && n.cfg.Storage != nil {
+		if why := n.cfg.Storage.Explain(req.Name); why != nil {
+			return nil, wire.Refuse(wire.NoStore, "its store is not usable: %v", why)
+		}
+	}
+	if m == nil || !id.IsZero() && id != m.meta.id {
+		return nil, wire.Refuse(wire.NoStore, "the node has no store of this pool")
+	}
+	return m.serve(func() (wire.Message, error) { return m.control.probe(req.Gateway, from), nil })
+}
+
+func (n *Node) command(m *member, req *wire.Command) (wire.Message, error) {
+	if n.cfg.OnCommand == nil {
+		return nil, errors.New("this node takes no commands")
+	}
+	return m.serve(func() (wire.Message, error) {
+		return m.control.aside(func() (wire.Message, error) {
+			data, err := n.cfg.OnCommand(m.meta.name, req.Data)
+			return &wire.Command{Data: data}, err
+		})
+	})
 }

@@ -1,129 +1,142 @@
 package node
 
+// A write takes four steps, in this order: its intent is made durable, it is recorded
+// in the table and the maps, the chunks that it touches are fetched if the member
+// lacks them, and the data changes. After a crash at any point, some map or the intent
+// covers all that may differ.
+
 import (
 	"errors"
-	"syscall"
 
-	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
+	"github.com/rmr-nbd/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
-	"github.com/rmr-nbd/rmr/pkg/rtrs"
-	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
-var (
-	errNoSpace = wire.Refuse(wire.NoSpace, "no space left for the store")
-	// The transport delivers a request at most once, and the gateway sends it
-	// again only in a new epoch, so nobody is waiting for the answer to a repeat.
-	errRepeat = wire.Refuse(wire.Invalid, "the slot has seen this write or a later one")
-)
+// The transport delivers a request at most once, and the gateway sends it
+// again only in a new epoch, so nobody is waiting for the answer to a repeat.
+var errRepeat = wire.Refuse(wire.Invalid, "the slot has seen this write or a later one")
 
-// startChange takes a write or a zeroing. The caller does not hold the lock.
-func (m *member) startChange(h *wire.Header, r *rtrs.Incoming, b *sched.Batch) {
-	m.Lock()
-	chunks, err := m.admitChange(h, r)
-	if err != nil {
-		m.Unlock()
-		answer(r, wire.Reply{}, 0, err, b)
-		return
-	}
-	if h.Op != wire.OpWrite || h.Flags&wire.FlagFUA != 0 || m.lacks(chunks) || !m.intent.touch(chunks) {
-		m.later(h, r, (*member).change)
-		m.Unlock()
-		return
-	}
-	m.record(h, chunks)
-	m.running++
-	m.Unlock()
-	m.transfer(h, r, b)
+// writer applies writes and zeroings. For a zeroing, p is ignored.
+type writer struct {
+	mon       *monitor
+	meta      *metadata
+	data      dataArea
+	admission *admission
+	table     *table
+	traffic   *traffic
+	durable   *durability
+	intent    *intent
+	syncer    *syncer
 }
 
-func (m *member) admitChange(h *wire.Header, r *rtrs.Incoming) (span, error) {
+func (w *writer) admit(h *wire.Header, p []byte) (chunks span, err error) {
 	limit := int64(wire.MaxZero)
 	if h.Op == wire.OpWrite {
-		if limit = wire.MaxPiece; h.Length != int64(len(r.Data)) {
+		limit = wire.MaxPiece
+		if h.Length != int64(len(p)) {
 			return span{}, errRange
 		}
 	}
-	if err := m.admit(h.View); err != nil {
+	if err := w.admission.admit(h.View); err != nil {
 		return span{}, err
 	}
-	if h.Count <= m.table.count(h.Slot) {
+	if h.Count <= w.table.count(h.Slot) {
 		return span{}, errRepeat
 	}
-	return m.chunksOf(h.Offset, h.Length), m.checkRange(h, limit)
+	if err := w.meta.checkRange(h, limit); err != nil {
+		return span{}, err
+	}
+	return w.meta.chunksOf(h.Offset, h.Length), nil
+}
+
+// recordAtOnce records an admitted write if nothing is then left to do but to hand
+// its data to the disk, and reports whether it did.
+func (w *writer) recordAtOnce(h *wire.Header, chunks span) bool {
+	if h.Op != wire.OpWrite || h.Flags&wire.FlagFUA != 0 || w.syncer.lacks(chunks) {
+		return false
+	}
+	declared := w.intent.touch(chunks)
+	if declared {
+		w.record(h, chunks)
+	}
+	return declared
 }
 
 // record notes a write whose intent is durable, before any byte of it is written.
-func (m *member) record(h *wire.Header, chunks span) {
-	m.table.record(h, chunks)
-	for id := range m.out.All() {
-		m.store.Map(id).Set(chunks.from, chunks.to)
+func (w *writer) record(h *wire.Header, chunks span) {
+	w.table.record(h, chunks)
+	if !knockout.Off(knockout.WriteMarksAbsent) {
+		for id := range w.meta.out.All() {
+			w.meta.mapFor(id).Set(chunks.from, chunks.to)
+		}
 	}
-	m.settler.wrote = true
-	m.load.requests++
-	m.counters.Writes++
-	if h.Op == wire.OpWrite {
-		m.counters.WrittenBytes += uint64(h.Length)
-	}
-	if m.resync != nil && m.resync.awaitingRecords > 0 {
-		m.Broadcast()
-	}
+	w.intent.noteWrite()
+	w.traffic.countWrite(h)
+	w.syncer.noteRecord()
 }
 
 // change is the whole way of a write that may have to wait.
-func (m *member) change(h *wire.Header, r *rtrs.Incoming) (wire.Reply, int, error) {
+func (w *writer) change(h *wire.Header, p []byte) error {
+	chunks, err := w.admitWithIntent(h, p)
+	if err != nil {
+		return err
+	}
+	w.record(h, chunks)
+	if err := w.syncer.demand(chunks); err != nil {
+		return err
+	}
+	w.admission.enter()
+	defer w.admission.leave()
+	return w.apply(h, p)
+}
+
+// admitWithIntent returns when the write's intent is durable. It admits the write anew
+// after each wait, in which the member may have been unjoined or the intent cleared.
+func (w *writer) admitWithIntent(h *wire.Header, p []byte) (span, error) {
 	for {
-		chunks, err := m.admitChange(h, r)
+		chunks, err := w.admit(h, p)
 		if err != nil {
-			return wire.Reply{}, 0, err
+			return span{}, err
 		}
-		if m.intent.touch(chunks) {
-			m.record(h, chunks)
-			if err := m.demand(chunks); err != nil {
-				return wire.Reply{}, 0, err
-			}
-			m.running++
-			return m.apply(h, r)
+		declared := w.intent.touch(chunks)
+		if declared {
+			return chunks, nil
 		}
-		m.running++
-		err = m.declare(chunks)
-		if m.leave(); err != nil {
-			return wire.Reply{}, 0, err
+		if err := w.intent.declare(chunks); err != nil {
+			return span{}, err
 		}
 	}
 }
 
 // apply changes the data of a recorded write that counts as running.
-func (m *member) apply(h *wire.Header, r *rtrs.Incoming) (wire.Reply, int, error) {
-	defer m.leave()
-	off, fua := store.DataOffset+h.Offset, h.Flags&wire.FlagFUA != 0
-	punch := h.Op == wire.OpZero && h.Flags&wire.FlagNoHole == 0
-	m.Unlock()
-	var err error
-	if !punch {
-		err = m.disk.Reserve(off, h.Length)
+func (w *writer) apply(h *wire.Header, p []byte) error {
+	if w.admission.is(halted) {
+		return w.admission.failure
 	}
-	switch {
-	case errors.Is(err, syscall.ENOSPC):
-		m.Lock()
-		return wire.Reply{}, 0, errNoSpace
-	case err != nil:
-	case h.Op == wire.OpZero:
-		err = m.disk.Zero(off, h.Length, punch)
-	case fua:
-		err = m.disk.WriteDurable(r.Data, off)
-	default:
-		err = m.disk.WriteAt(r.Data, off)
+	invariant.Check(!w.syncer.lacks(w.meta.chunksOf(h.Offset, h.Length)), "no write goes to a chunk that is yet to be fetched")
+	fua := h.Flags&wire.FlagFUA != 0
+	err := w.mon.unlocked(func() error {
+		switch {
+		case h.Op == wire.OpWrite:
+			return w.data.write(p, h.Offset, fua)
+		case h.Flags&wire.FlagNoHole != 0:
+			return w.data.zero(h.Offset, h.Length)
+		}
+		return w.data.punch(h.Offset, h.Length)
+	})
+	if errors.Is(err, errNoSpace) {
+		return err
 	}
-	m.Lock()
 	if err != nil {
-		return wire.Reply{}, 0, m.fail("write", err)
+		return w.durable.fail("write", err)
 	}
 	if fua && h.Op == wire.OpWrite {
-		return wire.Reply{}, 0, nil
+		return nil
 	}
-	if m.flusher.written++; fua {
-		err = m.flush()
+	w.durable.noteWritten()
+	if fua {
+		return w.durable.flush() // a disk has no durable zeroing
 	}
-	return wire.Reply{}, 0, err
+	return nil
 }

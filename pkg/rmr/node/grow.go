@@ -1,0 +1,86 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+)
+
+// growth makes a store larger. The pool follows with a view.
+type growth struct {
+	mon       *monitor
+	meta      *metadata
+	admission *admission
+	durable   *durability
+	intent    *intent
+	disk      Disk
+}
+
+func (g *growth) serve(view wire.ViewID, req *wire.Grow) error {
+	if err := g.admission.admit(view); err != nil {
+		return err
+	}
+	if req.Check {
+		return g.makeRoom(req.Size)
+	}
+	return g.grow(req.Size)
+}
+
+func (g *growth) makeRoom(size int64) error {
+	shape := g.meta.shape
+	shape.Size = size
+	if err := shape.Check(); err != nil {
+		return err
+	}
+	need := g.meta.store.GrowDiskSize(size)
+	return g.mon.unlocked(func() error {
+		if err := g.disk.Grow(need); err != nil {
+			cause := fmt.Errorf("the store needs a disk of %d bytes: %w", need, err)
+			return withLargestSize(cause, g.disk, size, g.meta.store.LargestGrowth)
+		}
+		return nil
+	})
+}
+
+// grow makes the store at least as large as size.
+func (g *growth) grow(size int64) error {
+	if size <= g.meta.shape.Size {
+		return nil
+	}
+	if err := g.makeRoom(size); err != nil {
+		return err
+	}
+	if err := g.durable.awaitCommits(); err != nil {
+		return err
+	}
+	err := g.durable.write(g.meta.store.PrepareGrow(size, g.meta.encodeState(), g.meta.count, g.flushWithinCommit))
+	if errors.Is(err, store.ErrNoRoom) {
+		return err
+	}
+	if err != nil {
+		return g.durable.fail("grow", err)
+	}
+	g.meta.store.FinishGrow()
+	g.meta.shape.Size = size
+	g.intent.load()
+	return nil
+}
+
+// flushWithinCommit is called by the commit that grows the store, without the lock.
+// A failed flush is recorded by a commit, which would wait for this one. So the
+// flush runs beside it, and this one gives up as soon as the flush has failed.
+func (g *growth) flushWithinCommit() error {
+	g.mon.Lock()
+	defer g.mon.Unlock()
+	g.durable.noteWritten()
+	done := false
+	g.mon.spawn(func() {
+		_ = g.durable.flush() // a failure shows in the member's standing
+		done = true
+		g.mon.Broadcast()
+	})
+	g.mon.Until(func() bool { return done || g.admission.failure != nil })
+	return g.admission.failure
+}

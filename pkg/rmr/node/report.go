@@ -1,0 +1,86 @@
+package node
+
+import (
+	"cmp"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+)
+
+// reporter tells how a member stands. It changes nothing, and never waits for the disk.
+type reporter struct {
+	mon       *monitor
+	meta      *metadata
+	admission *admission
+	table     *table
+	traffic   *traffic
+	holder    *holder
+	syncer    *syncer
+	disk      Disk
+	boot      wire.ID // of the host
+}
+
+func (rp *reporter) pulse() *wire.Pulse {
+	fastPunch, fastZero := fastZeroing(rp.disk)
+	p := &wire.Pulse{
+		Mark:      rp.meta.saved,
+		Progress:  rp.disk.Progress() + rp.syncer.demanded,
+		Synced:    rp.admission.is(synced),
+		Fetched:   rp.syncer.fetchedBytes,
+		Problem:   rp.problem(),
+		Broken:    rp.admission.failure != nil,
+		SlowPunch: !fastPunch,
+		SlowZero:  !fastZero,
+	}
+	p.Dirty[ownMap] = rp.syncer.bytesLeft()
+	for id := range wire.Everyone.All() {
+		p.Dirty[id] = rp.meta.bytesIn(rp.meta.mapFor(id))
+	}
+	return p
+}
+
+func (rp *reporter) problem() string {
+	if failure := rp.admission.failure; failure != nil {
+		return failure.Error()
+	}
+	return rp.syncer.problem()
+}
+
+// report answers a gateway. busy says that a control request has its turn.
+func (rp *reporter) report(gateway uint64, busy bool) *wire.Report {
+	state := &rp.meta.state
+	cacheDropped := state.Failed || state.Boot != rp.boot
+	return &wire.Report{
+		MinVersion: lowestVersion(&state.View),
+		MaxVersion: wire.NeedsVersion,
+		Can:        wire.MemberFeatures,
+		Shape:      rp.meta.shape,
+		Store:      rp.meta.id,
+		State:      *state,
+		Count:      rp.meta.count,
+		Token:      rp.admission.incarnation,
+		Joined:     rp.admission.joined(),
+		Restarted:  !rp.table.reliable,
+		LostCache:  cacheDropped && rp.meta.intent().Count() > 0,
+		Busy:       busy,
+		Holder:     rp.holder.other(gateway, rp.mon.rt.Now()),
+		Beats:      rp.holder.beats,
+		Pulse:      *rp.pulse(),
+	}
+}
+
+// info answers an operator, also for a halted member. The caller does not hold the lock.
+func (rp *reporter) info() Info {
+	rp.mon.Lock()
+	defer rp.mon.Unlock()
+	info := labelInfo(rp.meta.name)
+	rp.mon.guard(func() {
+		info = describe(rp.meta, 0)
+		info.DirtyBytes = rp.syncer.bytesLeft()
+	})
+	info.Holder = rp.holder.other(0, rp.mon.rt.Now())
+	info.Joined = rp.admission.joined()
+	info.Counters = rp.traffic.Counters
+	info.SyncedBytes = rp.syncer.fetchedBytes
+	info.Problem = cmp.Or(rp.problem(), info.Problem)
+	return info
+}
