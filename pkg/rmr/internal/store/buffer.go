@@ -17,7 +17,8 @@ var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
 // getBuffer returns a number of blocks with any content.
 func getBuffer(blocks int64) *buffer {
-	buf, n := buffers.Get().(*buffer), int(blocks*blockSize)
+	buf := buffers.Get().(*buffer)
+	n := int(blocks * blockSize)
 	if cap(buf.b) < n {
 		raw := make([]byte, max(n, minBuffer)+blockSize)
 		buf.b = raw[-uintptr(unsafe.Pointer(&raw[0]))%blockSize:]

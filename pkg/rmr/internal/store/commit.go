@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
+
+	"github.com/rmr-nbd/rmr/internal/invariant"
 )
 
 const (
@@ -47,7 +50,8 @@ type block struct {
 // PrepareMaps takes a snapshot of what has changed in the maps whose bits are set
 // in mask. It returns nil if there is nothing to write.
 func (s *Store) PrepareMaps(mask uint8, count uint64) *Commit {
-	whole, changed := s.invalid, uint8(0)
+	whole := s.invalid
+	var changed uint8
 	for m, b := range s.maps {
 		if s.unsure[m].Load() != nil {
 			whole |= 1 << m
@@ -56,7 +60,8 @@ func (s *Store) PrepareMaps(mask uint8, count uint64) *Commit {
 			changed |= 1 << m
 		}
 	}
-	if mask &= whole | changed; mask == 0 {
+	mask &= whole | changed
+	if mask == 0 {
 		return nil
 	}
 	s.invalid &^= mask
@@ -114,7 +119,8 @@ func (c *Commit) snapshot(a area, on *[NumMaps]written, mask, whole uint8) {
 	}
 	c.buf = getBuffer(int64(len(c.blocks)))
 	for i, b := range c.blocks {
-		if dst := c.buf.block(int64(i)); i < c.pages {
+		dst := c.buf.block(int64(i))
+		if i < c.pages {
 			putPage(dst, c.store.maps[b.m], b.index)
 		} else {
 			states := on[b.m].summary[b.index*blockStates:]
@@ -125,10 +131,12 @@ func (c *Commit) snapshot(a area, on *[NumMaps]written, mask, whole uint8) {
 
 // planPages lists the pages of map m to write, and returns the summary blocks that change.
 func (c *Commit) planPages(a area, m int, on *written, whole bool) (stale uint64) {
-	b, since := c.store.maps[m], on.stamp
+	b := c.store.maps[m]
+	since := on.stamp
 	if whole {
 		clear(on.summary)
-		since, stale = 0, ^stale
+		since = 0
+		stale = math.MaxUint64
 	}
 	on.stamp = b.Stamp()
 	next := int64(-maxGap - 1) // follows the last page listed
@@ -164,6 +172,9 @@ func (c *Commit) Write() error {
 	}
 	c.err = errSpent
 	s := c.store
+	wasIdle := s.writing.CompareAndSwap(false, true)
+	invariant.Check(wasIdle, "a store's commits are written one at a time")
+	defer s.writing.Store(false)
 	switch {
 	case c.growth != nil:
 		return c.grow()
@@ -174,7 +185,7 @@ func (c *Commit) Write() error {
 		sb.count = c.count
 		return s.writeSuper(sb)
 	}
-	if err := s.settle(); err != nil {
+	if err := s.equalize(); err != nil {
 		return err
 	}
 	if err := c.writeBlocks(); err != nil {
@@ -191,20 +202,31 @@ func (c *Commit) writeBlocks() error {
 		return nil
 	}
 	defer c.buf.free()
+	dataEnd := c.store.committed().dataEnd()
 	for i, b := range c.blocks {
+		invariant.Check(b.off >= dataEnd, "maps are written only beyond the data")
 		for k := range b.sectors {
 			seal(c.buf.block(int64(i))[k*sectorSize:], c.store.seed, b.off+k*sectorSize, c.count)
 		}
 	}
-	// Summaries lie below pages, so no run reaches from the one kind into the other.
-	for from, to := 0, 0; from < len(c.blocks); from = to {
-		for to++; to < len(c.blocks) && to-from < maxWriteBlocks && c.blocks[to].off == c.blocks[to-1].off+blockSize; {
-			to++
-		}
+	for from := 0; from < len(c.blocks); {
+		to := c.endOfRun(from)
 		run := slices.Clip(c.buf.b[from*blockSize : to*blockSize])
 		if err := c.store.disk.WriteDurable(run, c.blocks[from].off); err != nil {
 			return fmt.Errorf("write maps: %w", err)
 		}
+		from = to
 	}
 	return nil
+}
+
+// endOfRun returns the end of the blocks that can be written together with the given one.
+// Summaries lie below pages, so no run reaches from the one kind into the other.
+func (c *Commit) endOfRun(from int) int {
+	limit := min(len(c.blocks), from+maxWriteBlocks)
+	to := from + 1
+	for to < limit && c.blocks[to].off == c.blocks[to-1].off+blockSize {
+		to++
+	}
+	return to
 }

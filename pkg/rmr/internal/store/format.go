@@ -62,7 +62,9 @@ func (s *Store) supplant(old survey) error {
 		s.first = 1 - old.worse
 		return writeMark(s.disk, note, old.worse)
 	}
-	note.Header, note.count, note.state = old.super.Header, old.super.count, old.super.state
+	note.Header = old.super.Header
+	note.count = old.super.count
+	note.state = old.super.state
 	next := s.super
 	s.first = old.worse
 	err := s.writeSuper(note)
@@ -119,12 +121,16 @@ func clearCopy(d Disk, i int) error {
 // Erase removes both superblocks. A crash leaves the store or none.
 func Erase(d Disk) error {
 	old, err := readSupers(d)
-	if err != nil || old.diskSize < blockSize {
+	if err != nil {
 		return err
 	}
+	if old.diskSize < blockSize {
+		return nil
+	}
 	if old.diskSize < copyStride+blockSize {
-		old.worse = 0
-	} else if err := markBlank(d, old); err != nil {
+		return clearCopy(d, 0) // there is no room for the other
+	}
+	if err := markBlank(d, old); err != nil {
 		return err
 	}
 	return clearCopy(d, old.worse)

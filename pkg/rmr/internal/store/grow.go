@@ -1,6 +1,10 @@
 package store
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/rmr-nbd/rmr/internal/invariant"
+)
 
 type growth struct {
 	size    int64
@@ -31,7 +35,8 @@ func (s *Store) LargestGrowth(diskSize int64) int64 {
 // growing again finishes the job. After [ErrNoRoom] the store is as it was.
 // No other commit may be under way, or be prepared before this one is written.
 func (s *Store) PrepareGrow(size int64, state []byte, count uint64, sync func() error) *Commit {
-	c, old := s.PrepareState(state, count), s.committed()
+	c := s.PrepareState(state, count)
+	old := s.committed()
 	if c.err != nil || size == old.Size {
 		return c
 	}
@@ -57,21 +62,24 @@ func (s *Store) PrepareGrow(size int64, state []byte, count uint64, sync func() 
 }
 
 func (c *Commit) grow() error {
-	s, g := c.store, c.growth
+	s := c.store
+	g := c.growth
 	if err := makeRoom(s.disk, g.area); err != nil {
 		return err
 	}
 	// Neither copy may point at a place that is about to be overwritten.
-	if err := s.settle(); err != nil {
+	if err := s.equalize(); err != nil {
 		return err
 	}
 	sb := s.committed()
 	sb.count = c.count
 	if g.area != sb.area {
+		invariant.Check(!g.area.overlaps(sb.area), "maps never move onto those that a crash would bring back")
 		if err := c.writeBlocks(); err != nil {
 			return roomError("move the maps", err)
 		}
-		sb.area, sb.reach = g.area, max(sb.reach, g.area.end())
+		sb.area = g.area
+		sb.reach = max(sb.reach, g.area.end())
 		if err := s.writeSuper(sb); err != nil {
 			return err
 		}

@@ -34,6 +34,8 @@ func (a area) summaryBlocks() int64 { return divUp(a.pages(), blockStates) }
 func (a area) size() int64          { return NumMaps * (a.summaryBlocks() + a.pages()) * blockSize }
 func (a area) end() int64           { return a.off + a.size() }
 
+func (a area) overlaps(b area) bool { return a.off < b.end() && b.off < a.end() }
+
 func (a area) summaryOff(m int, block int64) int64 {
 	return a.off + (int64(m)*a.summaryBlocks()+block)*blockSize
 }
@@ -57,7 +59,7 @@ func (a area) grown(h Header) area {
 	if a.off >= next.off && a.bits >= next.bits {
 		return a
 	}
-	if next.off < a.end() && a.off < next.end() {
+	if next.overlaps(a) {
 		next.off = a.end()
 	}
 	return next

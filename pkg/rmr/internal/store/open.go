@@ -32,7 +32,8 @@ func Open(d Disk) (*Store, error) {
 			ErrDamaged, v.super.area.end(), v.diskSize)
 	}
 	s := newStore(d, v.super)
-	s.first, s.unsettled = v.worse, !v.agree
+	s.first = v.worse
+	s.unequal = !v.agree
 	l := loader{Store: s, area: v.super.area}
 	if err := l.summaries(); err != nil {
 		return nil, err
@@ -131,7 +132,10 @@ func (l *loader) verify(m int, sector []byte, off int64) {
 // read gives zeros, which fail verification, for blocks that cannot be read.
 func (l *loader) read(off, blocks int64) (*buffer, error) {
 	buf := getBuffer(blocks)
-	if blocks == 0 || l.disk.ReadAt(buf.b, off) == nil {
+	if blocks == 0 {
+		return buf, nil
+	}
+	if err := l.disk.ReadAt(buf.b, off); err == nil {
 		return buf, nil
 	}
 	var failure error
@@ -139,21 +143,26 @@ func (l *loader) read(off, blocks int64) (*buffer, error) {
 		if err := l.disk.ReadAt(buf.block(i), off+i*blockSize); err != nil {
 			failure = fmt.Errorf("read maps: %w", err)
 			clear(buf.block(i))
-			if l.unreadable++; l.unreadable > maxUnreadable {
-				break
+			l.unreadable++
+			if l.unreadable > maxUnreadable {
+				buf.free()
+				return nil, failure
 			}
 		}
 	}
-	if failure != nil && (l.unreadable > maxUnreadable || !l.alive()) {
+	if failure == nil {
+		return buf, nil
+	}
+	if err := l.readSuperblock(); err != nil {
 		buf.free()
 		return nil, failure
 	}
 	return buf, nil
 }
 
-// alive tells a bad sector from a disk that has gone.
-func (l *loader) alive() bool {
+// readSuperblock tells a bad sector from a disk that has gone.
+func (l *loader) readSuperblock() error {
 	buf := getBuffer(1)
 	defer buf.free()
-	return l.disk.ReadAt(buf.b, int64(1-l.first)*copyStride) == nil
+	return l.disk.ReadAt(buf.b, int64(1-l.first)*copyStride)
 }

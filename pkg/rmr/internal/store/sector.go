@@ -70,8 +70,13 @@ func putPage(block []byte, b *bitmap.Bitmap, page int64) {
 	for i, w := range words {
 		put(i, w)
 	}
-	for i := 0; words == nil && count > 0; i, count = i+1, count-64 {
+	if words != nil {
+		return
+	}
+	// A page that has no words is all set, or all clear.
+	for i := 0; count > 0; i++ {
 		put(i, 1<<uint64(count)-1)
+		count -= 64
 	}
 }
 

@@ -94,10 +94,12 @@ type Store struct {
 	// prepared meanwhile cannot build on it, and takes the map whole.
 	unsure [NumMaps]atomic.Pointer[Commit]
 
+	writing atomic.Bool // a commit has its turn
+
 	// These belong to the commit whose turn it is.
 	generation uint64
 	first      int  // the superblock copy to write first: never the only good one
-	unsettled  bool // the copies may differ from super
+	unequal    bool // the copies may differ from super
 
 	mu     sync.Mutex
 	header Header

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 
+	"github.com/rmr-nbd/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/pkg/bitmap"
 )
 
@@ -126,11 +127,17 @@ func decodeSuper(p []byte) (sb superblock, err error) {
 	if err := sb.check(); err != nil {
 		return superblock{}, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	if a := sb.area; a.off < sb.dataEnd() || a.off > maxOffset || a.off%blockSize != 0 ||
-		a.bits < sb.chunks() || a.bits > bitmap.MaxLen || sb.reach < a.end() {
+	if !sb.layoutPossible() {
 		return superblock{}, fmt.Errorf("%w: the superblock has an impossible layout", ErrDamaged)
 	}
 	return sb, nil
+}
+
+func (sb *superblock) layoutPossible() bool {
+	a := sb.area
+	placed := sb.dataEnd() <= a.off && a.off <= maxOffset && a.off%blockSize == 0
+	sized := sb.chunks() <= a.bits && a.bits <= bitmap.MaxLen
+	return placed && sized && a.end() <= sb.reach
 }
 
 // survey is what the two copies of the superblock hold.
@@ -144,7 +151,8 @@ type survey struct {
 }
 
 func readSupers(d Disk) (v survey, err error) {
-	if v.diskSize, err = d.Size(); err != nil {
+	v.diskSize, err = d.Size()
+	if err != nil {
 		return v, err
 	}
 	buf := getBuffer(2)
@@ -170,22 +178,26 @@ func (v *survey) judge(copies [2][]byte) {
 		case i == 1 && v.agree:
 		case hasMagic(p, blankMagic) && sumMatches(p):
 			if sb, err := decodeSuper(p); err == nil && !found {
-				v.super, v.worse, blank = sb, 1-i, true
+				v.take(sb, i)
+				blank = true
 			}
 		case !hasMagic(p, storeMagic):
 		case !sumMatches(p):
-			if v.verdict = checkVersion(p); v.verdict == nil {
+			v.verdict = checkVersion(p)
+			if v.verdict == nil {
 				v.verdict = fmt.Errorf("%w: no copy of the superblock has a good checksum", ErrDamaged)
 			}
 		default:
 			sb, err := decodeSuper(p)
-			if errors.Is(err, ErrVersion) {
+			switch {
+			case errors.Is(err, ErrVersion):
 				v.verdict = err
 				return
-			} else if err != nil {
+			case err != nil:
 				v.verdict = err
-			} else if !found || sb.generation > v.super.generation {
-				v.super, v.worse, found = sb, 1-i, true
+			case !found || sb.generation > v.super.generation:
+				v.take(sb, i)
+				found = true
 			}
 		}
 	}
@@ -196,31 +208,38 @@ func (v *survey) judge(copies [2][]byte) {
 	}
 }
 
+// take believes the superblock in copy i.
+func (v *survey) take(sb superblock, i int) {
+	v.super = sb
+	v.worse = 1 - i
+}
+
 // writeSuper commits sb: first to one copy, and then to the other.
 func (s *Store) writeSuper(sb superblock) error {
+	invariant.Check(sb.check() == nil && sb.layoutPossible(), "a superblock that is written can be opened")
 	buf := getBuffer(1)
 	defer buf.free()
 	s.generation++
 	sb.generation = s.generation
 	sb.encode(buf.b, storeMagic)
-	s.unsettled = true
+	s.unequal = true
 	for range 2 {
 		if err := writeCopy(s.disk, buf.b, s.first); err != nil {
 			return err
 		}
 		s.first = 1 - s.first
 	}
-	s.unsettled = false
+	s.unequal = false
 	s.mu.Lock()
 	s.super = sb
 	s.mu.Unlock()
 	return nil
 }
 
-// settle makes both copies say what is committed. Until they do, the loss of one
+// equalize makes both copies say what is committed. Until they do, the loss of one
 // could bring back a layout whose maps are no longer kept up.
-func (s *Store) settle() error {
-	if !s.unsettled {
+func (s *Store) equalize() error {
+	if !s.unequal {
 		return nil
 	}
 	return s.writeSuper(s.committed())
