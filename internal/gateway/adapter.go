@@ -36,17 +36,21 @@ type transit struct {
 
 var poolOps = [...]rmr.Op{
 	nbd.OpRead: rmr.OpRead, nbd.OpWrite: rmr.OpWrite, nbd.OpFlush: rmr.OpFlush,
-	nbd.OpTrim: rmr.OpZero, nbd.OpZero: rmr.OpZero,
+	nbd.OpTrim: rmr.OpTrim, nbd.OpZero: rmr.OpZero,
 }
 
-// Submit never refuses a fast zero, since no zeros cross the network.
 func (a *adapter) Submit(r *nbd.Request[transit], b *sched.Batch) {
 	t := &r.State
 	if t.Done == nil {
 		t.Done = func(err error, b *sched.Batch) { a.complete(r, err, b) }
 	}
-	t.Op, t.Offset, t.Length, t.Data = poolOps[r.Op], r.Offset, r.Length, r.Data
-	t.FUA, t.NoHole = r.FUA, r.NoHole
+	t.Op = poolOps[r.Op]
+	t.Offset = r.Offset
+	t.Length = r.Length
+	t.Data = r.Data
+	t.FUA = r.FUA
+	t.NoHole = r.NoHole
+	t.Fast = r.FastZero
 	if a.stats != nil {
 		t.began = a.stats.begin()
 	}
@@ -81,7 +85,8 @@ func (a *adapter) Extents(ctx context.Context, offset, length int64) ([]nbd.Exte
 			return nil, err
 		}
 		extents = append(extents, nbd.Extent{Length: n, Hole: hole, Zero: hole})
-		offset, length = offset+n, length-n
+		offset += n
+		length -= n
 	}
 	return extents, nil
 }

@@ -22,7 +22,7 @@ func TestCreateRefusesAndLeavesNothing(t *testing.T) {
 			"power of two":       {Size: poolSize, ChunkSize: 100_000, Members: c.members(a)},
 			"512 or 4096":        {Size: poolSize, BlockSize: 1024, Members: c.members(a)},
 			"from 1 to 2":        {Size: poolSize, MinCopies: 3, Members: c.members(a, b)},
-			"4096-byte sectors":  {Size: poolSize, Members: c.members(a, wide)},
+			"4096-byte sectors":  {Size: poolSize, BlockSize: 512, Members: c.members(a, wide)},
 			"member 2 (mem://n4": {Size: poolSize, Members: c.members(a, down)},
 			"no member":          {Size: poolSize},
 		} {

@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 	"github.com/rmr-nbd/rmr/pkg/sched"
@@ -53,7 +54,8 @@ type Client struct {
 
 // NewClient returns a client that has not dialled anyone yet.
 func NewClient(cfg ClientConfig) (*Client, error) {
-	cfg.Pools, cfg.QueueDepth = cmp.Or(cfg.Pools, 1), cmp.Or(cfg.QueueDepth, 128)
+	cfg.Pools = cmp.Or(cfg.Pools, 1)
+	cfg.QueueDepth = cmp.Or(cfg.QueueDepth, 128)
 	cfg.IOTimeout = cmp.Or(cfg.IOTimeout, defaultTimeout)
 	switch {
 	case cfg.Endpoint == nil:
@@ -80,3 +82,7 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 
 // Close closes the sessions. Close the pools first.
 func (c *Client) Close() { c.dialer.Close() }
+
+func (c *Client) surveyOf(name string, members [][]rtrs.Addr) survey.Config {
+	return survey.Config{Dialer: &c.dialer, Timeout: c.cfg.IOTimeout, Name: name, Members: members}
+}

@@ -5,11 +5,16 @@
 //
 // A [Client] holds the sessions to storage nodes, and a [Pool] is one open pool.
 // docs/replication.md gives the promises, and the rules that keep them.
+//
+// This package is only the public face. The work is done under internal/, by
+// datapath (requests), control (views), survey (finding members) and plan (decisions).
 package rmr
 
 import (
-	"errors"
-
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/control"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/datapath"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/plan"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
@@ -32,20 +37,28 @@ func CheckName(name string) error { return wire.CheckName(name) }
 // The errors with which a pool ends.
 var (
 	// ErrHeld means that another gateway is serving the pool.
-	ErrHeld = errors.New("held by another gateway")
+	ErrHeld = plan.ErrHeld
 	// ErrFenced means that another gateway has served the pool since this one did.
-	ErrFenced = errors.New("fenced")
+	ErrFenced = plan.ErrFenced
 	// ErrDataLost means that writes that were acknowledged, but not flushed, may be gone.
-	ErrDataLost = errors.New("acknowledged writes may be lost")
+	ErrDataLost = plan.ErrDataLost
 	// ErrClosed means that the pool was closed. A write that fails with it may
 	// have been applied, in whole or in part.
-	ErrClosed = errors.New("closed")
+	ErrClosed = control.ErrClosed
 )
 
 // The errors of single requests, beside those above, syscall.ENOSPC and syscall.EIO.
 var (
 	// ErrRange means that a request reaches beyond the end of the pool.
-	ErrRange = errors.New("beyond the end of the pool")
+	ErrRange = datapath.ErrRange
 	// ErrUnavailable means that too few members were up for PoolConfig.WaitTimeout.
-	ErrUnavailable = errors.New("too few members are up")
+	ErrUnavailable = control.ErrUnavailable
+)
+
+// The errors of commands.
+var (
+	// ErrNoPool means that all the named nodes have answered, and none has the pool.
+	ErrNoPool = survey.ErrNoPool
+	// ErrRecoveryNeedless means that the pool can serve without a recovery, so none was made.
+	ErrRecoveryNeedless = control.ErrNeedless
 )

@@ -1,11 +1,10 @@
 package rmr
 
 import (
-	"cmp"
 	"context"
 	"math"
 
-	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/datapath"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -20,6 +19,9 @@ const (
 	OpFlush
 	// OpZero makes a range read as zeros, and gives its space back unless NoHole is set.
 	OpZero
+	// OpTrim says that a range is no longer needed. It is OpZero if every member's disk
+	// can give the space back, and otherwise does nothing. It never takes space.
+	OpTrim
 )
 
 // Request is one operation, of any size and alignment. It belongs to the pool
@@ -27,7 +29,7 @@ const (
 type Request struct {
 	Op     Op
 	Offset int64
-	// Length is that of the range to zero.
+	// Length is that of the range to zero or trim.
 	Length int64
 	// Data is read into, or written. Memory from rtrs.Endpoint.Alloc goes over
 	// RDMA without a copy.
@@ -35,102 +37,73 @@ type Request struct {
 	// FUA makes a write or zeroing durable before it is acknowledged.
 	FUA    bool
 	NoHole bool
+	// Fast makes OpZero fail at once with syscall.ENOTSUP, and change nothing, if a
+	// member's disk would have to write the zeros.
+	Fast bool
 	// Done is called once, perhaps before Submit returns. It must not block.
 	Done func(err error, b *sched.Batch)
 
-	next    *Request
-	queued  bool
-	sent    int64 // bytes that have been given slots
-	pieces  int   // in flight
-	err     error
-	inquiry *inquiry
-}
-
-// inquiry turns a read into one of the pool's own requests, which are ordered
-// against writes like any read, and never split.
-type inquiry struct {
-	op  wire.Op // OpExtent, OpHash, or OpRead to repair
-	key wire.ID
-	// A repair copies from one member to others.
-	from, to wire.Set
-
-	answered wire.Set
-	replies  [wire.MaxMembers + 1]wire.Reply
-	sums     [wire.MaxMembers + 1][]byte
-}
-
-func (r *Request) length() int64 {
-	switch {
-	case r.Op == OpFlush:
-		return 0
-	case r.Op == OpZero || r.inquiry != nil:
-		return r.Length
-	}
-	return int64(len(r.Data))
+	inner datapath.Request
 }
 
 // Submit starts a request. It never blocks. What it sends leaves when b is
 // flushed, or at once if b is nil.
 func (p *Pool) Submit(r *Request, b *sched.Batch) {
-	p.mon.Lock()
-	if p.closing && p.err == nil {
-		r.err = p.errorf("%w", ErrClosed)
-		p.io.finished.push(r)
-	} else {
-		p.enqueue(r, b)
+	in := &r.inner
+	*in = datapath.Request{Offset: r.Offset, FUA: r.FUA, Done: r.Done}
+	switch r.Op {
+	case OpRead:
+		in.Op = datapath.Read
+		in.SetData(r.Data)
+	case OpWrite:
+		in.Op = datapath.Write
+		in.SetData(r.Data)
+	case OpFlush:
+		in.Op = datapath.Flush
+		in.Offset = 0
+	case OpZero:
+		in.Op = datapath.Zero
+		in.Length = r.Length
+		in.NoHole = r.NoHole
+		in.Fast = r.Fast
+	case OpTrim:
+		in.Op = datapath.Trim
+		in.Length = r.Length
+	default:
+		r.Done(p.errorf("unknown operation %d", r.Op), b)
+		return
 	}
-	p.unlock(b)
+	p.data.Submit(in, b)
 }
 
-// do submits a request and waits for it. The caller does not hold the lock.
-func (p *Pool) do(r *Request) error { return p.doAll(context.Background(), r) }
+func (p *Pool) do(r *datapath.Request) error { return p.data.Do(context.Background(), r) }
 
-// doAll is do for several requests. If ctx ends first, they are left to finish.
-func (p *Pool) doAll(ctx context.Context, requests ...*Request) error {
-	var mon sched.Monitor
-	mon.Init(p.rt)
-	var first error
-	left := len(requests)
-	var b sched.Batch
-	for _, r := range requests {
-		r.Done = func(err error, _ *sched.Batch) {
-			mon.Lock()
-			defer mon.Unlock()
-			left, first = left-1, cmp.Or(first, err)
-			mon.Broadcast()
-		}
-		p.Submit(r, &b)
+func (p *Pool) transfer(op datapath.Op, data []byte, off int64) (int, error) {
+	r := &datapath.Request{Op: op, Offset: off}
+	r.SetData(data)
+	if err := p.do(r); err != nil {
+		return 0, err
 	}
-	b.Flush()
-	mon.Lock()
-	defer mon.Unlock()
-	if err := mon.Await(ctx, func() bool { return left == 0 }); err != nil {
-		return err
-	}
-	return cmp.Or(first, ctx.Err())
+	return len(data), nil
 }
 
 // ReadAt reads all of data or fails. A read beyond the end fails with ErrRange.
 func (p *Pool) ReadAt(data []byte, off int64) (int, error) {
-	if err := p.do(&Request{Op: OpRead, Offset: off, Data: data}); err != nil {
-		return 0, err
-	}
-	return len(data), nil
+	return p.transfer(datapath.Read, data, off)
 }
 
 // WriteAt writes to every active member. The data is durable after Flush.
 func (p *Pool) WriteAt(data []byte, off int64) (int, error) {
-	if err := p.do(&Request{Op: OpWrite, Offset: off, Data: data}); err != nil {
-		return 0, err
-	}
-	return len(data), nil
+	return p.transfer(datapath.Write, data, off)
 }
 
 // Flush makes every write that has been acknowledged durable.
-func (p *Pool) Flush() error { return p.do(&Request{Op: OpFlush}) }
+func (p *Pool) Flush() error { return p.do(&datapath.Request{Op: datapath.Flush}) }
 
 // Zero makes a range read as zeros, and gives its space back.
-func (p *Pool) Zero(off, n int64) error { return p.do(&Request{Op: OpZero, Offset: off, Length: n}) }
+func (p *Pool) Zero(off, n int64) error {
+	return p.do(&datapath.Request{Op: datapath.Zero, Offset: off, Length: n})
+}
 
 // Extent reports whether the byte at off lies in a hole, which reads as zeros,
 // and for how many bytes that stays so: at least 1, and at most limit.
@@ -138,11 +111,11 @@ func (p *Pool) Extent(off, limit int64) (n int64, hole bool, err error) {
 	if limit <= 0 {
 		return 0, false, p.errorf("the limit of an extent must be positive")
 	}
-	q := &inquiry{op: wire.OpExtent}
 	limit = min(limit, math.MaxInt32+1)
-	if err := p.do(&Request{Offset: off, Length: limit, inquiry: q}); err != nil {
+	q := new(datapath.Inquiry)
+	if err := p.do(&datapath.Request{Op: datapath.Extent, Offset: off, Length: limit, Inquiry: q}); err != nil {
 		return 0, false, err
 	}
-	reply := q.replies[q.answered.First()]
+	reply := q.Replies[q.Answered.First()]
 	return min(max(reply.Length, 1), limit), reply.Hole && reply.Length > 0, nil
 }

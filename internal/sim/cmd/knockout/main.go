@@ -1,12 +1,9 @@
-// Knockout shows that the simulator can fail. It builds the simulator with one
-// clause of the replication rules taken out at a time, through an overlay that
-// leaves the sources alone, and exits with 1 unless each is caught. Run it from
-// the root of the repository.
+// Knockout shows that the simulator can fail. It builds the simulator with the
+// switches of internal/knockout, turns one clause of the replication rules off at a
+// time, and exits with 1 unless each is caught. Run it from the root of the repository.
 package main
 
 import (
-	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -15,6 +12,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/rmr-nbd/rmr/internal/knockout"
 )
 
 func main() {
@@ -37,18 +36,22 @@ func run(n int, only string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
+	simulator := filepath.Join(dir, "simulate")
+	if out, err := exec.Command("go", "build", "-tags", "knockout", "-o", simulator, "./internal/sim/cmd/simulate").CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, out)
+	}
 	tried, missed := 0, 0
-	for _, k := range knockouts {
-		if !match.MatchString(k.name) {
+	for _, rule := range knockout.Rules {
+		if !match.MatchString(string(rule)) {
 			continue
 		}
 		tried++
-		verdict, err := k.try(dir, n)
+		verdict, err := try(simulator, rule, n)
 		if err != nil {
 			missed++
 			verdict = "NOT CAUGHT: " + err.Error()
 		}
-		fmt.Printf("%-52s %.150s\n", k.name, verdict)
+		fmt.Printf("%-52s %.150s\n", rule, verdict)
 	}
 	if missed > 0 || tried == 0 {
 		return fmt.Errorf("%d of %d knock-outs were not caught", missed, tried)
@@ -58,38 +61,17 @@ func run(n int, only string) error {
 }
 
 // Only a broken promise counts, not a crash or a hang.
-var caught = regexp.MustCompile(`(?m)^seed \d+ FAILED: (g\d+: )?(P[1-4]: |sector ).*`)
+var caught = regexp.MustCompile(`(?m)^seed \d+ FAILED: (\S+: )*(P\d: |sector ).*`)
 
-func (k knockout) try(dir string, n int) (verdict string, err error) {
-	path, err := filepath.Abs(filepath.Join("pkg", "rmr", k.file))
-	if err != nil {
-		return "", err
-	}
-	source, err := os.ReadFile(path)
-	if err != nil {
-		return "", err
-	}
-	if count := strings.Count(string(source), k.old); count != 1 {
-		return "", fmt.Errorf("%s has %q %d times, not once", k.file, k.old, count)
-	}
-	changed, overlay, program := filepath.Join(dir, "changed.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "simulate")
-	spec, err := json.Marshal(map[string]map[string]string{"Replace": {path: changed}})
-	if err == nil {
-		err = errors.Join(os.WriteFile(changed, []byte(strings.Replace(string(source), k.old, k.new, 1)), 0o600), os.WriteFile(overlay, spec, 0o600))
-	}
-	if err != nil {
-		return "", err
-	}
-	build := exec.Command("go", "build", "-ldflags=-s -w", "-overlay", overlay, "-o", program, "./internal/sim/cmd/simulate")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("%w: %s", err, out)
-	}
-	out, err := exec.Command(program, "-quiet", "-safety", "-n", strconv.Itoa(n)).CombinedOutput()
+func try(simulator string, rule knockout.Rule, n int) (verdict string, err error) {
+	play := exec.Command(simulator, "-quiet", "-safety", "-n", strconv.Itoa(n))
+	play.Env = append(os.Environ(), knockout.Variable+"="+string(rule))
+	out, err := play.CombinedOutput()
 	if err == nil {
 		return "", fmt.Errorf("%d schedules passed", n)
 	}
-	if verdict = caught.FindString(string(out)); verdict == "" {
+	verdict = caught.FindString(string(out))
+	if verdict == "" {
 		return "", fmt.Errorf("%w: %s", err, out)
 	}
 	return strings.Replace(verdict, " FAILED", "", 1), nil

@@ -56,39 +56,67 @@ func (l *Link) Do(mon *sched.Monitor, c *Call) error {
 	if r.Control {
 		buf := NewBuffer()
 		defer buf.Free()
-		r.Data, r.Into = wire.Encode(c.Body), buf[:]
+		r.Data = wire.Encode(c.Body)
+		r.Into = buf[:]
 	}
+	err := l.exchange(mon, c, &r)
+	if refusal, ok := errors.AsType[*wire.Refusal](err); ok && r.Control && c.N > 0 {
+		refusal.Text = wire.Printable(string(r.Into[:min(c.N, 1024)]))
+	}
+	if err != nil {
+		return err
+	}
+	if c.Answer == nil {
+		return nil
+	}
+	return wire.Decode(r.Into[:c.N], c.Answer)
+}
+
+// exchange returns only once the transport has given r back, also after a
+// time-out, since until then it may write to r's buffers.
+func (l *Link) exchange(mon *sched.Monitor, c *Call, r *rtrs.Request) error {
 	var done bool
 	var result error
 	r.Done = func(header []byte, n int, err error, _ *sched.Batch) {
 		mon.Lock()
 		defer mon.Unlock()
-		if c.N, done, result = n, true, err; err == nil {
-			c.Reply, result = wire.ParseReply(header)
+		if err == nil {
+			c.Reply, err = wire.ParseReply(header)
 		}
+		c.N = n
+		result = err
+		done = true
 		mon.Broadcast()
 	}
-	l.Submit(&r, nil)
-	for !mon.Within(c.Timeout, func() bool { return done || c.aborted() }) && c.Extend != nil && c.Extend() {
-		continue
+	l.Submit(r, nil)
+	c.wait(mon, func() bool { return done || c.aborted() })
+	if done {
+		return result
 	}
-	if !done {
-		why := ErrTimeout
-		if c.aborted() {
-			why = ErrAborted
-		}
-		l.Cancel(&r)
-		if mon.Until(func() bool { return done }); errors.Is(result, rtrs.ErrCanceled) {
-			return why
-		}
+	why := ErrTimeout
+	if c.aborted() {
+		why = ErrAborted
 	}
-	if refusal, ok := errors.AsType[*wire.Refusal](result); ok && r.Control && c.N > 0 {
-		refusal.Text = wire.Printable(string(r.Into[:min(c.N, 1024)]))
-	}
-	if result == nil && c.Answer != nil {
-		return wire.Decode(r.Into[:c.N], c.Answer)
+	l.Cancel(r)
+	mon.Until(func() bool { return done })
+	if errors.Is(result, rtrs.ErrCanceled) {
+		return why
 	}
 	return result
+}
+
+// wait gives the call its time, and as many extensions as it is granted.
+func (c *Call) wait(mon *sched.Monitor, over func() bool) {
+	for {
+		inTime := mon.Within(c.Timeout, over)
+		if inTime || c.Extend == nil {
+			return
+		}
+		extended := c.Extend()
+		if !extended {
+			return
+		}
+	}
 }
 
 func (c *Call) aborted() bool { return c.Abort != nil && c.Abort() }
@@ -97,7 +125,8 @@ func (c *Call) aborted() bool { return c.Abort != nil && c.Abort() }
 func (l *Link) Connect(mon *sched.Monitor, timeout time.Duration, abort func() bool) error {
 	settled := func() bool { return abort() || !errors.Is(l.Err(), rtrs.ErrConnecting) }
 	if !settled() {
-		defer l.watch(mon)()
+		stop := l.watch(mon)
+		defer stop()
 		mon.Within(timeout, settled)
 	}
 	if abort() {

@@ -1,5 +1,6 @@
-// Package link shares transport sessions to storage nodes, and makes blocking
-// calls over them. It knows the form of a message, but not its meaning.
+// Package link shares transport sessions to storage nodes, makes blocking calls
+// over them, and tells a slow node from a stuck one. It knows the form of a
+// message, but not its meaning.
 package link
 
 import (
@@ -50,13 +51,17 @@ func (d *Dialer) Get(addr string) (*Link, error) {
 			return l, nil
 		}
 	}
-	l, cfg := &Link{dialer: d, addr: addr, users: 1}, d.Session
-	cfg.MaxData, cfg.OnChange = wire.MaxData, l.changed
-	var err error
-	if cfg.Paths, err = rtrs.ParsePaths(addr); err != nil {
+	paths, err := rtrs.ParsePaths(addr)
+	if err != nil {
 		return nil, err
 	}
-	if l.Session, err = d.Endpoint.Dial(cfg); err != nil {
+	l := &Link{dialer: d, addr: addr, users: 1}
+	cfg := d.Session
+	cfg.Paths = paths
+	cfg.MaxData = wire.MaxData
+	cfg.OnChange = l.changed
+	l.Session, err = d.Endpoint.Dial(cfg)
+	if err != nil {
 		return nil, err
 	}
 	d.links = append(d.links, l)
@@ -145,7 +150,8 @@ func (d *Dialer) Links() []*Link {
 func (d *Dialer) Close() {
 	d.mu.Lock()
 	links := d.links
-	d.links, d.closed = nil, true
+	d.links = nil
+	d.closed = true
 	for _, l := range links {
 		if l.idle != nil {
 			l.idle.Stop()

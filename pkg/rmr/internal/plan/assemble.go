@@ -1,164 +1,221 @@
-// Package plan makes a gateway's decisions: whom to trust, whether a pool may
-// assemble and from which source, and which view comes next. Its functions are
-// pure. It knows nothing of time, networks or disks.
 package plan
+
+// An assembly has two rounds, and this file decides both. The gateway first probes
+// the members, which changes nothing, and Choose says whom to ask for a new epoch.
+// So a gateway that could not serve never disturbs one that does. Assemble then
+// decides anew from the answers of those that have granted the epoch. Only these
+// count, since only they can no longer change under an older gateway.
 
 import (
 	"errors"
 	"fmt"
 
+	"github.com/rmr-nbd/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
-// Census sorts the stores that have answered.
-type Census struct {
-	// View is the newest view, with the highest marks that anyone has.
-	View  wire.View
-	Shape wire.Shape
-	// Index says which report speaks for each member in Present.
-	Index   [wire.MaxMembers + 1]int
-	Reports [wire.MaxMembers + 1]*wire.Report
-	Present wire.Set
-	// Trusted members are present, and neither new nor rolled back. They vote, and
-	// so do those in Fresh, which nobody has ever seen hold a view.
-	Trusted, Fresh wire.Set
-	Promised       uint64
+// The errors with which an assembly ends a pool.
+var (
+	ErrHeld        = errors.New("held by another gateway")
+	ErrFenced      = errors.New("fenced")
+	ErrDataLost    = errors.New("acknowledged writes may be lost")
+	ErrUnsupported = errors.New("this release cannot serve it")
+)
+
+// Gateway is what a gateway knows beside the members' reports.
+type Gateway struct {
+	ID   uint64
+	Host string
+	Can  wire.Features
+	// Committed is the last view that it has committed, and zero until it has served.
+	Committed wire.View
+	// Resumed says that its client was attached to an earlier gateway on this host,
+	// and Unflushed that the client has acknowledged writes that are not durable yet.
+	Resumed, Unflushed bool
+	Takeover           bool
+
+	LostCache   wire.Set // seen to lose their caches since they joined
+	Failed      wire.Set // in the last attempt
+	Enabled     wire.Set // by an operator, although no view says so yet
+	HolderAlive wire.Set // held by another gateway that is seen to go on polling them
+
+	// RecoverFrom is the member from which an operator wants the pool recovered, or 0.
+	RecoverFrom int
+	// Recovering is the source of a recovery whose view the gateway has begun to install, or 0.
+	Recovering int
 }
 
-// ErrNoView means that no store that has answered belongs to a finished pool.
-var ErrNoView = errors.New("no member has answered")
+func (g *Gateway) served() bool { return !g.Committed.ID.IsZero() }
 
-// TakeCensus sorts reports, which may hold nils. known is the view that the
-// gateway has itself committed, if any; only its marks count. Of two copies of
-// a store the one with the higher mark speaks, or else the earlier in reports.
-func TakeCensus(reports []*wire.Report, known *wire.View) (c Census, err error) {
-	for _, r := range reports {
-		switch {
-		case r == nil || r.State.View.ID.IsZero():
-		case !c.Shape.Pool.IsZero() && c.Shape.Pool != r.Shape.Pool:
-			return c, fmt.Errorf("the members hold two different pools of this name, %s and %s; name the members of only one",
-				c.Shape.Pool, r.Shape.Pool)
-		case c.View.ID.Less(r.State.View.ID):
-			c.View, c.Shape = r.State.View, r.Shape
-		}
+// MayTake reports whether a member is to be taken from its holder: because the
+// user says so, or because this gateway has already superseded that one.
+func (g *Gateway) MayTake(r *wire.Report) bool {
+	if g.served() {
+		return r.State.Promised <= g.Committed.ID.Epoch
 	}
-	if c.View.ID.IsZero() {
-		return c, ErrNoView
-	}
-	c.Shape.Size = c.View.Size
-	c.View.Members.Raise(&known.Members)
-	for _, r := range reports {
-		if r != nil {
-			c.View.Members.Raise(&r.State.View.Members)
-		}
-	}
-	c.Match(reports)
-	return c, nil
+	return g.Takeover
 }
 
-// Match finds the members of c.View among reports.
-func (c *Census) Match(reports []*wire.Report) {
-	for i, r := range reports {
-		if r == nil || r.Shape.Pool != c.Shape.Pool {
-			continue
-		}
-		id := c.View.Find(r.Store)
-		if id == 0 || c.Present.Has(id) && !c.Reports[id].Mark().Less(r.Mark()) {
-			continue
-		}
-		c.Present |= wire.One(id)
-		c.Index[id], c.Reports[id] = i, r
+// Outcome is the kind of a decision.
+type Outcome int
+
+// The outcomes.
+const (
+	// Wait: try again later. If members would help, Why is a *Shortfall.
+	Wait Outcome = iota
+	// End: this gateway must never serve the pool again. Why is one of the errors above.
+	End
+	// Go: join the members from Source, and install View.
+	Go
+	// Recover is Go on an operator's word, without proof that Source has the newest data.
+	Recover
+)
+
+// Decision is the result of a round.
+type Decision struct {
+	Outcome Outcome
+	Why     error
+
+	// Voters are asked for the epoch. Some may not become active.
+	Voters wire.Set
+	Source int
+	// View is the first view, without its number and gateway.
+	View wire.View
+	// Recovers says that installing View completes a recovery. If Loss is not nil, the
+	// client may have lost writes by it, and the pool then ends with that error.
+	Recovers bool
+	Loss     error
+}
+
+func wait(why error) Decision { return Decision{Outcome: Wait, Why: why} }
+
+func end(kind error, format string, args ...any) Decision {
+	return Decision{Outcome: End, Why: fmt.Errorf("%w"+format, append([]any{kind}, args...)...)}
+}
+
+// Choose decides from probes whether to ask for an epoch, and whom.
+func Choose(c *Census, g Gateway) Decision {
+	if d, barred := bar(c, &g); barred {
+		return d
 	}
+	if d, held := checkHolders(c, &g); held {
+		return d
+	}
+	if g.RecoverFrom != 0 {
+		// A member that fails each attempt must not keep a recovery from being needed.
+		d := Assemble(c.Without(g.Failed&^wire.One(g.RecoverFrom)), g)
+		if d.Outcome == Recover {
+			return d
+		}
+		g.RecoverFrom = 0
+	}
+
+	// Each member that is asked can hold the assembly up. So leave out as many
+	// doubtful ones as the pool can do without; they join once it serves.
+	maintenance := c.View.Disabled &^ g.Enabled
+	for _, leftOut := range [...]wire.Set{
+		g.Failed | c.busy() | maintenance, // ask only those that are well, idle and in service
+		g.Failed | maintenance,            // or busy ones too
+		g.Failed,                          // or those in maintenance too, for their votes
+		maintenance,                       // or else the failed ones, but not those in maintenance
+	} {
+		if d := Assemble(c.Without(leftOut), g); d.Outcome == Go {
+			return d
+		}
+	}
+	d := Assemble(c, g)
+	if errors.Is(d.Why, ErrDataLost) {
+		return Decision{Outcome: Go, Voters: c.Present} // only the grants may decide that
+	}
+	return d
+}
+
+// Assemble decides whether the members of a census may serve, and how.
+func Assemble(c *Census, g Gateway) Decision {
+	if d, barred := bar(c, &g); barred {
+		return d
+	}
+	voteOnly := c.View.Disabled&^g.Enabled | c.Outdated
+	if short := shortfall(c, &g, voteOnly); short != nil {
+		if c.CanRecoverFrom(g.RecoverFrom) {
+			return recoverFrom(c, &g)
+		}
+		return wait(short)
+	}
+
+	active := c.Present &^ voteOnly
+	source, lostCache := c.Source(active, g.LostCache, g.Failed)
+	d := Decision{Outcome: Go, Voters: c.Present, Source: source, View: c.first(active, source)}
+	if finishesRecovery(c, &g) {
+		d.Recovers = true
+		d.Loss = recoveryLoss(c, &g, source)
+		return d
+	}
+	if lostCache && g.Unflushed && !knockout.Off(knockout.LostCacheFailsDisk) {
+		return end(ErrDataLost, ": member %d has lost its cache, and no other complete member is here that has kept it; %s", source, reattach)
+	}
+	return d
+}
+
+const reattach = "detach the disk, serve it afresh and check its file system"
+
+// bar finds what keeps this gateway from the pool for good, whoever else answers.
+func bar(c *Census, g *Gateway) (d Decision, barred bool) {
+	newest := &c.View
+	if lacks := g.Can.Lacks(newest.GatewayNeeds); lacks != "" {
+		return end(ErrUnsupported, ": the pool needs a gateway with the feature %q; upgrade this host", lacks), true
+	}
+	if newest.Gateway == g.ID || newest.Gateway == 0 {
+		return d, false
+	}
+	superseded := g.served() && g.Committed.ID.Less(newest.ID) && !knockout.Off(knockout.SupersededIsFenced)
+	discarded := LeftOut(newest) & g.Committed.Active
+	switch {
+	case superseded && discarded != 0:
+		return end(ErrFenced, ": a gateway on %s has recovered the pool without %s; the writes that only those took are discarded",
+			newest.Host, discarded), true
+	case superseded:
+		return end(ErrFenced, ": a gateway on %s has taken over", newest.Host), true
+	case !g.served() && g.Resumed && newest.Host != g.Host:
+		return end(ErrFenced, ": a gateway on %s has served the pool since the client here attached; detach it, and attach it afresh",
+			newest.Host), true
+	}
+	return d, false
+}
+
+// checkHolders keeps this gateway from members that another is using.
+func checkHolders(c *Census, g *Gateway) (d Decision, held bool) {
 	for id := range c.Present.All() {
 		r := c.Reports[id]
-		c.Promised = max(c.Promised, r.State.Promised)
-		switch {
-		case r.Mark().Less(c.View.Members[id].Mark):
-		case r.State.View.ID.IsZero():
-			c.Fresh |= wire.One(id)
-		case !r.State.Untrusted:
-			c.Trusted |= wire.One(id)
+		if r.Holder == "" || g.MayTake(r) {
+			continue
 		}
+		// With a client attached, giving up would fail its disk; only a fence does that.
+		if g.HolderAlive.Has(id) && !g.served() && !g.Resumed {
+			return end(ErrHeld, ", %s; stop it, or fence it by taking over", r.Holder), true
+		}
+		d = wait(fmt.Errorf("waiting to see whether gateway %s, which holds member %d, is still alive", r.Holder, id))
+		held = true
 	}
+	return d, held
 }
 
-// Shortfall says why a pool cannot assemble yet.
-type Shortfall struct {
-	Needed wire.Set // some or all of these would help
-	text   string
-}
-
-func (s *Shortfall) Error() string { return s.text }
-
-// Quorum checks that the members in here are sure to have the newest data, and
-// that they are enough for a view without those in resting, which only vote.
-func (c *Census) Quorum(here, resting wire.Set) *Shortfall {
-	v, r, active := &c.View, here&(c.Trusted|c.Fresh), here&^resting
-	lacking := v.All() &^ r
-	allComplete := true
-	for id := range v.Complete.All() {
-		allComplete = allComplete && r.Has(id) && c.Reports[id].State.View.ID == v.ID
+func shortfall(c *Census, g *Gateway, voteOnly wire.Set) *Shortfall {
+	if short := c.Quorum(c.Present, voteOnly); short != nil {
+		return short
 	}
-	switch {
-	case active&c.Trusted&v.Complete == 0:
-		return need(v.Complete, 1, "no member that is here has a complete copy")
-	case !allComplete && lacking.Len() >= v.W:
-		return need(lacking, lacking.Len()-v.W+1, "newer data may exist elsewhere")
-	case active.Len() < v.W:
-		return need(v.All()&^active, v.W-active.Len(), fmt.Sprintf("writes need %d copies", v.W))
+	if c.View.ID.Less(g.Committed.ID) {
+		return &Shortfall{g.Committed.Complete, g.Committed.Complete.Len(), "the members that are here have older data"}
 	}
 	return nil
 }
 
-func need(from wire.Set, n int, why string) *Shortfall {
-	if n < from.Len() {
-		return &Shortfall{from, fmt.Sprintf("waiting for %d of %s: %s", n, from, why)}
-	}
-	return &Shortfall{from, fmt.Sprintf("waiting for %s: %s", from, why)}
-}
-
-// Source picks the member of r from which the rest join. It avoids those in
-// lost, which the gateway has seen lose their caches, and then those in shun.
-func (c *Census) Source(r, lost, shun wire.Set) (source int, lostCache bool) {
-	best := -1
-	for id := range (r & c.Trusted & c.View.Complete).All() {
-		rep, score := c.Reports[id], 0
-		kept := !rep.LostCache && !lost.Has(id)
-		// One that has restarted may have died before it could record a failed
-		// flush, and its doubt is the coarse one.
-		for _, good := range [...]bool{kept, !rep.Restarted, !shun.Has(id)} {
-			if score *= 2; good {
-				score++
-			}
-		}
-		if score > best {
-			best, source, lostCache = score, id, !kept
-		}
-	}
-	return source, lostCache
-}
-
-// First returns the first view of an assembly, without its number and gateway.
-func (c *Census) First(r wire.Set, source int) wire.View {
+// first returns the first view of an assembly. Only the source is complete in it,
+// since writes that were in flight may have reached some members and not others.
+func (c *Census) first(active wire.Set, source int) wire.View {
 	v := c.View
-	v.Active, v.Complete = r, wire.One(source)
-	v.Disabled &^= r
+	v.Active = active
+	v.Complete = wire.One(source)
+	v.Disabled &^= active
 	return v
-}
-
-// Recovered is First for an assembly that an operator has forced. The members
-// that are absent are marked so that they are never trusted again.
-func (c *Census) Recovered(r wire.Set, source int, id wire.ViewID) wire.View {
-	v := c.First(r, source)
-	v.W = min(v.W, r.Len())
-	for absent := range (v.All() &^ r).All() {
-		v.Members[absent].Mark = wire.Mark{View: id}
-	}
-	return v
-}
-
-// NextEra returns an epoch above any that a member out of reach can have been
-// brought to by ordinary assemblies, or by an earlier recovery.
-func NextEra(promised uint64, unixSeconds int64) uint64 {
-	return max(promised>>32+1, uint64(min(max(unixSeconds, 0), 1<<32-1<<20))) << 32
 }

@@ -46,11 +46,11 @@ func TestAssembly(t *testing.T) {
 	added := view(2, 3, 1, "12", "12")
 	type reports = []*wire.Report
 	for _, tc := range []struct {
-		name    string
-		reports reports
-		resting string
-		source  int
-		waits   string
+		name     string
+		reports  reports
+		voteOnly string
+		source   int
+		waits    string
 	}{
 		{"both of two", reports{report(2, two), report(1, two)}, "", 1, ""},
 		{"one of two", reports{report(1, two), nil}, "", 0, "waiting for member 2: newer"},
@@ -81,7 +81,7 @@ func TestAssembly(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			short := c.Quorum(c.Present, set(tc.resting))
+			short := c.Quorum(c.Present, set(tc.voteOnly))
 			if (short == nil) != (tc.waits == "") || short != nil && !strings.Contains(short.Error(), tc.waits) {
 				t.Fatalf("got %v, want %q", short, tc.waits)
 			}
@@ -106,9 +106,10 @@ func TestCensusRefusesNoneAndTwoPools(t *testing.T) {
 func TestRecoveryShutsAbsentMembersOut(t *testing.T) {
 	old := view(1, 3, 2, "123", "123")
 	c, _ := TakeCensus([]*wire.Report{report(1, old)}, &wire.View{})
-	id := wire.ViewID{Epoch: NextEra(1, 0), Seq: 1}
-	v := c.Recovered(c.Present, 1, id)
+	id := wire.ViewID{Epoch: RecoveryEpoch(1, 0), Seq: 1}
+	v := Assemble(&c, Gateway{RecoverFrom: 1}).View
 	v.ID = id
+	ShutOut(&v)
 	wentOn := view(50, 3, 2, "23", "23")
 	wentOn.ID.Epoch = 1000
 	c, err := TakeCensus([]*wire.Report{report(2, wentOn), report(3, wentOn), report(1, v)}, &wire.View{})

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/rmr-nbd/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
@@ -15,7 +16,7 @@ func Viable(v *wire.View) error {
 	switch {
 	case v.Complete == 0:
 		return errors.New("no complete copy would be left")
-	case v.Active.Len() < v.W:
+	case v.Active.Len() < v.W && !knockout.Off(knockout.ViewNeedsW):
 		return fmt.Errorf("%d of the %d copies that writes need would be left", v.Active.Len(), v.W)
 	}
 	return nil
@@ -28,9 +29,16 @@ func Drop(v wire.View, gone wire.Set) (wire.View, error) {
 	return v, Viable(&v)
 }
 
+// CanDrop reports whether the pool can go on without some of its active members.
+func CanDrop(v *wire.View, gone wire.Set) bool {
+	_, err := Drop(*v, gone)
+	return err == nil
+}
+
 // Retreat returns the view to try after the install of failed did not succeed
-// on the members in gone. Either view may be the newest that an assembly finds,
-// so it claims only what both do.
+// on the members in gone. Some members may have stored the failed view and others
+// not, so an assembly may find either. The next view therefore counts a member as
+// active, or as complete, only if both do.
 func Retreat(committed, failed *wire.View, gone wire.Set) (wire.View, error) {
 	v := *committed
 	v.Active &= failed.Active

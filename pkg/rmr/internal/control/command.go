@@ -1,0 +1,43 @@
+package control
+
+import "context"
+
+// commands is what an operator's commands share. Their exported methods take the lock.
+type commands struct {
+	*state
+	views *committer
+}
+
+// whenSteady runs f once the pool serves.
+func (c commands) whenSteady(ctx context.Context, f func() error) error {
+	return c.Tasks.Do(func() error {
+		if err := c.await(ctx, c.steady); err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return f()
+	})
+}
+
+// edit has f add to the edits of a member, which works while the pool waits too. It
+// returns once a view has recorded them, or the pool is seen to wait in spite of them.
+func (c commands) edit(ctx context.Context, id int, f func() error) error {
+	quiet := func() bool { return c.steady() || !c.serving && c.outage.blocked }
+	return c.Tasks.Do(func() error {
+		if err := c.await(ctx, quiet); err != nil {
+			return err
+		}
+		if err := c.checkID(id); err != nil {
+			return err
+		}
+		if err := f(); err != nil {
+			return c.Errorf("member %d: %w", id, err)
+		}
+		c.Tasks.Broadcast()
+		// The attempt under way may have missed the edit; the one after it has not.
+		seen := c.outage.attempts + 2
+		return c.await(ctx, func() bool { return quiet() && (c.serving || c.outage.attempts >= seen) })
+	})
+}

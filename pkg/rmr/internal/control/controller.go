@@ -1,0 +1,265 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/rmr-nbd/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/datapath"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/plan"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+)
+
+// The errors with which the controller fails requests.
+var (
+	ErrClosed      = errors.New("closed")
+	ErrUnavailable = errors.New("too few members are up")
+)
+
+// Config says how to hold a pool. rmr.PoolConfig describes the fields.
+type Config struct {
+	Log               zerolog.Logger
+	Host              string
+	QueueDepth        int
+	Takeover, Resumed bool
+	WaitTimeout       time.Duration
+	OnChange          func(*survey.Picture)
+}
+
+// Controller holds one pool. Its methods, and those of its commands, are safe for concurrent use.
+type Controller struct {
+	Data     *datapath.Path
+	Members  *Members
+	Settings *Settings
+	Paths    *Paths
+	Recovery *Recovery
+
+	pool      *state
+	watch     *watcher
+	views     *committer
+	assembler *assembler
+
+	closed   bool
+	closeErr error
+}
+
+// Start takes over a survey, and assembles its pool in the background.
+func Start(s *survey.Survey, cfg Config) *Controller {
+	data := datapath.New(datapath.Config{Pool: s.Name, Runtime: s.Tasks.Runtime, Depth: cfg.QueueDepth, Clock: *s.Clock, Unflushed: cfg.Resumed})
+	pool := &state{Survey: s, cfg: cfg, log: cfg.Log.With().Str("pool", s.Name).Logger(), data: data}
+	pool.outage = outage{since: pool.now(), reason: "asking the members"}
+
+	watch := &watcher{state: pool}
+	views := &committer{state: pool, watch: watch, news: &announcer{state: pool, watch: watch}}
+	joins := &recruiter{state: pool, watch: watch, views: views}
+	assembler := &assembler{state: pool, watch: watch, views: views, joins: joins}
+	patrol := &patrol{state: pool}
+	commands := commands{pool, views}
+	c := &Controller{
+		Data: data, Members: &Members{commands: commands, patrol: patrol}, Settings: &Settings{commands}, Paths: &Paths{commands},
+		Recovery: &Recovery{pool, assembler},
+		pool:     pool, watch: watch, views: views, assembler: assembler,
+	}
+
+	s.Tasks.Lock()
+	defer s.Tasks.Unlock()
+	s.Tasks.OnPanic = c.panicked
+	s.Tasks.Go(c.steer)
+	s.Tasks.Go(c.listen)
+	s.Tasks.Go(c.keepTime)
+	s.Tasks.Go(joins.run)
+	s.Tasks.Go(patrol.run)
+	return c
+}
+
+// panicked ends this pool, and leaves the gateway's others alone.
+func (c *Controller) panicked(f *invariant.Failure) {
+	c.pool.log.Error().Str("stack", f.Stack).Msg(f.Error())
+	defer invariant.Catch(c.pool.Tasks.Runtime, func(again *invariant.Failure) {
+		c.pool.log.Error().Str("stack", again.Stack).Msg(again.Error()) // the state is too broken to describe
+	})
+	c.views.end(c.pool.Errorf("%w", f))
+}
+
+// steer makes the changes of view that nobody has to ask for. Others get the turn only
+// when it has nothing to do.
+func (c *Controller) steer() {
+	p := c.pool
+	for {
+		p.Tasks.Until(func() bool { return p.Tasks.Stopped() || !c.views.taken && !p.steady() })
+		if p.Tasks.Stopped() {
+			return
+		}
+		c.views.taken = true
+		switch {
+		case !p.serving:
+			c.expire()
+			c.assembler.try()
+		case c.watch.rival:
+			c.views.stopServing("another gateway has asked for a member")
+		case p.suspects != 0:
+			c.dropSuspects()
+		default:
+			c.commitUpkeep()
+		}
+		c.views.endTurn()
+	}
+}
+
+func (c *Controller) dropSuspects() {
+	p := c.pool
+	next, err := plan.Drop(p.view, p.suspects)
+	if err != nil {
+		first := p.suspects.First()
+		c.views.stopServing(fmt.Sprintf("%s: %s; without it %v", p.name(first), p.outline().WhyOut(first), err))
+		return
+	}
+	c.views.commit(next)
+}
+
+func (c *Controller) commitUpkeep() {
+	p := c.pool
+	asked := p.edits
+	next, _ := p.upkeep()
+	committed := c.views.commit(next)
+	if committed && p.edits == asked {
+		p.edits = edits{}
+	}
+}
+
+// listen wakes the other tasks whenever the data path has news.
+func (c *Controller) listen() {
+	tasks := c.pool.Tasks
+	for !tasks.Stopped() {
+		tasks.Unlocked(c.Data.AwaitNews)
+		c.watch.takeNews()
+		tasks.Broadcast()
+	}
+}
+
+func (c *Controller) keepTime() {
+	c.pool.Tasks.Every(c.pool.Clock.Period, func() {
+		c.watch.tick()
+		c.expire()
+	})
+}
+
+// expire fails the requests once the pool has waited for too long.
+func (c *Controller) expire() {
+	p := c.pool
+	limit := p.cfg.WaitTimeout
+	if !p.serving && limit > 0 && p.now().Sub(p.outage.since) >= limit {
+		c.Data.Expire(p.Errorf("%w: %s", ErrUnavailable, p.whyWaiting()))
+	}
+}
+
+// Wait returns the view once the pool serves, or why it never will.
+func (c *Controller) Wait(ctx context.Context) (v wire.View, err error) {
+	p := c.pool
+	err = p.Tasks.Do(func() error {
+		err := p.await(ctx, p.steady)
+		v = p.view
+		return err
+	})
+	return v, err
+}
+
+// Ended waits until the pool has ended for good, and returns why, or ctx's error.
+func (c *Controller) Ended(ctx context.Context) error {
+	p := c.pool
+	return p.Tasks.Do(func() error { return p.await(ctx, func() bool { return false }) })
+}
+
+// Picture draws the pool as it is now.
+func (c *Controller) Picture() (picture *survey.Picture) {
+	err := c.pool.Tasks.Do(func() error {
+		picture = c.watch.picture()
+		return nil
+	})
+	if err != nil {
+		return &survey.Picture{Ended: err}
+	}
+	return picture
+}
+
+// Close finishes the requests that it can, flushes, and lets go of the members. It
+// returns an error if acknowledged writes are left unflushed. Only the first call
+// reports true, and later ones wait for it.
+func (c *Controller) Close() (first bool, err error) {
+	p := c.pool
+	p.Tasks.Lock()
+	first = !p.closing
+	p.closing = true
+	p.Tasks.Unlock()
+	if first {
+		c.close()
+	}
+	p.Tasks.Lock()
+	defer p.Tasks.Unlock()
+	p.Tasks.Until(func() bool { return c.closed })
+	return first, c.closeErr
+}
+
+func (c *Controller) close() {
+	p := c.pool
+	closed := p.Errorf("%w", ErrClosed)
+	c.Data.BeginClose(closed)
+	err := p.Tasks.Do(c.windDown)
+
+	p.Tasks.Lock()
+	defer p.Tasks.Unlock()
+	c.views.end(closed)
+	p.Tasks.Unlocked(c.Data.AwaitEnd)
+	p.Tasks.Join()
+	p.Calls.Release(p.Nodes.All()...)
+	p.Tasks.Unlocked(p.Survey.Close)
+	c.closeErr = err
+	c.closed = true
+	p.Tasks.Broadcast()
+}
+
+// windDown tries to leave the members with nothing in doubt.
+func (c *Controller) windDown() error {
+	p := c.pool
+	if !p.served || p.Tasks.Stopped() {
+		return nil
+	}
+	c.flushAndSettle()
+	if c.Data.State().Unflushed {
+		return p.Errorf("closed without a last flush: %s", p.whyWaiting())
+	}
+	return nil
+}
+
+func (c *Controller) flushAndSettle() {
+	p := c.pool
+	if drained := c.drain(); !drained {
+		return
+	}
+	c.Data.StartLastFlush()
+	if drained := c.drain(); !drained {
+		return
+	}
+	// The second round passes on the marks that the first has raised.
+	for range 2 {
+		p.Tasks.Each(p.view.Active, func(id int) error {
+			c.watch.poll(id, true)
+			return nil
+		})
+	}
+}
+
+// drain waits for all requests, unless the pool lacks members.
+func (c *Controller) drain() (drained bool) {
+	p := c.pool
+	p.Tasks.Within(link.MaxExtensions*p.Clock.Timeout, func() bool {
+		return c.Data.State().Idle || p.Tasks.Stopped() || p.outage.blocked
+	})
+	return c.Data.State().Idle && p.serving
+}

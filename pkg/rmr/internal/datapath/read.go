@@ -1,0 +1,98 @@
+package datapath
+
+import (
+	"syscall"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+	"github.com/rmr-nbd/rmr/pkg/sched"
+)
+
+// startRead asks one complete member that has not failed to read the piece.
+func (s *slot) startRead(b *sched.Batch) {
+	p := s.path
+	from := p.route.View.Complete &^ s.unreadable
+	if s.req.Op == Repair {
+		from &= s.req.Inquiry.From
+	}
+	if from == 0 {
+		p.finish(s, p.errorf("no member can read %d bytes at offset %d: %w", s.len(), s.from, syscall.EIO))
+		return
+	}
+	m := message{op: wire.OpExtent}
+	if s.req.Op != Extent {
+		m = message{op: wire.OpRead, into: s.data()}
+	}
+	// If all are suspects it is sent to nobody, and waits for the next view.
+	if well := from &^ p.members.suspects; well != 0 {
+		from = wire.One(p.reader.pick(well, s.len()))
+	}
+	s.send(stepRead, from, m, b)
+}
+
+func (s *slot) afterRead(b *sched.Batch) {
+	p := s.path
+	if s.ok == 0 {
+		p.ledger.retries++
+		s.startRead(b)
+		return
+	}
+	var mend wire.Set
+	switch s.req.Op {
+	case Read:
+		mend = s.unreadable & p.route.View.Complete
+	case Repair:
+		mend = s.req.Inquiry.To & p.route.View.Complete
+	case Extent:
+		s.req.Inquiry.Answered = s.ok
+	}
+	if mend == 0 {
+		p.finish(s, nil)
+		return
+	}
+	// The slot still keeps writes away, so the data is current.
+	s.rewrite(stepMend, mend, s.data(), b)
+}
+
+// rewrite gives some members the bytes that the others have.
+func (s *slot) rewrite(next step, to wire.Set, data []byte, b *sched.Batch) {
+	s.takeNumber()
+	s.send(next, to, message{op: wire.OpWrite, flags: wire.FlagFUA | wire.FlagMend, data: data}, b)
+}
+
+func (s *slot) finishInquiry() {
+	if q := s.req.Inquiry; q != nil {
+		q.Answered = s.ok
+	}
+	s.path.finish(s, nil)
+}
+
+// Reads stay with one member for a run, since a batch then costs one system call,
+// unless it falls behind the others.
+const (
+	readRun   = 256
+	readSlack = 32
+)
+
+// reader spreads reads over the members.
+type reader struct {
+	current  int
+	runLeft  int // in reads, and in blocks of 4 KiB
+	inFlight [wire.MaxMembers + 1]int
+}
+
+func (r *reader) pick(from wire.Set, bytes int64) int {
+	idlest := 0
+	for i := range wire.MaxMembers {
+		id := (r.current+i)%wire.MaxMembers + 1
+		if from.Has(id) && (idlest == 0 || r.inFlight[id] < r.inFlight[idlest]) {
+			idlest = id
+		}
+	}
+	behind := r.inFlight[r.current] >= r.inFlight[idlest]+readSlack
+	if !from.Has(r.current) || r.runLeft <= 0 || behind {
+		r.current = idlest
+		r.runLeft = readRun
+	}
+	r.runLeft -= 1 + int(bytes>>12)
+	return r.current
+}

@@ -1,0 +1,114 @@
+package datapath
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+	"github.com/rmr-nbd/rmr/pkg/sched"
+)
+
+// Op is the kind of a request.
+type Op uint8
+
+// The kinds that clients send.
+const (
+	Read Op = iota
+	Write
+	Flush
+	Zero
+	// Trim is Zero if every member can give the space back, and otherwise does nothing.
+	Trim
+)
+
+// The kinds that carry an Inquiry. They are ordered against writes like any other
+// request, and are never cut into pieces.
+const (
+	// Extent asks one complete member whether the range starts with a hole.
+	Extent Op = Trim + 1 + iota
+	// Hash asks every complete member for the hashes of the range.
+	Hash
+	// Repair copies the range from one member to others, through Data.
+	Repair
+)
+
+func (o Op) zeroes() bool  { return o == Zero || o == Trim }
+func (o Op) changes() bool { return o == Write || o.zeroes() || o == Repair }
+
+// Request is one operation, of any size and alignment. It belongs to the path from
+// Submit until Done is called.
+type Request struct {
+	Op             Op
+	Offset, Length int64
+	Data           []byte
+	FUA, NoHole    bool
+	// Fast makes a zeroing fail, before it changes anything, if a member would have to write the zeros.
+	Fast    bool
+	Inquiry *Inquiry
+	Done    func(err error, b *sched.Batch)
+
+	progress
+}
+
+// SetData sets the buffer, and the length with it.
+func (r *Request) SetData(data []byte) {
+	r.Data = data
+	r.Length = int64(len(data))
+}
+
+// progress is how far a request has come.
+type progress struct {
+	next   *Request
+	queued bool
+	sent   int64 // bytes that have been given slots
+	pieces int   // in flight
+	err    error
+}
+
+// unsent returns the part of the request that has no slot yet.
+func (r *Request) unsent() span { return span{r.Offset + r.sent, r.Offset + r.Length} }
+
+// Inquiry holds the arguments and the results of an Extent, a Hash or a Repair.
+type Inquiry struct {
+	Key wire.ID // of the hashes
+	// A repair reads from one of From, and writes to To.
+	From, To wire.Set
+
+	Answered wire.Set
+	Replies  [wire.MaxMembers + 1]wire.Reply
+	// Hashes has a buffer of the right length for each member.
+	Hashes [wire.MaxMembers + 1][]byte
+}
+
+// span is the bytes [from, to) of the pool.
+type span struct{ from, to int64 }
+
+func (s span) len() int64 { return s.to - s.from }
+
+func (s span) overlaps(t span) bool { return max(s.from, t.from) < min(s.to, t.to) }
+
+// Do submits requests, and waits for them. If ctx ends first, they are left to finish.
+func (p *Path) Do(ctx context.Context, requests ...*Request) error {
+	var mon sched.Monitor
+	mon.Init(p.rt)
+	var first error
+	left := len(requests)
+	var b sched.Batch
+	for _, r := range requests {
+		r.Done = func(err error, _ *sched.Batch) {
+			mon.Lock()
+			defer mon.Unlock()
+			first = cmp.Or(first, err)
+			left--
+			mon.Broadcast()
+		}
+		p.Submit(r, &b)
+	}
+	b.Flush()
+	mon.Lock()
+	defer mon.Unlock()
+	if err := mon.Await(ctx, func() bool { return left == 0 }); err != nil {
+		return err
+	}
+	return cmp.Or(first, ctx.Err())
+}

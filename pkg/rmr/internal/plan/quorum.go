@@ -1,0 +1,112 @@
+package plan
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/rmr-nbd/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+)
+
+// Shortfall says why a pool cannot assemble yet.
+type Shortfall struct {
+	Needed wire.Set
+	Count  int // of those in Needed that it takes
+	Why    string
+}
+
+func (s *Shortfall) Error() string {
+	if s.Count < s.Needed.Len() {
+		return fmt.Sprintf("waiting for %d of %s: %s", s.Count, s.Needed, s.Why)
+	}
+	return fmt.Sprintf("waiting for %s: %s", s.Needed, s.Why)
+}
+
+// Naming is Error with each member as name gives it.
+func (s *Shortfall) Naming(name func(id int) string) string {
+	var names []string
+	for id := range s.Needed.All() {
+		names = append(names, name(id))
+	}
+	switch {
+	case s.Count >= len(names):
+		return fmt.Sprintf("waiting for %s: %s", strings.Join(names, " and "), s.Why)
+	case s.Count == 1:
+		return fmt.Sprintf("waiting for %s: %s", strings.Join(names, " or "), s.Why)
+	}
+	return fmt.Sprintf("waiting for %d of %s: %s", s.Count, strings.Join(names, ", "), s.Why)
+}
+
+// Quorum checks that the members in here are sure to have the newest data, and that
+// they are enough for a view without those in voteOnly.
+//
+// This is why a stale member never wins. A view is committed only once all its
+// active members have stored it. It has at least W of them, and one of those was
+// complete in the view before. So a committed view newer than the one found is
+// ruled out in either of two ways: fewer than W members are missing, too few to
+// hold such a view among themselves; or every complete member is here and holds
+// the view found, so none of them has stored a successor. The source is then taken
+// from that view's complete members, whatever a stale store believes of itself.
+func (c *Census) Quorum(here, voteOnly wire.Set) *Shortfall {
+	v := &c.View
+	voters := here & (c.Trusted | c.Fresh)
+	active := here &^ voteOnly
+	missing := v.All() &^ voters
+
+	if active&c.Trusted&v.Complete == 0 {
+		return &Shortfall{v.Complete, 1, "no member that is here has a complete copy"}
+	}
+	seesNewest := missing.Len() < v.W || c.allHoldView(v.Complete, voters)
+	if !seesNewest && !knockout.Off(knockout.QuorumSeesNewest) {
+		return &Shortfall{missing, missing.Len() - v.W + 1, "newer data may exist elsewhere"}
+	}
+	if active.Len() < v.W {
+		return &Shortfall{v.All() &^ active, v.W - active.Len(), fmt.Sprintf("writes need %d copies", v.W)}
+	}
+	return nil
+}
+
+func (c *Census) allHoldView(ids, voters wire.Set) bool {
+	for id := range ids.All() {
+		if !voters.Has(id) || c.Reports[id].State.View.ID != c.View.ID {
+			return false
+		}
+	}
+	return true
+}
+
+// Source picks the complete member of here from which the rest join, or 0. lost
+// holds those that the gateway has seen lose their caches, and failed those that
+// failed in its last attempt.
+func (c *Census) Source(here, lost, failed wire.Set) (source int, lostCache bool) {
+	// Each merit outweighs all those below it.
+	const (
+		didNotFail = 1 << iota
+		// One that has restarted may have died before it could record a failed flush,
+		// and its doubt is the coarse one.
+		didNotRestart
+		keptCache
+	)
+	best := -1
+	for id := range (here & c.Trusted & c.View.Complete).All() {
+		merit := 0
+		if !c.lostCache(id, lost) {
+			merit |= keptCache
+		}
+		if !c.Reports[id].Restarted {
+			merit |= didNotRestart
+		}
+		if !failed.Has(id) {
+			merit |= didNotFail
+		}
+		if merit > best {
+			best = merit
+			source = id
+		}
+	}
+	return source, source != 0 && c.lostCache(source, lost)
+}
+
+func (c *Census) lostCache(id int, seen wire.Set) bool {
+	return c.Reports[id].LostCache || seen.Has(id)
+}

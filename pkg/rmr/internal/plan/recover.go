@@ -1,0 +1,79 @@
+package plan
+
+// A recovery makes one member's copy the pool's, although others may have newer
+// data. Those others may come back, and may even serve on their own for a while. So
+// a recovery takes an epoch that they cannot reach, and raises their marks to it:
+// whenever the two sides meet, the recovered view is the newest, and they count as
+// old images.
+
+import (
+	"fmt"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+)
+
+// An ordinary assembly adds 1 to the epoch, and a recovery starts the next multiple of this.
+const recoveryStep = 1 << 32
+
+// RecoveryEpoch returns an epoch above any that a member out of reach can have been
+// brought to by ordinary assemblies, or by an earlier recovery.
+func RecoveryEpoch(promised uint64, unixSeconds int64) uint64 {
+	byClock := uint64(min(max(unixSeconds, 0), 1<<32-1<<20))
+	return max(promised/recoveryStep+1, byClock) * recoveryStep
+}
+
+// CanRecoverFrom reports whether a member is here, and has ever held the pool's data.
+func (c *Census) CanRecoverFrom(id int) bool {
+	return (c.Present &^ c.Outdated).Has(id) && !c.Reports[id].State.View.ID.IsZero()
+}
+
+// Survivors returns the members that are active after a recovery from one of them.
+func (c *Census) Survivors(from int, enabled wire.Set) wire.Set {
+	maintenance := c.View.Disabled &^ enabled
+	return c.Present&^c.Outdated&^maintenance | wire.One(from)
+}
+
+func recoverFrom(c *Census, g *Gateway) Decision {
+	source := g.RecoverFrom
+	v := c.first(c.Survivors(source, g.Enabled), source)
+	v.W = min(v.W, v.Active.Len())
+	return Decision{Outcome: Recover, Voters: c.Present, Source: source, View: v, Recovers: true, Loss: recoveryLoss(c, g, source)}
+}
+
+// ShutOut marks the members that are absent from a recovery's numbered view, so
+// that nothing that they hold is ever trusted again.
+func ShutOut(v *wire.View) {
+	for id := range (v.All() &^ v.Active).All() {
+		v.Members[id].Mark = wire.Mark{View: v.ID}
+	}
+}
+
+// LeftOut returns the members that ShutOut has marked, and that have not joined since.
+func LeftOut(v *wire.View) (ids wire.Set) {
+	for id := range v.All().All() {
+		mark := v.Members[id].Mark
+		if mark.View.Epoch != 0 && mark.View.Epoch%recoveryStep == 0 && mark.Count == 0 {
+			ids |= wire.One(id)
+		}
+	}
+	return ids
+}
+
+// finishesRecovery reports whether the newest view is that of this gateway's own
+// recovery, which failed half-way. The assembly that finds it needs no operator, and
+// must still tell the client what it has lost.
+func finishesRecovery(c *Census, g *Gateway) bool {
+	return g.Recovering != 0 && c.View.Gateway == g.ID && g.Committed.ID.Less(c.View.ID) && c.View.Complete == wire.One(g.Recovering)
+}
+
+// recoveryLoss says why an attached client cannot go on with what source holds (P2).
+func recoveryLoss(c *Census, g *Gateway, source int) error {
+	hasAll := (g.Committed.Complete & c.Trusted).Has(source)
+	switch {
+	case g.Unflushed && c.lostCache(source, g.LostCache):
+		return fmt.Errorf("%w: member %d has lost its cache; %s", ErrDataLost, source, reattach)
+	case g.served() && !hasAll, !g.served() && g.Resumed:
+		return fmt.Errorf("%w: the pool was recovered from member %d under an attached client; %s", ErrDataLost, source, reattach)
+	}
+	return nil
+}

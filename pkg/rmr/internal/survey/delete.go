@@ -1,0 +1,56 @@
+package survey
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/plan"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+)
+
+// Delete removes a pool that is not being served from all its members. Unless
+// forced, it changes nothing if one is out of reach.
+func Delete(ctx context.Context, cfg Config, force bool) error {
+	return visit(ctx, cfg, func(s *Survey) error {
+		c, err := s.look()
+		if errors.Is(err, plan.ErrNoView) {
+			return s.deleteUnfinished(err, force)
+		}
+		if err != nil {
+			return err
+		}
+		if holder := c.Holder(); holder != "" {
+			return fmt.Errorf("%w, %s; stop it first", plan.ErrHeld, holder)
+		}
+		v := &c.View
+		for id := range (v.All() &^ c.Present).All() {
+			if m := &s.Roster.Members[id]; !m.Faulty && !force {
+				return fmt.Errorf("%s: %s; bring it back, or force the deletion and remove its store on its node", s.Roster.Name(v, id), m.Reason)
+			}
+		}
+		_, err = s.Each(v, c.Present, func(id int) error { return s.deleteStore(s.Roster.Target(v, id)) })
+		return err
+	})
+}
+
+// deleteUnfinished removes the remains of a creation. If there are none, it returns noView.
+func (s *Survey) deleteUnfinished(noView error, force bool) error {
+	nodes := s.Nodes.All()
+	silent := slices.ContainsFunc(nodes, func(n *Node) bool { return n.report == nil && !n.lacksStore() })
+	remains := slices.DeleteFunc(slices.Clone(nodes), func(n *Node) bool { return n.report == nil })
+	if silent && !force || len(remains) == 0 {
+		return noView
+	}
+	for _, n := range remains {
+		if err := s.deleteStore(Target{n, n.report.Store}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Survey) deleteStore(t Target) error {
+	return s.Calls.Ask(t, Question{Op: wire.OpDelete, Body: &wire.Delete{}})
+}

@@ -1,0 +1,146 @@
+package survey
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/plan"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+)
+
+// State is the state of a pool, and MemberState that of a member. Package rmr has
+// the same values, and describes them.
+type (
+	State       string
+	MemberState string
+)
+
+// The states.
+const (
+	Healthy  State = "healthy"
+	Degraded State = "degraded"
+	Waiting  State = "waiting"
+	Fenced   State = "fenced"
+	Failed   State = "failed"
+
+	MemberNormal       MemberState = "normal"
+	MemberSyncing      MemberState = "syncing"
+	MemberReconnecting MemberState = "reconnecting"
+	MemberFailed       MemberState = "failed"
+	MemberMaintenance  MemberState = "maintenance"
+)
+
+// Picture is a pool at one moment, as its gateway or a visitor sees it.
+type Picture struct {
+	Shape  wire.Shape
+	View   wire.View
+	Holder string
+
+	Serving bool
+	Ended   error
+	// Reason says why it does not serve, and Needed which members would help.
+	Reason  string
+	Needed  wire.Set
+	Retries uint64
+
+	// Up holds the active members that are within reach and in working order.
+	Up          wire.Set
+	Maintenance wire.Set
+	Rows        [wire.MaxMembers + 1]Row
+}
+
+// Row is one member in a picture.
+type Row struct {
+	Member
+	Address string
+	Link    *link.Link // may be nil
+	// SyncSpeed is how fast its dirty bytes fall, each second.
+	SyncSpeed int64
+	// Delay says that requests are waiting for it, although it is up.
+	Delay string
+}
+
+// Draw fills in the rows of a picture that has its view, and takes the members that
+// are out of reach from Up.
+func (r *Roster) Draw(p *Picture) {
+	for id := range p.View.All().All() {
+		row := Row{Member: r.Members[id], Address: r.Address(&p.View, id)}
+		var down error
+		if row.Node != nil {
+			row.Link = row.Node.Link
+			down = row.Link.Err()
+		}
+		if row.Node == nil || down != nil || row.Pulse.Broken {
+			p.Up &^= wire.One(id)
+		}
+		if row.Reason == "" && down != nil {
+			row.Reason = down.Error()
+		}
+		if row.ObsoleteAddr != p.View.Members[id].Addr {
+			row.ObsoleteAddr = "" // it has been mended since
+		}
+		p.Rows[id] = row
+	}
+}
+
+// State returns the pool's state and, unless it serves, the reason.
+func (p *Picture) State() (State, string) {
+	switch {
+	case errors.Is(p.Ended, plan.ErrFenced):
+		return Fenced, p.Ended.Error()
+	case p.Ended != nil:
+		return Failed, p.Ended.Error()
+	case !p.Serving:
+		return Waiting, p.Reason
+	case p.View.Complete&p.Up == p.View.All():
+		return Healthy, ""
+	}
+	return Degraded, ""
+}
+
+// MemberState returns a member's state, and whatever is wrong with it.
+func (p *Picture) MemberState(id int) (MemberState, string) {
+	row := &p.Rows[id]
+	switch {
+	case (p.View.Complete & p.Up).Has(id):
+		return MemberNormal, cmp.Or(row.Pulse.Problem, row.Delay)
+	case p.Up.Has(id):
+		return MemberSyncing, cmp.Or(row.Pulse.Problem, row.Delay)
+	case p.Maintenance.Has(id):
+		return MemberMaintenance, ""
+	case row.Faulty:
+		return MemberFailed, p.WhyOut(id)
+	}
+	return MemberReconnecting, p.WhyOut(id)
+}
+
+// WhyOut says why a member is not up, without its address.
+func (p *Picture) WhyOut(id int) string {
+	if p.Maintenance.Has(id) {
+		return "in maintenance; enable it"
+	}
+	row := &p.Rows[id]
+	return cmp.Or(strings.Replace(row.Reason, row.Address+": ", "", 1), "it has yet to join")
+}
+
+// SafeToStop reports whether the pool would go on serving without a member.
+func (p *Picture) SafeToStop(id int) bool {
+	return p.Serving && plan.CanDrop(&p.View, wire.Everyone&^p.Up|wire.One(id))
+}
+
+// DirtyBytes is a lower bound for a member that is out, since its doubt is not known yet.
+func (p *Picture) DirtyBytes(id int) int64 {
+	v := &p.View
+	pulse := &p.Rows[id].Pulse
+	neverJoined := v.Members[id].Mark.View.IsZero() && pulse.Mark.View.IsZero() && !v.Active.Has(id)
+	if neverJoined {
+		return v.Size
+	}
+	dirty := pulse.Dirty[0]
+	for peer := range v.Complete.All() {
+		dirty = max(dirty, p.Rows[peer].Pulse.Dirty[id])
+	}
+	return min(dirty, v.Size)
+}
