@@ -84,7 +84,7 @@ func connectParts(n *Node, d Disk, meta *metadata) *member {
 	durable := &durability{mon: mon, meta: meta, admission: admission, table: table, traffic: traffic, disk: d}
 	intent := &intent{mon: mon, meta: meta, admission: admission, table: table, durable: durable}
 	growth := &growth{mon: mon, meta: meta, admission: admission, durable: durable, intent: intent, disk: d}
-	peers := &peers{mon: mon, meta: meta, admission: admission, sessions: n.sessions}
+	peers := &peers{mon: mon, meta: meta, admission: admission, sessions: n.sessions, abandoned: map[peerStore]int{}}
 	syncer := &syncer{mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, durable: durable, peers: peers}
 	reporter := &reporter{mon: mon, meta: meta, admission: admission, table: table, traffic: traffic, holder: holder, syncer: syncer, disk: d, boot: n.cfg.Boot}
 	return &member{

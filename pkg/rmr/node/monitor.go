@@ -53,6 +53,13 @@ func (mon *monitor) close() {
 	mon.Broadcast()
 }
 
+// wake is called without the lock.
+func (mon *monitor) wake() {
+	mon.Lock()
+	defer mon.Unlock()
+	mon.Broadcast()
+}
+
 func (mon *monitor) unlocked(f func() error) error {
 	mon.Unlock()
 	defer mon.Lock()

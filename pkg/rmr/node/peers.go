@@ -17,17 +17,9 @@ type peers struct {
 	admission *admission
 	sessions  *sessions
 
-	found [wire.MaxMembers + 1]string // where a peer's store last turned up
+	found     [wire.MaxMembers + 1]string // where a peer's store last turned up
+	abandoned map[peerStore]int           // requests that are neither answered nor awaited
 }
-
-// peerAnswer is what a peer has sent for a request for data.
-type peerAnswer struct {
-	wire.Reply
-	body   []byte // lies in buffer
-	buffer *link.Buffer
-}
-
-func (a peerAnswer) free() { a.buffer.Free() }
 
 // askForData makes a call to a member of the view. The caller frees the answer, unless there is an error.
 func (p *peers) askForData(peer int, call *link.Call) (got peerAnswer, err error) {
