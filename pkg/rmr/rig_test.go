@@ -34,6 +34,7 @@ type cluster struct {
 	*testing.T
 	net      *rtrs.MemNet
 	hosts    []*host
+	byName   sync.Map
 	gateways int
 	lag      atomic.Pointer[lag]
 	cleanups []func()
@@ -54,6 +55,9 @@ type host struct {
 	hook   atomic.Pointer[diskHook]
 	queues atomic.Bool // its disk takes writes in a queue
 	boot   byte
+
+	cannotPunch atomic.Bool
+	frames      atomic.Int64 // that it has been sent
 
 	mem      *rtrs.MemHost
 	endpoint *rtrs.Endpoint
@@ -87,6 +91,9 @@ func (c *cluster) fate(from, to rtrs.Addr) rtrs.MemFate {
 	if l := c.lag.Load(); l != nil && from.Host[0] == 'g' && to.Host == l.to.name {
 		fate.Delay += l.by
 	}
+	if h, ok := c.byName.Load(to.Host); ok {
+		h.(*host).frames.Add(1)
+	}
 	return fate
 }
 
@@ -107,6 +114,7 @@ func (c *cluster) refused(err error, words string) {
 func (c *cluster) addHost(o simdisk.Options) *host {
 	h := &host{c: c, name: fmt.Sprintf("n%d", len(c.hosts)+1), medium: simdisk.New(o), boot: 1}
 	c.hosts = append(c.hosts, h)
+	c.byName.Store(h.name, h)
 	return h
 }
 
@@ -116,6 +124,10 @@ func (h *host) paths() []rtrs.Addr {
 
 func (h *host) Discard(string) error { return nil }
 func (h *host) Explain(string) error { return nil }
+
+func (h *host) Room(string) (node.Room, error) {
+	return node.Room{Sector: h.medium.Open(nil).SectorSize()}, nil
+}
 
 func (h *host) Provide(string) (node.Disk, error) {
 	return queuedDisk{h, h.medium.Open(func(op simdisk.Op, off, n int64) error {
@@ -138,6 +150,8 @@ func (d queuedDisk) StartWriteAt(p []byte, off int64, done func(error, *sched.Ba
 	}
 	return queues
 }
+
+func (d queuedDisk) Zeroing() (punch, inPlace bool) { return !d.host.cannotPunch.Load(), true }
 
 func (h *host) setHook(hook diskHook) { h.hook.Store(&hook) }
 

@@ -56,8 +56,12 @@ func (r *Recovery) askRanges(c *plan.Census, id, mapOf int) *wire.Ranges {
 // awaitNeed returns the census from which a recovery would start, once it is clear that
 // one is needed and possible.
 func (r *Recovery) awaitNeed(ctx context.Context, from int) (*plan.Census, error) {
-	// A member may have returned a moment ago, so only an attempt that begins now counts.
-	fresh := r.outage.attempts + 2
+	// A member may have returned a moment ago. So the sessions that are down dial at once,
+	// and only an attempt that begins a while after that counts.
+	for _, n := range r.Nodes.All() {
+		n.Link.Retry()
+	}
+	fresh := r.outage.attempts + 3
 	known := func() bool { return r.serving || r.outage.attempts >= fresh && r.isStuck() }
 	// Members that are merely slow get the whole time-out to answer.
 	r.Tasks.Within(r.Clock.Pace, func() bool {

@@ -192,7 +192,7 @@ func checkHolders(c *Census, g *Gateway) (d Decision, held bool) {
 		}
 		// With a client attached, giving up would fail its disk; only a fence does that.
 		if g.HolderAlive.Has(id) && !g.served() && !g.Resumed {
-			return end(ErrHeld, ", %s; stop it, or fence it by taking over", r.Holder), true
+			return end(ErrHeld, ", %s; stop it first", r.Holder), true
 		}
 		d = wait(fmt.Errorf("waiting to see whether gateway %s, which holds member %d, is still alive", r.Holder, id))
 		held = true

@@ -1,0 +1,236 @@
+package rmr_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rmr-nbd/rmr/internal/sim/simdisk"
+	"github.com/rmr-nbd/rmr/pkg/rmr"
+)
+
+func (c *cluster) planRecovery(p *rmr.Pool, from int, words ...string) rmr.RecoveryPlan {
+	c.Helper()
+	plan, err := p.RecoveryPlan(ctx, from)
+	c.must(err)
+	for _, want := range words {
+		if !strings.Contains(plan.Text, want) {
+			c.Errorf("the plan does not say %q:\n%s", want, plan.Text)
+		}
+	}
+	return plan
+}
+
+// leaveOnlyASyncingMember returns what member 3 holds. It lacks a write to chunks 4 and 5.
+func (c *cluster) leaveOnlyASyncingMember(p *rmr.Pool) []byte {
+	old := pattern(1, poolSize)
+	c.write(p, old, 0)
+	c.must(p.PauseSync(ctx, true))
+	time.Sleep(time.Minute) // until nothing is in doubt
+	c.hosts[2].kill()
+	c.write(p, pattern(2, 2*chunk), 4*chunk)
+	c.must(p.Flush())
+	c.hosts[2].start()
+	time.Sleep(5 * time.Second)
+	c.hosts[0].kill()
+	c.hosts[1].kill()
+	c.await(p, rmr.Waiting)
+	return old
+}
+
+func TestRecoveryFromASyncingMember(t *testing.T) {
+	for _, underClient := range []bool{false, true} {
+		withCluster(t, 3, func(c *cluster) {
+			p := c.serve(0)
+			held := c.leaveOnlyASyncingMember(p)
+			if !underClient {
+				c.must(p.Close())
+				p = c.open(c.gateway(), rmr.PoolConfig{})
+			}
+			plan := c.planRecovery(p, 3, "NOT complete", "262144 bytes at offset 524288", "Wipe or remove the store of members 1, 2")
+			if !slices.Equal(plan.Stale, []rmr.Range{{Offset: 4 * chunk, Length: 2 * chunk}}) || !plan.Unknown {
+				c.Errorf("%+v", plan)
+			}
+			c.must(p.Recover(ctx, 3))
+			if underClient {
+				if _, err := p.ReadAt(make([]byte, 1), 0); !errors.Is(err, rmr.ErrDataLost) {
+					c.Fatalf("the client that has lost a write got %v", err)
+				}
+				c.must(p.Close())
+				p = c.open(c.gateway(), rmr.PoolConfig{})
+			}
+			c.expect(p, held, 0)
+			c.must(p.PauseSync(ctx, false))
+			c.hosts[0].start()
+			c.hosts[1].start()
+			c.await(p, rmr.Healthy)
+			c.expectStored(held, 0, c.hosts...)
+		})
+	}
+}
+
+func TestRecoveryFromANewMember(t *testing.T) {
+	withCluster(t, 2, func(c *cluster) {
+		p, added := c.serve(0), c.addHost(simdisk.Options{})
+		added.start()
+		c.write(p, pattern(1, poolSize), 0)
+		c.must(p.PauseSync(ctx, true))
+		_, err := p.AddMember(ctx, added.paths())
+		c.must(err)
+		time.Sleep(5 * time.Second)
+		c.write(p, pattern(2, chunk), 0)
+		c.must(p.Close())
+		c.hosts[0].kill()
+		c.hosts[1].kill()
+
+		p = c.open(c.gateway(), rmr.PoolConfig{})
+		c.planRecovery(p, 3, "NOT complete", "may be old")
+		c.must(p.Recover(ctx, 3))
+		c.expect(p, append(pattern(2, chunk), make([]byte, poolSize-chunk)...), 0)
+	})
+}
+
+func TestRecoveryFromAnOldImage(t *testing.T) {
+	withCluster(t, 3, func(c *cluster) {
+		p, h := c.serve(0), c.hosts[2]
+		c.write(p, []byte("old"), 0)
+		c.must(p.Flush())
+		image := h.medium.Snapshot()
+		time.Sleep(time.Minute)
+		c.write(p, []byte("new"), 0)
+		c.must(p.Flush())
+		time.Sleep(time.Minute)
+		for _, h := range c.hosts {
+			h.kill()
+		}
+		h.medium.Restore(image)
+		h.start()
+		c.await(p, rmr.Waiting)
+		c.planRecovery(p, 3, "old image")
+		c.must(p.Recover(ctx, 3))
+		c.must(p.Close())
+		c.expect(c.open(c.gateway(), rmr.PoolConfig{}), []byte("old"), 0)
+	})
+}
+
+func TestOneInterruptedCallerDoesNotCallARecoveryOff(t *testing.T) {
+	withCluster(t, 3, func(c *cluster) {
+		c.must(c.serve(0).Close())
+		c.hosts[0].kill()
+		c.hosts[1].kill()
+		p := c.open(c.gateway(), rmr.PoolConfig{})
+		c.hosts[2].setHook(func(op simdisk.Op, _, _ int64) error {
+			if op == simdisk.OpWriteDurable {
+				time.Sleep(time.Second / 2)
+				c.hosts[2].hook.Store(nil)
+				return syscall.EIO // so that it takes a second attempt
+			}
+			return nil
+		})
+		short, cancel := context.WithTimeout(ctx, 900*time.Millisecond)
+		defer cancel()
+		interrupted := make(chan error)
+		go func() { interrupted <- p.Recover(short, 3) }()
+		c.must(p.Recover(ctx, 3))
+		if err := <-interrupted; !errors.Is(err, context.DeadlineExceeded) {
+			c.Errorf("the interrupted caller got %v", err)
+		}
+		c.write(p, []byte("x"), 0)
+	})
+}
+
+func TestAMemberThatReturnsMakesARecoveryNeedless(t *testing.T) {
+	for delay := time.Duration(0); delay < time.Second; delay += 130 * time.Millisecond {
+		withCluster(t, 2, func(c *cluster) {
+			p := c.serve(0)
+			c.must(p.DisableMember(ctx, 2))
+			c.write(p, []byte("new"), 0)
+			c.must(p.Flush())
+			c.hosts[0].kill()
+			c.await(p, rmr.Waiting)
+			c.planRecovery(p, 2)
+			time.Sleep(delay)
+			c.hosts[0].start()
+			if err := p.Recover(ctx, 2); !errors.Is(err, rmr.ErrRecoveryNeedless) {
+				c.Fatalf("after %v: %v", delay, err)
+			}
+			c.expect(p, []byte("new"), 0)
+		})
+	}
+}
+
+func TestRecoveryFromMembersThatAnswerAndAlwaysFail(t *testing.T) {
+	withCluster(t, 3, func(c *cluster) {
+		p := c.serve(0)
+		c.write(p, []byte("kept"), 0)
+		c.must(p.Close())
+		for _, h := range c.hosts[:2] {
+			h.setHook(func(simdisk.Op, int64, int64) error { return syscall.EIO })
+		}
+		p = c.open(c.gateway(), rmr.PoolConfig{})
+		time.Sleep(10 * time.Second)
+		for i, m := range p.Status().Members {
+			if failing := i < 2; (m.State == rmr.MemberFailed) != failing || (m.Reason != "") != failing {
+				c.Errorf("%+v", m)
+			}
+		}
+		c.planRecovery(p, 3, "only members 1, 2 took is lost")
+		c.must(p.Recover(ctx, 3))
+		c.expect(p, []byte("kept"), 0)
+	})
+}
+
+func TestWhenTheTwoSidesOfARecoveryMeet(t *testing.T) {
+	withCluster(t, 3, func(c *cluster) {
+		c.must(c.serve(0).Close())
+		lost, survivor := c.hosts[:2], c.hosts[2]
+		lost[0].stop()
+		lost[1].stop()
+		p := c.open(c.gateway(), rmr.PoolConfig{})
+		c.must(p.Recover(ctx, 3))
+		c.write(p, []byte("kept"), 0)
+		c.must(p.Close())
+		survivor.stop()
+
+		lost[0].start()
+		lost[1].start()
+		p = c.open(c.gateway(), rmr.PoolConfig{})
+		c.write(p, []byte("gone"), 0)
+		survivor.start()
+		if s := c.await(p, rmr.Fenced); !strings.Contains(s.Reason, "without members 1, 2; the writes that only those took are discarded") {
+			c.Errorf("%+v", s)
+		}
+		_ = p.Close() // it has ended
+
+		s := c.await(c.open(c.gateway(), rmr.PoolConfig{}), rmr.Healthy)
+		if len(s.Warnings) != 2 || !strings.Contains(s.Warnings[1], "member 2 was left out of a recovery") || !strings.Contains(s.Warnings[1], "from g4") {
+			c.Errorf("%q", s.Warnings)
+		}
+		c.expectStored([]byte("kept"), 0, c.hosts...)
+	})
+}
+
+func TestAReplacedStoreIsToldAndNamedBeforeItIsOverwritten(t *testing.T) {
+	withCluster(t, 3, func(c *cluster) {
+		p, old, spare := c.serve(0), c.hosts[2], c.addHost(simdisk.Options{})
+		spare.start()
+		old.stop()
+		c.must(p.ReplaceMember(ctx, 3, spare.paths()))
+		c.await(p, rmr.Healthy)
+		time.Sleep(time.Minute)
+		old.start()
+		if time.Sleep(5 * time.Second); old.node.Status()[0].State != "replaced" {
+			c.Errorf("%+v", old.node.Status())
+		}
+		if what, err := p.WouldOverwrite(ctx, old.paths()); err != nil || !strings.Contains(what, "when it was member 3") {
+			c.Errorf("%q, %v", what, err)
+		}
+		if what, err := p.WouldOverwrite(ctx, spare.paths()); err != nil || what != "" {
+			c.Errorf("at a member: %q, %v", what, err)
+		}
+	})
+}
