@@ -51,7 +51,7 @@ func TestRecoveryFromASyncingMember(t *testing.T) {
 				c.must(p.Close())
 				p = c.open(c.gateway(), rmr.PoolConfig{})
 			}
-			plan := c.planRecovery(p, 3, "NOT complete", "262144 bytes at offset 524288", "Wipe or remove the store of members 1, 2")
+			plan := c.planRecovery(p, 3, "NOT complete", "262144 bytes at offset 524288", "only members 1, 2 took", "Wipe each such store")
 			if !slices.Equal(plan.Stale, []rmr.Range{{Offset: 4 * chunk, Length: 2 * chunk}}) || !plan.Unknown {
 				c.Errorf("%+v", plan)
 			}

@@ -242,6 +242,11 @@ func (a *assembler) build(c *plan.Census, d plan.Decision) error {
 	if forced {
 		plan.ShutOut(v)
 	}
+	if d.Loss != nil {
+		// Should this gateway die before it has told its client, the next one on this host
+		// must not resume that client. Another host's name fences it.
+		v.Host += " (recovery)"
+	}
 	source := donor{Target: a.Roster.Target(v, d.Source), token: c.Reports[d.Source].Token, view: v.ID}
 	rest := v.Active &^ wire.One(d.Source)
 

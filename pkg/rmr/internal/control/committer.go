@@ -85,7 +85,7 @@ func (c *committer) commit(next wire.View) bool {
 func (c *committer) commitNumbered(next wire.View) bool {
 	wanted := next.ID
 	for {
-		failed, err := c.install(&next, next.Active, c.watch.suspect)
+		failed, _ := c.install(&next, next.Active, c.watch.suspect)
 		if !c.serving {
 			return false
 		}
@@ -95,12 +95,12 @@ func (c *committer) commitNumbered(next wire.View) bool {
 		}
 		// After a failed change of the members or of W, nobody knows which quorum holds.
 		if c.watch.rival || plan.Reconfigures(&c.view, &next) {
-			c.stopServing(err.Error())
+			c.stopServing(c.whyOut(failed.First()))
 			return false
 		}
 		smaller, tooSmall := plan.Retreat(&c.view, &next, failed|c.suspects)
 		if tooSmall != nil {
-			c.stopServing(fmt.Sprintf("%v; without it %v", err, tooSmall))
+			c.stopServing(fmt.Sprintf("%s; without it %v", c.whyOut(failed.First()), tooSmall))
 			return false
 		}
 		next = smaller

@@ -116,8 +116,7 @@ func (c *Controller) dropSuspects() {
 	p := c.pool
 	next, err := plan.Drop(p.view, p.suspects)
 	if err != nil {
-		first := p.suspects.First()
-		c.views.stopServing(fmt.Sprintf("%s: %s; without it %v", p.name(first), p.outline().WhyOut(first), err))
+		c.views.stopServing(fmt.Sprintf("%s; without it %v", p.whyOut(p.suspects.First()), err))
 		return
 	}
 	c.views.commit(next)

@@ -161,4 +161,6 @@ func (s *state) checkID(id int) error {
 
 func (s *state) name(id int) string { return s.Roster.Name(&s.view, id) }
 
+func (s *state) whyOut(id int) string { return s.name(id) + ": " + s.outline().WhyOut(id) }
+
 func (s *state) now() time.Time { return s.Tasks.Runtime.Now() }

@@ -44,6 +44,9 @@ func TestEveryOutcome(t *testing.T) {
 	recovered := by(them, view(1, 3, 1, "3", "3"))
 	recovered.ID.Epoch = RecoveryEpoch(1, 0)
 	ShutOut(&recovered)
+	next := recovered // which has reached member 2, and not its source
+	next.ID.Epoch++
+	next.Active = set("23")
 	halfWay := by(us, view(1, 3, 2, "23", "3"))
 	halfWay.ID.Epoch = RecoveryEpoch(1, 0)
 	all := func(v wire.View, changes ...func(*wire.Report)) []*wire.Report {
@@ -84,6 +87,8 @@ func TestEveryOutcome(t *testing.T) {
 		{"under a client that loses writes", Assemble, all(syncing)[2:], Gateway{RecoverFrom: 3, Committed: syncing}, "recover from 3, asking member 3, with member 3, W 1, and then acknowledged"},
 		{"under a resumed client", Assemble, all(three)[2:], Gateway{RecoverFrom: 3, Resumed: true}, "recover from 3, asking member 3, with member 3, W 1, and then acknowledged"},
 		{"finished by the next attempt", Assemble, reports{report(2, halfWay), report(3, syncing)}, Gateway{Recovering: 3, Committed: syncing}, "go from 3, asking members 2, 3, with members 2, 3, W 2, and then acknowledged"},
+
+		{"those left out vote", Assemble, reports{report(1, three), report(2, next), report(3, recovered)}, Gateway{}, "go from 3"},
 
 		{"a holder that may be dead", Choose, all(three, heldByOther), Gateway{}, "wait: waiting to see whether gateway there"},
 		{"a live holder", Choose, all(three, heldByOther), Gateway{HolderAlive: set("2")}, "end: held by another gateway, there"},

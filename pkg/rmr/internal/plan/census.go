@@ -19,9 +19,11 @@ type Census struct {
 	Index   [wire.MaxMembers + 1]int
 	Reports [wire.MaxMembers + 1]*wire.Report
 	Present wire.Set
-	// Trusted members are present, and neither new nor rolled back. They vote, and
-	// so do those in Fresh, which nobody has ever seen hold a view.
-	Trusted, Fresh wire.Set
+	// Trusted members are present, and neither new nor rolled back.
+	Trusted wire.Set
+	// Voters would show it if they had stored a newer view: the trusted members, the new
+	// ones, and those that a recovery has left out. An old image may have forgotten one.
+	Voters wire.Set
 	// Outdated members run a release that lacks what the view needs of them. They
 	// may vote, and cannot be active.
 	Outdated wire.Set
@@ -93,9 +95,11 @@ func (c *Census) classify(id int) {
 	}
 	switch {
 	case c.RolledBack(id):
+		c.Voters |= wire.One(id) & LeftOut(&c.View)
 	case r.State.View.ID.IsZero():
-		c.Fresh |= wire.One(id)
+		c.Voters |= wire.One(id)
 	case !r.State.Untrusted:
+		c.Voters |= wire.One(id)
 		c.Trusted |= wire.One(id)
 	}
 }
@@ -110,7 +114,7 @@ func (c *Census) Without(ids wire.Set) *Census {
 	rest := *c
 	rest.Present &^= ids
 	rest.Trusted &^= ids
-	rest.Fresh &^= ids
+	rest.Voters &^= ids
 	return &rest
 }
 

@@ -81,8 +81,8 @@ func (f *Forecast) String() string {
 	lines = append(lines, f.describeStale()...)
 	if absent := v.All() &^ f.survivors; absent != 0 {
 		say("Any write that only %s took is lost for good: a member that returns is overwritten.", absent)
-		say("Wipe or remove the store of %s before its daemon starts again. Otherwise a gateway that finds only such stores "+
-			"may serve their old data, and take writes that are later thrown away.", absent)
+		say("Wipe each such store before its daemon starts again. Otherwise a gateway that finds only those stores " +
+			"may serve their old data, and take writes that are later thrown away.")
 	}
 	if others := f.survivors &^ wire.One(f.source); others != 0 {
 		say("Whatever differs on %s is overwritten.", others)

@@ -49,7 +49,7 @@ func (s *Shortfall) Naming(name func(id int) string) string {
 // from that view's complete members, whatever a stale store believes of itself.
 func (c *Census) Quorum(here, voteOnly wire.Set) *Shortfall {
 	v := &c.View
-	voters := here & (c.Trusted | c.Fresh)
+	voters := here & c.Voters
 	active := here &^ voteOnly
 	missing := v.All() &^ voters
 
