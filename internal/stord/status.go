@@ -14,6 +14,9 @@ import (
 // Unavailable is the state of a listed store that cannot be used.
 const Unavailable = "unavailable"
 
+// replaced is the state of a store that its pool has given up.
+const replaced = "replaced"
+
 // Status is the node's side of things.
 type Status struct {
 	Dir    string   `json:"dir"`
@@ -63,6 +66,9 @@ func (c *catalog) stores() Stores {
 				Pool: e.Pool, PoolID: e.PoolID, StoreID: e.StoreID, State: Unavailable, Problem: c.problem(e),
 				Members: []node.MemberInfo{}, Maps: []node.MapInfo{},
 			}
+		}
+		if s.State == replaced {
+			s.Problem += fmt.Sprintf(" with 'rmr-stord store remove %s', and then 'rmr-stord store wipe %s'", s.Pool, s.Path)
 		}
 		all.Listed = append(all.Listed, s)
 	}
