@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/rs/zerolog"
@@ -115,46 +114,26 @@ func knows(status gateway.Status, s settings.Settings) bool {
 	return status.ID == rmr.ID{}
 }
 
-// withGateway runs f against the pool's gateway. If this host has none, it
-// holds the pool itself for that long, without serving it.
-func withGateway(c *urfave.Context, pool string, f func(gateway.Remote) error) error {
-	r, err := findGateway(c, pool)
-	if err == nil && !r.Status.Ended() {
-		return f(r)
+// reachFlags repeats the flags with which this command has found the pool, for a
+// command that it suggests.
+func reachFlags(c *urfave.Context) string {
+	var words []string
+	if c.IsSet("config") {
+		words = append(words, "--config", c.String("config"))
 	}
-	if err != nil && !errors.Is(err, gateway.ErrNoGateway) {
-		return err
+	for _, name := range []string{"member", "key-file"} {
+		for _, value := range c.StringSlice(name) {
+			words = append(words, "--"+name, value)
+		}
 	}
-	s, err := settings.Load(c, pool)
-	if err != nil {
-		return err
+	if c.IsSet("encrypt") {
+		words = append(words, fmt.Sprintf("--encrypt=%t", c.Bool("encrypt")))
 	}
-	if len(s.Members) == 0 {
-		return noMembers(pool, s)
+	flags := ""
+	for _, word := range words {
+		flags += " " + cli.ShellQuote(word)
 	}
-	return withOwnGateway(c, pool, s, f)
-}
-
-func withOwnGateway(c *urfave.Context, pool string, s settings.Settings, f func(gateway.Remote) error) error {
-	config, members, err := memberConfig(c, pool, s)
-	if err != nil {
-		return err
-	}
-	g, err := gateway.Start(c.Context, gateway.Config{ClientConfig: config, Pools: []gateway.PoolConfig{{Name: pool, Members: members}}})
-	if err != nil {
-		return err
-	}
-	err = f(g.Remote(0))
-	ended := g.Close()
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(ended, rmr.ErrHeld):
-		return fmt.Errorf("%w\nrun this command on the host of that gateway", ended)
-	case ended != nil:
-		return ended // The command failed because the pool did.
-	}
-	return err
+	return flags
 }
 
 // withRunning is for commands that mean nothing without a running gateway.
@@ -175,7 +154,7 @@ func send[R any](c *urfave.Context, m control.Method[R, control.None], request R
 		if _, err := m.Call(c.Context, r.Socket, request, nil); err != nil {
 			return err
 		}
-		if r.Status.Gateway.PID == os.Getpid() {
+		if r.Status.Gateway.Command {
 			// A pool that waits keeps a change in memory only, until it serves.
 			if _, err := gateway.AwaitServing.Call(c.Context, r.Socket, control.None{}, nil); err != nil {
 				return err

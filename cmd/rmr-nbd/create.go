@@ -2,10 +2,12 @@ package main
 
 import (
 	"cmp"
+	"slices"
 
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
+	"github.com/rmr-nbd/rmr/internal/doctor"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/internal/size"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
@@ -16,6 +18,8 @@ const (
 	minChunk   = 128 << 10
 	maxChunk   = 1 << 20
 	maxMembers = 4
+	smallBlock = 512
+	largeBlock = 4096
 )
 
 func createCommand() *urfave.Command {
@@ -25,7 +29,7 @@ func createCommand() *urfave.Command {
 		Flags: poolFlags(
 			&urfave.StringFlag{Name: "size", Usage: "the pool's `SIZE`, as in 100G or 1.5T (required)"},
 			&urfave.StringFlag{Name: "chunk-size", Value: "128K", Usage: "track what a member has missed in pieces of `SIZE`: 128K, 256K, 512K or 1M"},
-			&urfave.StringFlag{Name: "block-size", Value: "512", Usage: "the sector `SIZE`: 512 or 4096"},
+			&urfave.StringFlag{Name: "block-size", Usage: "the sector `SIZE`: 512 or 4096", DefaultText: "512, or 4096 if a member's disk has such sectors"},
 			&urfave.IntFlag{Name: "min-copies", Usage: "write only while `W` members are up", DefaultText: "half of them, rounded up"},
 			unaskedYes(),
 		),
@@ -34,37 +38,62 @@ func createCommand() *urfave.Command {
 }
 
 func create(c *urfave.Context, pool string) error {
-	bytes, sizeErr := poolSize(c)
-	chunk, chunkErr := sizeFlag(c, "chunk-size")
-	block, blockErr := sizeFlag(c, "block-size")
-	switch err := cmp.Or(sizeErr, chunkErr, blockErr); {
-	case err != nil:
+	config, err := shapeFlags(c)
+	if err != nil {
 		return err
-	case chunk < minChunk || chunk > maxChunk || chunk&(chunk-1) != 0:
-		return cli.Usagef("--chunk-size must be 128K, 256K, 512K or 1M")
-	case block != 512 && block != 4096:
-		return cli.Usagef("--block-size must be 512 or 4096")
-	case bytes%block != 0:
-		return cli.Usagef("--size must be a multiple of the block size, %d; the next is %s", block, size.Exact(bytes-bytes%block+block))
 	}
+	config.Name = pool
+	config.MinCopies = c.Int("min-copies")
 	return withMembers(c, pool, func(client *gateway.Client, members [][]rtrs.Addr) error {
-		w := c.Int("min-copies")
 		switch {
 		case len(members) > maxMembers:
 			return cli.Usagef("a pool has 1 to %d members, not %d; commas join the paths of one member", maxMembers, len(members))
-		case c.IsSet("min-copies") && (w < 1 || w > len(members)):
+		case c.IsSet("min-copies") && (config.MinCopies < 1 || config.MinCopies > len(members)):
 			return cli.Usagef("--min-copies must be from 1 to the number of members, %d", len(members))
 		}
-		err := client.Create(c.Context, rmr.CreateConfig{
-			Name: pool, Size: bytes, ChunkSize: int(chunk), BlockSize: int(block), MinCopies: w, Members: members,
-		})
-		if err != nil {
+		config.Members = members
+		if err := client.Create(c.Context, config); err != nil {
 			return err
 		}
-		say(c, "pool %s: created, %s", pool, size.Format(bytes))
+		say(c, "pool %s: created, %s", pool, size.Format(config.Size))
 		for i, paths := range members {
 			say(c, "  member %d: %s", i+1, rtrs.FormatPaths(paths))
 		}
+		reportDisks(c, client, config)
 		return nil
 	})
+}
+
+// shapeFlags reads the sizes. It leaves the block size at 0 for the members' disks to decide.
+func shapeFlags(c *urfave.Context) (config rmr.CreateConfig, err error) {
+	bytes, sizeErr := poolSize(c)
+	chunk, chunkErr := sizeFlag(c, "chunk-size")
+	block, blockErr := sizeFlag(c, "block-size")
+	if err := cmp.Or(sizeErr, chunkErr, blockErr); err != nil {
+		return config, err
+	}
+	isPowerOfTwo := chunk&(chunk-1) == 0
+	unit := cmp.Or(block, smallBlock)
+	switch {
+	case chunk < minChunk || chunk > maxChunk || !isPowerOfTwo:
+		return config, cli.Usagef("--chunk-size must be 128K, 256K, 512K or 1M")
+	case c.IsSet("block-size") && block != smallBlock && block != largeBlock:
+		return config, cli.Usagef("--block-size must be 512 or 4096")
+	case bytes%unit != 0:
+		return config, cli.Usagef("--size must be a multiple of the block size, %d; the next is %s", unit, size.Exact(bytes-bytes%unit+unit))
+	}
+	return rmr.CreateConfig{Size: bytes, ChunkSize: int(chunk), BlockSize: int(block)}, nil
+}
+
+// reportDisks says how the new pool suits its disks. The pool exists, so nothing here fails the command.
+func reportDisks(c *urfave.Context, client *gateway.Client, config rmr.CreateConfig) {
+	rooms, _ := client.Rooms(c.Context, config.Name, config.Members)
+	block := cmp.Or(config.BlockSize, smallBlock)
+	large := slices.IndexFunc(rooms, func(r rmr.Room) bool { return r.Sector > smallBlock })
+	if config.BlockSize == 0 && large >= 0 {
+		block = largeBlock
+		say(c, "  it has blocks of %d bytes, because %s has a disk with such sectors; nbd-client needs -b %[1]d", block, rooms[large].Address)
+	}
+	warn(c, config.Name, doctor.JudgeSpace(rooms, config.Size))
+	warn(c, config.Name, doctor.JudgeSectors(rooms, block))
 }

@@ -94,20 +94,13 @@ Try these in another terminal (Debian: libnbd-bin, qemu-utils, nbd-client):
 
 Ctrl-C stops it. The data stays until you remove that folder.
 
-`, size.Format(s.Size), len(s.Members), dir, shellQuote(os.Args[0]), shellQuote(s.Gateway.Listen[0].URI(demo.Pool)), nbdClientArgs(s.Gateway.Listen[0]))
+`, size.Format(s.Size), len(s.Members), dir, cli.ShellQuote(os.Args[0]), cli.ShellQuote(s.Gateway.Listen[0].URI(demo.Pool)), nbdClientArgs(s.Gateway.Listen[0]))
 }
 
 func nbdClientArgs(a listen.Addr) string {
 	if a.Network == "unix" {
-		return "-unix " + shellQuote(a.Address)
+		return "-unix " + cli.ShellQuote(a.Address)
 	}
 	i := strings.LastIndexByte(a.Address, ':')
 	return strings.Trim(a.Address[:i], "[]") + " " + a.Address[i+1:]
-}
-
-func shellQuote(s string) string {
-	if !strings.ContainsAny(s, " \t\n!\"#$&'()*;<>?[\\]^`{|}~") {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

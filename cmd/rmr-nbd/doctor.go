@@ -20,7 +20,8 @@ func doctorCommand() *urfave.Command {
 		Name: "doctor", Usage: "check this host and the way to each member", ArgsUsage: "[POOL]",
 		Description: "Without POOL it checks the members given by --member, or else the pools served on\n" +
 			"this host or listed in the config file. It changes nothing.\n" +
-			"Exit status: 1 if it finds a problem. A note is about something that is not in use.",
+			"Exit status: 1 if it finds a problem. A warning is about trouble that may come,\n" +
+			"and a note about something that is not in use.",
 		Flags:  poolFlags(cli.JSONFlag()),
 		Action: runDoctor,
 	}
@@ -74,7 +75,7 @@ func patient(c *urfave.Context, pool string) (doctor.Pool, error) {
 		return doctor.Pool{}, err
 	}
 	p := doctor.Pool{
-		Name: pool, Members: config.Addrs(s.Members), Device: s.Device.Path != "", KeyFiles: s.KeyPaths(),
+		Name: pool, Members: config.Addrs(s.Members), Device: s.Device.Path != "", KeyFiles: s.KeyPaths(), Flags: reachFlags(c),
 		Client: gateway.ClientConfig{Log: zerolog.Nop(), Plaintext: s.Plaintext(), QueueDepth: s.QueueDepth.N},
 	}
 	if pool == "" {

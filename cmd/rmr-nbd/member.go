@@ -6,7 +6,9 @@ import (
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
+	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/gateway"
+	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
 func memberCommand() *urfave.Command {
@@ -15,7 +17,8 @@ func memberCommand() *urfave.Command {
 		Subcommands: []*urfave.Command{
 			{
 				Name: "add", Usage: "add a member, which then fetches the data from its peers", ArgsUsage: "POOL ADDR",
-				Flags: poolFlags(unaskedYes()), Action: poolAction(addMember),
+				Description: "It asks first if that node still holds a former member's copy, which it then overwrites.",
+				Flags:       poolFlags(cli.YesFlag()), Action: poolAction(addMember),
 			},
 			{
 				Name: "remove", Usage: "take a member out for good", ArgsUsage: "POOL ID",
@@ -53,12 +56,41 @@ func addMember(c *urfave.Context, pool string) error {
 		return err
 	}
 	return withGateway(c, pool, func(r gateway.Remote) error {
-		id, err := gateway.AddMember.Call(c.Context, r.Socket, paths, nil)
-		if err == nil {
-			say(c, "pool %s: member %d is added; %s", pool, id, syncHint(pool))
+		overwrites, err := wouldOverwrite(c, r, paths)
+		if err != nil {
+			return err
 		}
-		return err
+		if overwrites != "" {
+			if err := cli.Confirm(c, overwrites); err != nil {
+				return err
+			}
+		}
+		id, err := gateway.AddMember.Call(c.Context, r.Socket, paths, nil)
+		if err != nil {
+			return err
+		}
+		say(c, "pool %s: member %d is added; %s", pool, id, syncHint(pool))
+		warnOfDisks(c, r, paths)
+		return nil
 	})
+}
+
+// wouldOverwrite returns a consequence to confirm if the node has a former member's copy, and else "".
+func wouldOverwrite(c *urfave.Context, r gateway.Remote, paths []rtrs.Addr) (string, error) {
+	if c.Bool("yes") {
+		return "", nil
+	}
+	what, err := gateway.WouldOverwrite.Call(c.Context, r.Socket, paths, nil)
+	if control.Is(err, control.ErrUnknownMethod) {
+		return "", nil // A gateway of release 1 cannot tell.
+	}
+	if err != nil {
+		return "", err
+	}
+	if what == "" {
+		return "", nil
+	}
+	return what + ", and this overwrites it", nil
 }
 
 func removeMember(c *urfave.Context, pool string, id int) error {
@@ -71,8 +103,26 @@ func replaceMember(c *urfave.Context, pool string, id int) error {
 	if err != nil {
 		return err
 	}
-	return withGateway(c, pool, confirmed(c, givesUp(pool, id),
-		send(c, gateway.ReplaceMember, gateway.MemberPaths{Member: id, Paths: paths}, fmt.Sprintf("member %d is replaced; %s", id, syncHint(pool)))))
+	replace := send(c, gateway.ReplaceMember, gateway.MemberPaths{Member: id, Paths: paths},
+		fmt.Sprintf("member %d is replaced; %s", id, syncHint(pool)))
+	return withGateway(c, pool, func(r gateway.Remote) error {
+		overwrites, err := wouldOverwrite(c, r, paths)
+		if err != nil {
+			return err
+		}
+		consequence := givesUp(pool, id)
+		if overwrites != "" {
+			consequence += "; " + overwrites
+		}
+		if err := cli.Confirm(c, consequence); err != nil {
+			return err
+		}
+		if err := replace(r); err != nil {
+			return err
+		}
+		warnOfDisks(c, r, paths)
+		return nil
+	})
 }
 
 func givesUp(pool string, id int) string {

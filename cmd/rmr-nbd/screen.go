@@ -9,7 +9,10 @@ import (
 	"text/tabwriter"
 	"time"
 
+	urfave "github.com/urfave/cli/v2"
+
 	"github.com/rmr-nbd/rmr/internal/cli"
+	"github.com/rmr-nbd/rmr/internal/doctor"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/internal/gateway/device"
 	"github.com/rmr-nbd/rmr/internal/size"
@@ -21,6 +24,11 @@ import (
 type screen struct {
 	paths bool // with every statistic
 	bars  bool
+	flags string // what a suggested command needs in order to find the pool
+}
+
+func newScreen(c *urfave.Context) screen {
+	return screen{paths: c.Bool("paths"), bars: cli.IsTerminal(c.App.Writer), flags: reachFlags(c)}
 }
 
 // table aligns rows of cells, which may come from peers.
@@ -56,6 +64,9 @@ func (screen) pool(t table, s gateway.Status) {
 	if s.Reason != "" {
 		t.row("reason", s.Reason)
 	}
+	for _, warning := range s.Warnings {
+		t.row("warning", warning)
+	}
 	if s.Size > 0 {
 		t.row("size", fmt.Sprintf("%s (blocks of %d, chunks of %s)", size.Format(s.Size), s.BlockSize, size.Exact(int64(s.ChunkSize))))
 		t.row("copies", fmt.Sprintf("%d of %d; writes need %d", s.Copies, len(s.Members), s.MinCopies))
@@ -71,6 +82,9 @@ func (screen) pool(t table, s gateway.Status) {
 		}
 		if g.ReadOnly && ways != nil {
 			ways = append(ways, "read-only")
+		}
+		if g.Command {
+			t.row("served", fmt.Sprintf("no; a command (pid %d) holds it while it runs", g.PID))
 		}
 		if ways != nil {
 			t.row("served", strings.Join(ways, ", "))
@@ -169,12 +183,15 @@ func (sc screen) notes(t table, s gateway.Status) {
 		if m.Reason != "" {
 			notes = append(notes, fmt.Sprintf("member %s: %s", memberName(m), m.Reason))
 		}
+		if m.ObsoleteAddress != "" {
+			notes = append(notes, sc.moved(s, m)...)
+		}
 		for _, p := range m.Paths {
 			name := fmt.Sprintf("member %s, path %s:", memberName(m), p.Addr)
 			if sc.paths {
 				notes = append(notes, name+" "+cmp.Or(p.Reason, p.State))
 				notes = append(notes, pathDetails(p)...)
-			} else if p.Reason != "" && !strings.Contains(m.Reason, p.Reason) {
+			} else if p.Reason != "" && !repeatsMember(m, p) {
 				notes = append(notes, name+" "+p.Reason)
 			}
 		}
@@ -185,6 +202,25 @@ func (sc screen) notes(t table, s gateway.Status) {
 	for _, note := range notes {
 		t.row(note)
 	}
+}
+
+// repeatsMember reports whether a path's cause would say nothing new. A member with a
+// single path that is down is out for that cause, be it worded for an earlier attempt.
+func repeatsMember(m rmr.MemberStatus, p rtrs.PathStats) bool {
+	onlyPathIsDown := len(m.Paths) == 1 && !p.Up && m.Reason != ""
+	return onlyPathIsDown || strings.Contains(m.Reason, p.Reason)
+}
+
+func (sc screen) moved(s gateway.Status, m rmr.MemberStatus) []string {
+	where := ""
+	if s.Gateway == nil && s.Holder != "" {
+		where = " on the host of its gateway"
+	}
+	lines := []string{fmt.Sprintf("member %d: %s; to mend that, run%s:", m.ID, doctor.Moved(m), where)}
+	for _, command := range doctor.MoveCommands(s.Pool, m, sc.flags) {
+		lines = append(lines, "  "+command)
+	}
+	return lines
 }
 
 func pathDetails(p rtrs.PathStats) []string {

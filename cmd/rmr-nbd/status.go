@@ -50,7 +50,7 @@ func status(c *urfave.Context) error {
 	all, err := lookAtAll(c)
 	switch {
 	case !c.Bool("json"):
-		fmt.Fprint(c.App.Writer, screen{paths: c.Bool("paths"), bars: cli.IsTerminal(c.App.Writer)}.render(all))
+		fmt.Fprint(c.App.Writer, newScreen(c).render(all))
 	case !c.Args().Present():
 		err = errors.Join(err, cli.PrintJSON(c, all))
 	case err == nil:
@@ -174,7 +174,7 @@ func watchFrame(c *urfave.Context, all []gateway.Status, err error) string {
 		}
 		return b.String()
 	case cli.IsTerminal(c.App.Writer):
-		b.WriteString("\x1b[H\x1b[2J" + screen{paths: c.Bool("paths"), bars: true}.render(all))
+		b.WriteString("\x1b[H\x1b[2J" + newScreen(c).render(all))
 	default:
 		for _, s := range all {
 			b.WriteString(cli.Printable(s.Summary()))

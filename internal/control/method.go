@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 )
 
 // Method names a call and fixes the types of its request and answer, which travel as JSON:
@@ -15,6 +16,13 @@ type Method[Request, Answer any] string
 
 // ErrWentAway means that a call may or may not have been carried out.
 var ErrWentAway = errors.New("the daemon went away before it answered")
+
+// ErrUnknownMethod means that the daemon is older than the caller. Test for it with [Is].
+var ErrUnknownMethod = errors.New("the daemon does not know the command")
+
+// Is reports whether a call has failed with target. It goes by the text, which is
+// all that arrives of a handler's error.
+func Is(err, target error) bool { return err != nil && strings.Contains(err.Error(), target.Error()) }
 
 // None is the request or answer of a call that has none.
 type None struct{}

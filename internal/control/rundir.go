@@ -6,13 +6,17 @@
 package control
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 )
+
+const lockPatience = time.Minute
 
 // RunDir is the folder of the sockets: RMR_RUN_DIR; else /run/rmr for root;
 // else rmr in XDG_RUNTIME_DIR, a systemd unit's runtime folder, or a folder of
@@ -55,6 +59,37 @@ func makeRunDir() (string, error) {
 		return dir, checkPrivate(dir)
 	}
 	return dir, nil
+}
+
+// LockRunDir keeps other callers out until unlock, so that looking for a daemon and
+// starting one can be a single step.
+func LockRunDir(ctx context.Context) (unlock func(), err error) {
+	path, err := MakeRunDir()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := lock(ctx, dir); err != nil {
+		dir.Close()
+		return nil, fmt.Errorf("cannot lock %s: %w", path, err)
+	}
+	return func() { dir.Close() }, nil
+}
+
+func lock(ctx context.Context, f *os.File) error {
+	ctx, cancel := context.WithTimeout(ctx, lockPatience)
+	defer cancel()
+	for ctx.Err() == nil {
+		err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if !errors.Is(err, syscall.EWOULDBLOCK) {
+			return err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return fmt.Errorf("%w while another command had it; let that end, and run this again", ctx.Err())
 }
 
 // checkPrivate refuses a folder that someone else made first.

@@ -143,7 +143,7 @@ func (s *Server) run(ctx context.Context, c call, progress Progress) reply {
 	}
 	handle, ok := s.mux.handlers[c.Method]
 	if !ok {
-		return reply{Error: new(fmt.Sprintf("the daemon does not know the command %q; restart it if it is older than this program", c.Method))}
+		return reply{Error: new(fmt.Sprintf("%v %q; restart it if it is older than this program", ErrUnknownMethod, c.Method))}
 	}
 	answer, err := handle(ctx, c.Request, progress)
 	if err != nil {

@@ -10,11 +10,56 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rmr-nbd/rmr/internal/cli"
 	"github.com/rmr-nbd/rmr/internal/config"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
+
+// examineAddresses also mends p.Members for the checks that follow, which would
+// otherwise advise starting a daemon at an obsolete address.
+func (p *Pool) examineAddresses(ctx context.Context, client *gateway.Client) (rmr.Status, []Finding) {
+	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	status := p.status(ctx, client)
+	var findings []Finding
+	var members [][]rtrs.Addr
+	for _, paths := range p.Members {
+		if p.isStranger(ctx, client, status, paths) {
+			findings = append(findings, p.judgeStranger(paths, status))
+		} else {
+			members = append(members, paths)
+		}
+	}
+	for _, m := range status.Members {
+		if m.ObsoleteAddress == "" {
+			continue
+		}
+		commands := MoveCommands(p.Name, m, p.Flags)
+		findings = append(findings, lack(true, p.subject(fmt.Sprintf("member %d", m.ID)), Moved(m), "run `"+strings.Join(commands, "` and `")+"`"))
+		isGiven := slices.ContainsFunc(members, func(paths []rtrs.Addr) bool { return isAt(m, paths) })
+		if paths, err := rtrs.ParsePaths(m.Address); err == nil && !isGiven {
+			members = append(members, paths)
+		}
+	}
+	p.Members = members
+	return status, findings
+}
+
+// Moved describes a member that has an obsolete address.
+func Moved(m rmr.MemberStatus) string {
+	return fmt.Sprintf("it is at %s, but its peers still dial %s, and so cannot resync from it", m.Address, m.ObsoleteAddress)
+}
+
+// MoveCommands returns the commands that record a member's new address in the
+// pool. Each ends with flags.
+func MoveCommands(pool string, m rmr.MemberStatus, flags string) []string {
+	command := func(verb, address string) string {
+		return fmt.Sprintf("rmr-nbd path %s %s %d %s%s", verb, pool, m.ID, cli.ShellQuote(address), flags)
+	}
+	return []string{command("add", m.Address), command("remove", m.ObsoleteAddress)}
+}
 
 // status says who the members are, or has none if nobody could tell. It prefers
 // this host's gateway, which may know an address that the config file lacks.

@@ -17,7 +17,8 @@ type Level string
 // The levels.
 const (
 	OK      Level = "ok"
-	Note    Level = "note" // something is missing that these pools do without
+	Note    Level = "note"    // something is missing that these pools do without
+	Warning Level = "warning" // the pool works, and may run into trouble
 	Problem Level = "problem"
 )
 
@@ -37,6 +38,7 @@ type Pool struct {
 	Served   rmr.Status // from this host's gateway, or zero
 	Device   bool       // it is to be attached as /dev/nbdX
 	KeyFiles []string
+	Flags    string               // what a suggested command needs in order to find the pool, each flag after a space
 	Client   gateway.ClientConfig // without keys
 }
 

@@ -33,34 +33,17 @@ func (p Pool) examine(ctx context.Context) []Finding {
 		return append(findings, lack(true, p.subject("members"), err.Error(), "correct that setting"))
 	}
 	defer client.Close()
-	findings = append(findings, p.dropStrangers(ctx, client)...)
+	status, addresses := p.examineAddresses(ctx, client)
+	findings = append(findings, addresses...)
 
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
 	fromHere := p.dialAll(ctx, client.Endpoint)
 	findings = append(findings, fromHere...)
 	if slices.ContainsFunc(fromHere, func(f Finding) bool { return f.Level == OK }) {
-		findings = append(findings, p.askMembers(ctx, client)...)
+		findings = append(findings, p.askMembers(ctx, client, status)...)
+		findings = append(findings, p.examineSpace(ctx, client, status)...)
 	}
-	return findings
-}
-
-// dropStrangers reports the addresses that lead to no member, and takes them out
-// of the other checks, whose cure would be to start a daemon there.
-func (p *Pool) dropStrangers(ctx context.Context, client *gateway.Client) []Finding {
-	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
-	defer cancel()
-	status := p.status(ctx, client)
-	var findings []Finding
-	var members [][]rtrs.Addr
-	for _, paths := range p.Members {
-		if p.isStranger(ctx, client, status, paths) {
-			findings = append(findings, p.judgeStranger(paths, status))
-		} else {
-			members = append(members, paths)
-		}
-	}
-	p.Members = members
 	return findings
 }
 

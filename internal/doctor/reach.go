@@ -61,7 +61,7 @@ func dial(ctx context.Context, endpoint *rtrs.Endpoint, path rtrs.Addr, depth in
 }
 
 // askMembers checks the stores, and the ways between them.
-func (p Pool) askMembers(ctx context.Context, client *gateway.Client) []Finding {
+func (p Pool) askMembers(ctx context.Context, client *gateway.Client, s rmr.Status) []Finding {
 	if p.Name == "" {
 		return []Finding{lack(false, "paths between members", "not checked without a pool", "run `rmr-nbd doctor POOL` once it is created")}
 	}
@@ -74,7 +74,10 @@ func (p Pool) askMembers(ctx context.Context, client *gateway.Client) []Finding 
 	for _, r := range reaches {
 		out := slices.ContainsFunc(reaches, func(o rmr.Reach) bool { return o.From == 0 && o.To == r.To && o.Err != nil })
 		subject := p.subject(fmt.Sprintf("member %d to member %d (%s)", r.From, r.To, r.Address))
+		moved := slices.ContainsFunc(s.Members, func(m rmr.MemberStatus) bool { return m.ID == r.To && m.ObsoleteAddress != "" })
 		switch {
+		case r.From != 0 && moved:
+			// It has a finding already, with the exact cure.
 		case r.From == 0 && out:
 			findings = append(findings, lack(true, p.subject(fmt.Sprintf("member %d (%s)", r.To, r.Address)), strings.TrimPrefix(r.Err.Error(), r.Address+": "),
 				"run `rmr-stord status` on its host; if its store is gone for good, use `rmr-nbd member replace`"))

@@ -15,6 +15,10 @@ const (
 	Set          = control.Method[Tuning, control.None]("set")
 	PauseSync    = control.Method[bool, control.None]("sync pause")
 
+	// GetRooms describes the disk of one node or, without paths, those of all members.
+	GetRooms       = control.Method[[]rtrs.Addr, []rmr.Room]("rooms")
+	WouldOverwrite = control.Method[[]rtrs.Addr, string]("member check")
+
 	AddMember     = control.Method[[]rtrs.Addr, int]("member add")
 	RemoveMember  = control.Method[int, control.None]("member remove")
 	ReplaceMember = control.Method[MemberPaths, control.None]("member replace")

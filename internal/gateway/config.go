@@ -38,6 +38,9 @@ type PoolConfig struct {
 	Takeover    bool
 }
 
+// holdsOnly reports whether the pool is offered to no client.
+func (c PoolConfig) holdsOnly() bool { return len(c.Listen) == 0 && c.Device == "" }
+
 // ClientConfig says how to talk to members. Zero values are rmr's defaults.
 type ClientConfig struct {
 	Log           zerolog.Logger
@@ -52,6 +55,9 @@ type ClientConfig struct {
 // ErrExposed refuses an NBD address that strangers could use.
 var ErrExposed = errors.New("anyone who can reach it could read and overwrite the pool; " +
 	"give --tls-cert, --tls-key and --tls-ca, or --insecure")
+
+// ErrStopping is in the error of a command that the gateway's stop has cut short.
+var ErrStopping = errors.New("the gateway is stopping")
 
 // Final reports whether a pool ended for a reason that a restart must not paper over.
 func Final(err error) bool {

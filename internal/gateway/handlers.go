@@ -19,20 +19,24 @@ func (v *volume) handlers() *control.Mux {
 	mux := new(control.Mux)
 	p := v.pool
 	GetStatus.Handle(mux, func(context.Context, none, control.Progress) (Status, error) { return v.status(), nil })
-	AwaitServing.Handle(mux, func(ctx context.Context, _ none, _ control.Progress) (none, error) {
-		return none{}, v.awaitServing(ctx)
-	})
+	answer(v, mux, AwaitServing, func(ctx context.Context, _ none) (none, error) { return none{}, v.awaitServing(ctx) })
+	answer(v, mux, GetRooms, v.rooms)
 	handle(v, mux, ResetStats, v.resetStats)
 	handle(v, mux, Set, v.set)
 	handle(v, mux, Grow, serving(v, v.grow))
 	handle(v, mux, PauseSync, serving(v, p.PauseSync))
 
-	AddMember.Handle(mux, func(ctx context.Context, paths []rtrs.Addr, _ control.Progress) (int, error) {
+	answer(v, mux, WouldOverwrite, func(ctx context.Context, paths []rtrs.Addr) (string, error) {
+		if err := v.awaitServing(ctx); err != nil {
+			return "", err
+		}
+		return p.WouldOverwrite(ctx, paths)
+	})
+	answer(v, mux, AddMember, func(ctx context.Context, paths []rtrs.Addr) (int, error) {
 		if err := v.awaitServing(ctx); err != nil {
 			return 0, err
 		}
-		id, err := p.AddMember(ctx, paths)
-		return id, v.wrap(err)
+		return p.AddMember(ctx, paths)
 	})
 	handle(v, mux, RemoveMember, serving(v, p.RemoveMember))
 	handle(v, mux, ReplaceMember, serving(v, func(ctx context.Context, m MemberPaths) error { return p.ReplaceMember(ctx, m.Member, m.Paths) }))
@@ -45,10 +49,7 @@ func (v *volume) handlers() *control.Mux {
 	handle(v, mux, ReconnectPath, eachPath(func(_ context.Context, id int, a rtrs.Addr) error { return p.ReconnectPath(id, a) }))
 
 	Scrub.Handle(mux, v.scrub)
-	PlanRecovery.Handle(mux, func(ctx context.Context, from int, _ control.Progress) (string, error) {
-		plan, err := p.PlanRecovery(ctx, from)
-		return plan, v.wrap(err)
-	})
+	answer(v, mux, PlanRecovery, p.PlanRecovery)
 	handle(v, mux, Recover, p.Recover)
 	return mux
 }
@@ -58,8 +59,24 @@ func handle[R any](v *volume, mux *control.Mux, m control.Method[R, none], f fun
 	m.Handle(mux, func(ctx context.Context, request R, _ control.Progress) (none, error) {
 		err := f(ctx, request)
 		v.log.Info().Str("command", string(m)).Interface("request", request).Err(err).Msg("took a command")
-		return none{}, v.wrap(err)
+		return none{}, v.explain(err)
 	})
+}
+
+// answer registers a command that has an answer.
+func answer[R, A any](v *volume, mux *control.Mux, m control.Method[R, A], f func(context.Context, R) (A, error)) {
+	m.Handle(mux, func(ctx context.Context, request R, _ control.Progress) (A, error) {
+		result, err := f(ctx, request)
+		return result, v.explain(err)
+	})
+}
+
+// explain prepares a command's error for its caller.
+func (v *volume) explain(err error) error {
+	if err != nil && v.stopping.Load() {
+		return v.wrap(fmt.Errorf("%w; %w", err, ErrStopping))
+	}
+	return v.wrap(err)
 }
 
 // serving makes a command give up on a pool that waits, where rmr would wait with it.
@@ -106,6 +123,19 @@ func (v *volume) resetStats(context.Context, none) error {
 	return nil
 }
 
+func (v *volume) rooms(ctx context.Context, paths []rtrs.Addr) ([]rmr.Room, error) {
+	ctx, cancel := context.WithTimeout(ctx, commandPatience)
+	defer cancel()
+	if len(paths) == 0 {
+		return v.client.Rooms(ctx, v.config.Name, v.status().MemberAddrs())
+	}
+	rooms, err := v.client.Rooms(ctx, v.config.Name, [][]rtrs.Addr{paths})
+	if err != nil {
+		return nil, err
+	}
+	return rooms[:1], nil // The other members follow.
+}
+
 func (v *volume) grow(ctx context.Context, size int64) error {
 	if err := v.pool.Grow(ctx, size); err != nil {
 		return err
@@ -146,8 +176,8 @@ func setStored[T int | int64](ctx context.Context, v *volume, set func(context.C
 
 func (v *volume) scrub(ctx context.Context, r ScrubRequest, progress control.Progress) (rmr.ScrubResult, error) {
 	if err := v.awaitServing(ctx); err != nil {
-		return rmr.ScrubResult{}, err
+		return rmr.ScrubResult{}, v.explain(err)
 	}
 	result, err := v.pool.Scrub(ctx, rmr.ScrubConfig{Repair: r.Repair, Trust: r.Trust, Progress: progress})
-	return result, v.wrap(err)
+	return result, v.explain(err)
 }

@@ -16,6 +16,7 @@ import (
 const (
 	socketPrefix = "nbd-"
 	askTimeout   = 5 * time.Second
+	stopPatience = 30 * time.Second
 	// rivalTimeout is for the other gateways once one is known to serve. The
 	// one that it took over from is often frozen.
 	rivalTimeout = 200 * time.Millisecond
@@ -28,6 +29,15 @@ var ErrNoGateway = errors.New("no gateway on this host serves it")
 type Remote struct {
 	Socket control.Socket
 	Status Status // as it was when found
+}
+
+// AwaitEnd waits until a gateway that is stopping has let go of the pool, or ctx ends.
+func (r Remote) AwaitEnd(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, stopPatience)
+	defer cancel()
+	for ctx.Err() == nil && r.Socket.Live() {
+		pause(ctx)
+	}
 }
 
 // Running lists the pools that have a gateway on this host.
@@ -69,7 +79,8 @@ func Find(ctx context.Context, pool string, id rmr.ID) (Remote, error) {
 		r, err := ask(ctx, s)
 		cancel()
 		switch {
-		case errors.Is(err, control.ErrNotRunning):
+		case errors.Is(err, control.ErrNotRunning), errors.Is(err, control.ErrWentAway):
+			// It has exited since its socket was found.
 		case err != nil:
 			silent = fmt.Errorf("its gateway does not answer: %w", err)
 		case id != rmr.ID{} && r.Status.ID != id:

@@ -23,6 +23,8 @@ type Process struct {
 	Listen   []listen.Addr `json:"listen"`
 	Device   string        `json:"device,omitempty"`
 	ReadOnly bool          `json:"read_only"`
+	// Command says that the process is not `serve`, but a command that holds the pool while it runs.
+	Command bool `json:"command,omitempty"`
 }
 
 // Serving reports whether the pool answers I/O.
@@ -58,7 +60,7 @@ func (s Status) Summary() string {
 }
 
 func (v *volume) status() Status {
-	p := &Process{PID: os.Getpid(), Listen: v.front.bound(), ReadOnly: v.config.ReadOnly}
+	p := &Process{PID: os.Getpid(), Listen: v.front.bound(), ReadOnly: v.config.ReadOnly, Command: v.config.holdsOnly()}
 	if k := v.kernel.Load(); k != nil {
 		p.Device = k.device.Path()
 	}
@@ -69,7 +71,7 @@ func (v *volume) status() Status {
 	switch {
 	case v.stopping.Load() && s.State != rmr.Fenced:
 		s.State = rmr.Waiting
-		s.Reason = "the gateway is stopping"
+		s.Reason = ErrStopping.Error()
 	case s.Serving() && !v.offered.Load():
 		// Whoever waits for a healthy pool goes on to use its socket or device.
 		s.State = rmr.Waiting

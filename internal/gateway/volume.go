@@ -54,6 +54,9 @@ type volume struct {
 // waitingPatience is how long a stop gives a pool that waits for members.
 const waitingPatience = 500 * time.Millisecond
 
+// existencePatience is how long a command waits for a member before it asks whether the pool exists.
+const existencePatience = 200 * time.Millisecond
+
 func newVolume(c Config, p PoolConfig) *volume {
 	v := &volume{
 		config:   p,
@@ -162,8 +165,7 @@ func (v *volume) run(ctx context.Context, usable func()) error {
 // advise names the way past another gateway, after the safe one that rmr gives.
 // A command that only holds the pool has no such way.
 func (v *volume) advise(err error) error {
-	serves := len(v.config.Listen) > 0 || v.config.Device != ""
-	if !serves || !errors.Is(err, rmr.ErrHeld) {
+	if v.config.holdsOnly() || !errors.Is(err, rmr.ErrHeld) {
 		return err
 	}
 	return fmt.Errorf("%w; only if it cannot be stopped, give --takeover, which fails the I/O of its clients", err)
@@ -181,6 +183,11 @@ func (v *volume) serve(ctx context.Context, idle chan<- struct{}, usable func())
 		ctx, stop = v.untilDetached(ctx)
 		defer stop()
 		if err := v.awaitOrphansPool(ctx); err != nil {
+			return err
+		}
+	}
+	if v.config.holdsOnly() {
+		if err := v.checkExists(ctx); err != nil {
 			return err
 		}
 	}
@@ -209,6 +216,22 @@ func (v *volume) serve(ctx context.Context, idle chan<- struct{}, usable func())
 	v.offered.Store(true)
 	usable()
 	<-ctx.Done()
+	return nil
+}
+
+// checkExists keeps a command from waiting for a pool that the members do not have.
+// A gateway that serves does wait, since their disks may yet appear.
+func (v *volume) checkExists(ctx context.Context) error {
+	soon, cancel := context.WithTimeout(ctx, existencePatience)
+	defer cancel()
+	_ = v.pool.Wait(soon)
+	if v.pool.Status().Size > 0 {
+		return nil
+	}
+	_, err := v.client.Survey(ctx, v.config.Name, v.config.Members)
+	if errors.Is(err, rmr.ErrNoPool) {
+		return err
+	}
 	return nil
 }
 
