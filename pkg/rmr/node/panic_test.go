@@ -32,9 +32,9 @@ func (d *testDisk) plant(call string) {
 	}
 }
 
-func (p *pool) data(op wire.Op, off int64) error {
+func (p *pool) data(op wire.Op) error {
 	p.count++
-	h := wire.Header{Op: op, Count: p.count, Offset: off, Length: 512}
+	h := wire.Header{Op: op, Count: p.count, Length: 512}
 	return p.call(1, &link.Call{Header: h, Into: make([]byte, wire.MaxData)})
 }
 
@@ -79,9 +79,9 @@ func TestAPanicInARequestHaltsOnlyItsStore(t *testing.T) {
 		"a write for the queue":  {"StartWriteAt", write},
 		"a write that waits":     {simdisk.OpWrite.String(), write},
 		"a write's intent":       {simdisk.OpWriteDurable.String(), func(p *pool) error { return p.write(1, testSize-4, "last") }},
-		"a read":                 {simdisk.OpRead.String(), func(p *pool) error { return p.data(wire.OpRead, 0) }},
-		"a zeroing":              {simdisk.OpZero.String(), func(p *pool) error { return p.data(wire.OpZero, 0) }},
-		"a flush":                {simdisk.OpSync.String(), func(p *pool) error { return p.data(wire.OpFlush, 0) }},
+		"a read":                 {simdisk.OpRead.String(), func(p *pool) error { return p.data(wire.OpRead) }},
+		"a zeroing":              {simdisk.OpZero.String(), func(p *pool) error { return p.data(wire.OpZero) }},
+		"a flush":                {simdisk.OpSync.String(), func(p *pool) error { return p.data(wire.OpFlush) }},
 		"a poll":                 {"Progress", func(p *pool) error { return p.poll(1) }},
 		"a question for room":    {"Room", func(p *pool) error { return p.control(1, wire.OpRoom, &wire.RoomQuery{Name: "vol"}, nil) }},
 		"the flush within a growth": {simdisk.OpSync.String(), func(p *pool) error {
@@ -154,8 +154,8 @@ func TestWorkUnderWayIsNotAcknowledgedAfterAPanic(t *testing.T) {
 			}
 			var slowWrite, secondFlush error
 			c.rt.Go(func() { slowWrite = p.write(1, 0, "slow") })
-			c.rt.Go(func() { secondFlush = p.data(wire.OpFlush, 0) })
-			c.refused(p.data(wire.OpFlush, 0), planted)
+			c.rt.Go(func() { secondFlush = p.data(wire.OpFlush) })
+			c.refused(p.data(wire.OpFlush), planted)
 			c.rt.Sleep(2 * time.Second)
 			c.refused(slowWrite, planted)
 			c.refused(secondFlush, planted)
@@ -175,7 +175,7 @@ func TestAPanicWhileAFailureIsRecordedLeavesItToTheGateway(t *testing.T) {
 			}
 			return syscall.EIO
 		}
-		err := p.data(wire.OpFlush, 0)
+		err := p.data(wire.OpFlush)
 		c.refused(err, planted)
 		if wire.CodeOf(err) != wire.WriteFailed {
 			c.Errorf("the outcome is %d", wire.CodeOf(err))
