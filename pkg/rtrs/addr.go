@@ -76,41 +76,63 @@ func ParsePaths(s string) ([]Addr, error) {
 	return paths, nil
 }
 
-func parseAddr(s string) (a Addr, err error) {
+func parseAddr(s string) (Addr, error) {
+	var a Addr
 	if scheme, rest, ok := strings.Cut(s, "://"); ok {
-		a.Scheme, s = Scheme(strings.ToLower(scheme)), rest
+		a.Scheme = Scheme(strings.ToLower(scheme))
 		if a.Scheme == SchemeAuto || !a.Scheme.known() {
-			return a, errors.New("unknown transport; use tcp://, rdma:// or a bare host")
+			return Addr{}, errors.New("unknown transport; use tcp://, rdma:// or a bare host")
 		}
+		s = rest
 	}
 	if source, rest, ok := strings.Cut(s, "@"); ok {
 		ip, ok := parseIP(source)
 		if !ok {
-			return a, errors.New("the source, before the @, must be an IP address of this host")
+			return Addr{}, errors.New("the source, before the @, must be an IP address of this host")
 		}
-		a.Source, s = ip.String(), rest
+		a.Source = ip.String()
+		s = rest
 	}
 	if s == "" {
-		return a, errors.New("no host; use [tcp://|rdma://][SOURCE@]HOST[:PORT]")
+		return Addr{}, errors.New("no host; use [tcp://|rdma://][SOURCE@]HOST[:PORT]")
 	}
-	a.Host, a.Port = s, DefaultPort
-	if _, ok := parseIP(s); !ok && strings.Contains(s, ":") {
-		var port string
-		if a.Host, port, err = net.SplitHostPort(s); err != nil {
-			return a, errors.New("use HOST:PORT, with brackets around an IPv6 address")
-		}
-		n, err := strconv.ParseUint(port, 10, 16)
-		if err != nil {
-			return a, errors.New("the port must be a number up to 65535")
-		}
-		a.Port = int(n)
+	host, port, err := splitPort(s)
+	if err != nil {
+		return Addr{}, err
 	}
-	if ip, ok := parseIP(a.Host); ok {
-		a.Host = ip.String()
-	} else if !isName(a.Host) {
-		return a, errors.New("the host must be a name or an IP address")
+	a.Port = port
+	a.Host, err = canonicalHost(host)
+	if err != nil {
+		return Addr{}, err
 	}
 	return a, nil
+}
+
+// splitPort takes HOST or HOST:PORT.
+func splitPort(s string) (host string, port int, err error) {
+	_, isIP := parseIP(s)
+	if isIP || !strings.Contains(s, ":") {
+		return s, DefaultPort, nil
+	}
+	host, digits, err := net.SplitHostPort(s)
+	if err != nil {
+		return "", 0, errors.New("use HOST:PORT, with brackets around an IPv6 address")
+	}
+	n, err := strconv.ParseUint(digits, 10, 16)
+	if err != nil {
+		return "", 0, errors.New("the port must be a number up to 65535")
+	}
+	return host, int(n), nil
+}
+
+func canonicalHost(host string) (string, error) {
+	if ip, ok := parseIP(host); ok {
+		return ip.String(), nil
+	}
+	if !isName(host) {
+		return "", errors.New("the host must be a name or an IP address")
+	}
+	return host, nil
 }
 
 func (s Scheme) known() bool {
@@ -139,4 +161,24 @@ func (a Addr) dialable() error {
 		return fmt.Errorf("path %q needs a known transport, a host and a port other than 0", a)
 	}
 	return nil
+}
+
+// listenable refuses what only makes sense to dial.
+func (a Addr) listenable() error {
+	if !a.Scheme.known() || a.Source != "" || a.Port < 0 || a.Port > 65535 {
+		return errors.New("use [tcp://|rdma://]HOST[:PORT], without a source")
+	}
+	return nil
+}
+
+// sourceIP returns the zero value if the source is left to the route.
+func (a Addr) sourceIP() (netip.Addr, error) {
+	if a.Source == "" {
+		return netip.Addr{}, nil
+	}
+	ip, ok := parseIP(a.Source)
+	if !ok {
+		return netip.Addr{}, fmt.Errorf("the source %q is not an IP address", a.Source)
+	}
+	return ip, nil
 }

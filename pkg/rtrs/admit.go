@@ -2,188 +2,280 @@ package rtrs
 
 import (
 	"errors"
+	"fmt"
+	"net"
 	"slices"
-	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
-// probeTime tells a check that the port is open from a client that waits to be
-// spoken to.
-const probeTime = 500 * time.Millisecond
-
-var (
-	errDisplaced = errors.New("too many connections are in the handshake, and this was the oldest")
-	errMute      = errors.New("the peer said nothing, as an NBD client would; this port speaks RTRS, so point NBD clients at the gateway")
-	errSlow      = errors.New("the handshake took too long")
+const (
+	acceptPause = 50 * time.Millisecond
+	// probeTime tells a check that the port is open from a client that waits to
+	// be spoken to.
+	probeTime = 500 * time.Millisecond
 )
 
-// stranger is a connection that has not joined a session yet.
-type stranger struct {
-	conn  transport.Conn
-	spoke atomic.Bool
+var (
+	errSaidNothing      = errors.New("the peer said nothing, as an NBD client would; this port speaks RTRS, so point NBD clients at the gateway")
+	errHandshakeTimeout = errors.New("the handshake took too long")
+	errNewSession       = errors.New("the client has started a new session")
+)
+
+func (s *Server) acceptAll(l transport.Listener) {
+	for {
+		wire, err := l.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			s.acceptFailed(err)
+			continue
+		}
+		s.accepted(wire)
+	}
 }
 
-// receiveStranger needs s.mu. Turning the newest away would let idle
-// connections lock everybody out, so the oldest goes instead.
-func (s *Server) receiveStranger(c transport.Conn) *stranger {
-	if len(s.strangers) >= s.limits.Handshakes {
-		s.displace()
-	}
-	st := &stranger{conn: c}
-	s.strangers = append(s.strangers, st)
+func (s *Server) accepted(wire transport.Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	pending := s.pending.add(wire, s.limits.Handshakes)
 	if s.closed {
-		c.Abort(ErrClosed)
+		// Close has aborted the others, and would wait for this one's time-out.
+		wire.Abort(ErrClosed)
 	}
-	return st
+	s.spawn(func() { s.serveConn(pending) })
 }
 
-// displace needs s.mu.
-func (s *Server) displace() {
-	if len(s.strangers) == 0 {
-		return
+func (s *Server) acceptFailed(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.refusals.write(s.ep, "", fmt.Errorf("cannot accept a connection: %w", err), true)
+	outOfDescriptors := errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+	if outOfDescriptors {
+		s.pending.evict()
 	}
-	// The newer half may not have had the time to speak.
-	older := s.strangers[:len(s.strangers)/2]
-	i := max(slices.IndexFunc(older, func(st *stranger) bool { return !st.spoke.Load() }), 0)
-	s.strangers[i].conn.Abort(errDisplaced)
-	s.strangers = slices.Delete(s.strangers, i, i+1)
+	s.mu.Within(acceptPause, func() bool { return s.closed })
 }
 
-// host is the life of a connection on the server.
-func (s *Server) host(st *stranger) {
-	c, start := st.conn, s.ep.rt.Now()
-	l, err := s.handshake(st)
-	if err == nil {
-		err = l.serve()
+// serveConn is the life of a connection on the server. Its memory counts as
+// reserved until Release has freed it, so that a client that reconnects fast
+// cannot take the server past its limit.
+func (s *Server) serveConn(pending *pendingConn) {
+	start := s.ep.rt.Now()
+	c, err := s.handshake(pending)
+	if err != nil {
+		s.logFailedHandshake(pending, err, s.ep.rt.Now().Sub(start))
 	} else {
-		s.turnAway(st, err, s.ep.rt.Now().Sub(start))
+		err = c.run()
 	}
 	s.mu.Lock()
-	s.strangers = without(s.strangers, st)
-	if l != nil {
-		l.leave(err)
+	s.pending.remove(pending)
+	if c != nil {
+		c.leave(err)
 	}
 	s.mu.Unlock()
-	c.Release()
-	if l != nil {
-		s.promised.Add(-l.peer.share())
+	pending.wire.Release()
+	if c != nil {
+		s.reserved.Add(-c.peer.share())
 	}
 }
 
-// handshake tells the client of a refusal. It returns the link as soon as there
-// is one, even with an error.
-func (s *Server) handshake(st *stranger) (l *peerLink, err error) {
-	c := st.conn
-	timer := s.ep.rt.AfterFunc(s.limits.HandshakeTimeout, func() { c.Abort(errSlow) })
+// handshake tells the client of a refusal. Once the connection has joined a
+// session it is returned, even with an error, since it must then leave again.
+func (s *Server) handshake(pending *pendingConn) (*serverConn, error) {
+	wire := pending.wire
+	timer := s.ep.rt.AfterFunc(s.limits.HandshakeTimeout, func() { wire.Abort(errHandshakeTimeout) })
 	defer timer.Stop()
-	defer func() {
-		if refused := new(refusalMsg); errors.As(err, &refused) {
-			_ = c.WriteMsg(encodeMsg(refused)) // the connection ends either way
-		}
-	}()
-	first, err := c.ReadMsg()
-	if err != nil {
+	if err := s.authenticate(pending); err != nil {
+		sendIfRefusal(wire, err)
 		return nil, err
 	}
-	st.spoke.Store(true)
-	if err := s.ep.vet(c, first); err != nil {
-		return nil, err
-	}
-	if c.Info().Transport == transport.RDMA {
+	if wire.Info().Transport == transport.RDMA {
 		timer.Reset(max(s.limits.HandshakeTimeout, registerTimeout))
 	}
+	c, err := s.joinSession(pending)
+	if err != nil {
+		sendIfRefusal(wire, err)
+		return c, err
+	}
+	return c, nil
+}
+
+func sendIfRefusal(wire transport.Conn, err error) {
+	if refusal, ok := errors.AsType[*refusalMsg](err); ok {
+		_ = wire.WriteMsg(encodeMsg(refusal)) // the connection ends either way
+	}
+}
+
+func (s *Server) authenticate(pending *pendingConn) error {
+	hello, err := pending.wire.ReadMsg()
+	if err != nil {
+		return err
+	}
+	pending.spoke.Store(true)
+	return s.ep.authenticateClient(pending.wire, hello)
+}
+
+// joinSession answers an authenticated client's join, and starts its connection.
+func (s *Server) joinSession(pending *pendingConn) (*serverConn, error) {
+	wire := pending.wire
 	var join joinMsg
-	if err := expect(c, &join); err != nil {
+	if err := expect(wire, &join); err != nil {
 		return nil, err
 	}
 	welcome := welcomeMsg{server: s.id}
 	if join.wantRDMA {
-		port, err := s.offer(c.Info().Local)
+		port, err := s.listeners.offer(wire.Info().Local)
 		if err == nil {
 			return nil, &refusalMsg{code: refuseUseRDMA, value: uint64(port), text: "use RDMA"}
 		}
 		welcome.note = err.Error()
 	}
-	if l, err = s.admit(st, &join); err != nil {
+	c, err := s.admit(pending, &join)
+	if err != nil {
 		return nil, err
 	}
-	welcome.token = l.peer.token
-	if welcome.keys, err = c.Prepare(l.peer.geo); errors.Is(err, transport.ErrMemlock) {
-		return l, refuse(refuseMemlock, "%v", err)
-	} else if err != nil {
-		return l, refuse(refuseOther, "%v", err)
+	keys, err := wire.Prepare(c.peer.geo)
+	if errors.Is(err, transport.ErrMemlock) {
+		return c, refuse(refuseMemlock, "%v", err)
 	}
-	if err := c.WriteMsg(encodeMsg(&welcome)); err != nil {
-		return l, err
+	if err != nil {
+		return c, refuse(refuseOther, "%v", err)
 	}
-	return l, c.Start(join.keys)
+	welcome.sessionID = c.peer.sessionID
+	welcome.keys = keys
+	if err := wire.WriteMsg(encodeMsg(&welcome)); err != nil {
+		return c, err
+	}
+	return c, wire.Start(join.keys)
 }
 
-// admit finds or starts the session that an authenticated connection asks for.
-func (s *Server) admit(st *stranger, join *joinMsg) (*peerLink, error) {
+// admit adds an authenticated connection to the session that it asks for.
+func (s *Server) admit(pending *pendingConn, join *joinMsg) (*serverConn, error) {
 	geo := transport.Geometry{Server: true, Slots: join.slots, MaxData: join.maxData}
-	if geo.Slots < 1 || geo.Slots > MaxQueueDepth+transport.MaxControlDepth || geo.MaxData < 1 || geo.MaxData > transport.MaxPayload {
-		return nil, refuse(refuseLimit, "a session of %d permits of %d bytes; the limits are %d and %d",
-			geo.Slots, geo.MaxData, MaxQueueDepth+transport.MaxControlDepth, transport.MaxPayload)
+	if err := checkGeometry(geo); err != nil {
+		return nil, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return nil, ErrClosed
 	}
-	var p *Peer
-	if i := slices.IndexFunc(s.peers, func(p *Peer) bool { return p.client == join.client }); i >= 0 {
-		if p = s.peers[i]; p.incarnation < join.incarnation {
-			p.end(errors.New("the client has started a new session"))
-			p = nil
-		}
-	}
-	switch {
-	case join.token != 0 && (p == nil || p.token != join.token):
-		return nil, &refusalMsg{code: refuseGone, value: s.id, text: "the session has ended"}
-	case p == nil && len(s.peers) >= s.limits.Sessions:
-		return nil, refuse(refuseLimit, "the server has its limit of %d sessions; stop a client, or use another server", s.limits.Sessions)
-	case p == nil:
-		p = s.newPeer(join, geo)
-	case p.incarnation != join.incarnation || p.geo != geo:
-		return nil, refuse(refuseOther, "the connection belongs to an earlier session")
-	}
-	if s.connections >= s.limits.Connections {
-		return nil, refuse(refuseLimit, "the server has its limit of %d connections; use fewer paths or clients", s.limits.Connections)
-	}
-	if left := s.limits.Memory - s.promised.Load(); p.share() > left {
-		return nil, refuse(refuseLimit, "the connection needs %d KiB of buffers, and the server has %d of its %d KiB left; lower the queue depth, or use fewer paths",
-			p.share()>>10, max(left, 0)>>10, s.limits.Memory>>10)
-	}
-	l, err := p.addLink(st.conn, join)
+	p, err := s.peerFor(join, geo)
 	if err != nil {
 		return nil, err
 	}
-	s.strangers = without(s.strangers, st)
+	if err := s.checkRoom(p.share()); err != nil {
+		return nil, err
+	}
+	c, err := p.addConn(pending.wire, join)
+	if err != nil {
+		return nil, err
+	}
+	s.connections++
+	s.reserved.Add(p.share())
+	s.pending.remove(pending)
 	if !slices.Contains(s.peers, p) {
 		s.peers = append(s.peers, p)
 	}
-	if !s.ticking {
-		s.ticking, s.ticker = true, s.ep.rt.AfterFunc(s.ep.pulse.tick, s.tick)
-	}
-	return l, nil
+	s.startTicking()
+	return c, nil
 }
 
-// turnAway writes at most one log line for a failed handshake.
-func (s *Server) turnAway(st *stranger, err error, after time.Duration) {
-	var refused *refusalMsg
-	routine := errors.As(err, &refused) && (refused.code == refuseUseRDMA || refused.code == refuseGone)
-	mute := !st.spoke.Load() && (errors.Is(err, errSlow) || errors.Is(err, transport.ErrHungUp))
-	remote := st.conn.Info().Remote
+func checkGeometry(geo transport.Geometry) error {
+	const maxSlots = MaxQueueDepth + transport.MaxControlDepth
+	if geo.Slots < 1 || geo.Slots > maxSlots || geo.MaxData < 1 || geo.MaxData > transport.MaxPayload {
+		return refuse(refuseLimit, "a session of %d permits of %d bytes; the limits are %d and %d",
+			geo.Slots, geo.MaxData, maxSlots, transport.MaxPayload)
+	}
+	return nil
+}
+
+// peerFor finds the session that join asks for, or makes one. It needs s.mu.
+//
+// It never makes one for a join that has a session ID. Such a client has not
+// heard that its session has ended, and would move old requests to the new
+// connection. A new session has no record of them, and would carry them out again.
+func (s *Server) peerFor(join *joinMsg, geo transport.Geometry) (*Peer, error) {
+	p := s.peerOf(join.client)
+	if p != nil && p.incarnation < join.incarnation {
+		p.end(errNewSession)
+		p = nil
+	}
+	known := p != nil && p.sessionID == join.sessionID
+	if join.sessionID != 0 && !known {
+		return nil, &refusalMsg{code: refuseGone, value: s.id, text: "the session has ended"}
+	}
+	if p == nil {
+		return s.newPeer(join, geo)
+	}
+	if p.incarnation != join.incarnation || p.geo != geo {
+		return nil, refuse(refuseOther, "the connection belongs to an earlier session")
+	}
+	return p, nil
+}
+
+// peerOf returns a client's session, or nil. It needs s.mu.
+func (s *Server) peerOf(client uint64) *Peer {
+	for _, p := range s.peers {
+		if p.client == client {
+			return p
+		}
+	}
+	return nil
+}
+
+// newPeer needs s.mu.
+func (s *Server) newPeer(join *joinMsg, geo transport.Geometry) (*Peer, error) {
+	if len(s.peers) >= s.limits.Sessions {
+		return nil, refuse(refuseLimit, "the server has its limit of %d sessions; stop a client, or use another server", s.limits.Sessions)
+	}
+	return &Peer{
+		server:      s,
+		client:      join.client,
+		incarnation: join.incarnation,
+		sessionID:   s.ep.newID(),
+		name:        join.name,
+		geo:         geo,
+		slots:       make([]*serverSlot, geo.Slots),
+	}, nil
+}
+
+// checkRoom refuses one more connection, with so many bytes of buffers, if it
+// would pass a limit. It needs s.mu.
+func (s *Server) checkRoom(share int64) error {
+	if s.connections >= s.limits.Connections {
+		return refuse(refuseLimit, "the server has its limit of %d connections; use fewer paths or clients", s.limits.Connections)
+	}
+	left := s.limits.Memory - s.reserved.Load()
+	if share > left {
+		return refuse(refuseLimit, "the connection needs %d KiB of buffers, and the server has %d of its %d KiB left; lower the queue depth, or use fewer paths",
+			share>>10, max(left, 0)>>10, s.limits.Memory>>10)
+	}
+	return nil
+}
+
+// logFailedHandshake writes at most one line.
+func (s *Server) logFailedHandshake(pending *pendingConn, err error, after time.Duration) {
+	_, sentToRDMA := refusedWith(err, refuseUseRDMA)
+	_, sessionEnded := refusedWith(err, refuseGone)
+	spoke := pending.spoke.Load()
+	hungUp := errors.Is(err, transport.ErrHungUp)
+	saidNothing := !spoke && (hungUp || errors.Is(err, errHandshakeTimeout))
+	portCheck := !spoke && hungUp && after < probeTime
+
+	remote := pending.wire.Info().Remote
 	switch {
-	case routine || errors.Is(err, ErrClosed) || mute && errors.Is(err, transport.ErrHungUp) && after < probeTime:
+	case sentToRDMA, sessionEnded, portCheck, errors.Is(err, ErrClosed):
 		s.ep.log.Debug().Str("remote", remote).Err(err).Msg("connection ended in the handshake")
-	case mute:
-		s.refusals.write(s.ep, remote, errMute, false)
+	case saidNothing:
+		s.refusals.write(s.ep, remote, errSaidNothing, false)
 	default:
 		// Our own clients try again every second, and get a line now and then.
-		s.refusals.write(s.ep, remote, err, st.spoke.Load() || errors.Is(err, errDisplaced))
+		recurrent := spoke || errors.Is(err, errEvicted)
+		s.refusals.write(s.ep, remote, err, recurrent)
 	}
 }

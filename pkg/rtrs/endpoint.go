@@ -35,16 +35,16 @@ type Config struct {
 
 // Endpoint is what the sessions and servers of one process share.
 type Endpoint struct {
-	cfg    Config
-	rt     sched.Runtime
-	log    zerolog.Logger
-	pulse  pulse
-	memory allocator
-	rdma   rdmaStack
+	cfg       Config
+	rt        sched.Runtime
+	log       zerolog.Logger
+	heartbeat heartbeatRules
+	memory    allocator
+	rdma      rdmaStack
 
-	mu      sync.Mutex
-	closed  bool
-	members []closer
+	mu     sync.Mutex
+	closed bool
+	open   []closer
 }
 
 // closer is a Session or a Server.
@@ -84,12 +84,12 @@ func NewEndpoint(cfg Config) *Endpoint {
 	cfg.PathTimeout = min(cfg.PathTimeout, cfg.SessionTimeout)
 	a := new(arena.Arena)
 	e := &Endpoint{
-		cfg:    cfg,
-		rt:     sched.OrSystem(cfg.Runtime),
-		log:    cfg.Log,
-		pulse:  newPulse(cfg.PathTimeout, cfg.SessionTimeout),
-		memory: a,
-		rdma:   rdma.New(a, cfg.Log),
+		cfg:       cfg,
+		rt:        sched.OrSystem(cfg.Runtime),
+		log:       cfg.Log,
+		heartbeat: newHeartbeatRules(cfg.PathTimeout, cfg.SessionTimeout),
+		memory:    a,
+		rdma:      rdma.New(a, cfg.Log),
 	}
 	if cfg.Mem != nil {
 		e.memory = cfg.Mem.host.NewArena(arena.Size)
@@ -101,14 +101,14 @@ func NewEndpoint(cfg Config) *Endpoint {
 // it is freed.
 func (e *Endpoint) Close() {
 	e.mu.Lock()
-	again := e.closed
+	wasClosed := e.closed
 	e.closed = true
-	members := slices.Clone(e.members)
+	open := slices.Clone(e.open)
 	e.mu.Unlock()
-	for _, m := range members {
-		m.Close()
+	for _, c := range open {
+		c.Close()
 	}
-	if !again {
+	if !wasClosed {
 		e.rdma.Close()
 		e.memory.Close()
 	}
@@ -132,20 +132,21 @@ func (e *Endpoint) Free(p []byte) {
 	}
 }
 
-func (e *Endpoint) adopt(m closer) error {
+// register has c closed with the endpoint.
+func (e *Endpoint) register(c closer) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {
 		return ErrClosed
 	}
-	e.members = append(e.members, m)
+	e.open = append(e.open, c)
 	return nil
 }
 
-func (e *Endpoint) forget(m closer) {
+func (e *Endpoint) unregister(c closer) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.members = without(e.members, m)
+	e.open = without(e.open, c)
 }
 
 // newID returns a random number other than 0, which stands for none.

@@ -20,3 +20,19 @@ var (
 	// disagree about encryption.
 	ErrAuth = errors.New("authentication failed")
 )
+
+// pathErrors is errors.Join on one line.
+type pathErrors []error
+
+func (e pathErrors) Unwrap() []error { return e }
+
+func (e pathErrors) Error() string {
+	if len(e) == 0 {
+		return "no path is up"
+	}
+	text := e[0].Error()
+	for _, err := range e[1:] {
+		text += "; " + err.Error()
+	}
+	return text
+}

@@ -48,7 +48,7 @@ const (
 	roleServer = "rtrs 1 server proof"
 )
 
-// transcript is what a proof vouches for.
+// transcript is what a proof covers.
 type transcript struct {
 	hello, challenge, binding []byte
 }
@@ -66,6 +66,7 @@ func (t *transcript) verify(k *key, role string, got *proofMsg) bool {
 	return hmac.Equal(got.mac[:], t.proof(k, role).mac[:])
 }
 
+// bind switches c to TLS if level asks for it, and adds the channel's secret.
 func (t *transcript) bind(c transport.Conn, level security, server bool) (err error) {
 	if level != securityTLS {
 		return nil
@@ -78,8 +79,9 @@ func (t *transcript) bind(c transport.Conn, level security, server bool) (err er
 	return err
 }
 
-// greet is the client's side, up to the proofs. It times the first exchange.
-func (e *Endpoint) greet(c transport.Conn) (roundTrip time.Duration, err error) {
+// authenticateServer is the client's side, up to the proofs. It times the first
+// exchange.
+func (e *Endpoint) authenticateServer(c transport.Conn) (roundTrip time.Duration, err error) {
 	hello := helloMsg{minVersion: transport.MinVersion, maxVersion: transport.MaxVersion, security: e.security(c.Info().Transport)}
 	if hello.security != securityNone {
 		hello.keyIDs = e.cfg.Keys.offer()
@@ -88,7 +90,8 @@ func (e *Endpoint) greet(c transport.Conn) (roundTrip time.Duration, err error) 
 	var challenge challengeMsg
 	t := transcript{hello: encodeMsg(&hello)}
 	start := e.rt.Now()
-	if t.challenge, err = exchange(c, t.hello, &challenge); err != nil {
+	t.challenge, err = exchange(c, t.hello, &challenge)
+	if err != nil {
 		return 0, err
 	}
 	roundTrip = e.rt.Now().Sub(start)
@@ -115,8 +118,8 @@ func (e *Endpoint) greet(c transport.Conn) (roundTrip time.Duration, err error) 
 	return roundTrip, nil
 }
 
-// vet is the server's side, from a hello to the proofs.
-func (e *Endpoint) vet(c transport.Conn, first []byte) error {
+// authenticateClient is the server's side, from a hello to the proofs.
+func (e *Endpoint) authenticateClient(c transport.Conn, first []byte) error {
 	var hello helloMsg
 	if err := decodeMsg(first, &hello); err != nil {
 		return err
@@ -191,10 +194,14 @@ func exchange(c transport.Conn, question []byte, answer message) ([]byte, error)
 	if err != nil {
 		return nil, err
 	}
-	if refused := new(refusalMsg); decodeMsg(p, refused) == nil {
-		return nil, fmt.Errorf("refused by the server: %w", refused)
+	refusal := new(refusalMsg)
+	if err := decodeMsg(p, refusal); err == nil {
+		return nil, fmt.Errorf("refused by the server: %w", refusal)
 	}
-	return p, decodeMsg(p, answer)
+	if err := decodeMsg(p, answer); err != nil {
+		return nil, err
+	}
+	return p, nil
 }
 
 func ask(c transport.Conn, question, answer message) error {

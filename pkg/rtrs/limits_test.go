@@ -89,10 +89,10 @@ func TestTheLogCannotBeFlooded(t *testing.T) {
 		var r refusalLog
 		e := newTestEndpoint(t, Config{Log: log.logger()})
 		for range 100 {
-			r.write(e, "127.0.0.1:1", errMute, false)
+			r.write(e, "127.0.0.1:1", errSaidNothing, false)
 		}
 		time.Sleep(refusalWindow)
-		r.write(e, "127.0.0.1:1", errMute, false)
+		r.write(e, "127.0.0.1:1", errSaidNothing, false)
 		if len(log.lines("")) != refusalLines+1 || len(log.lines(`"not_logged":80`)) != 1 {
 			t.Errorf("logged %q", log.lines(""))
 		}
@@ -103,7 +103,7 @@ const rawSlots, rawData = 4, 1 << 20
 
 func rawSession(t *testing.T, srv *Server) *rawEnd {
 	c := rawConn(t, srv.Addrs()[0])
-	_, err := srv.ep.greet(c)
+	_, err := srv.ep.authenticateServer(c)
 	must(t, err)
 	must(t, ask(c, &joinMsg{client: srv.ep.newID(), slots: rawSlots, maxData: rawData}, new(welcomeMsg)))
 	return c
@@ -205,8 +205,8 @@ func rawServer(t *testing.T, keys *Keyring, cfg SessionConfig) (*Session, *rawEn
 	conns := make(chan *rawEnd, 1)
 	cfg.MaxReconnects = 1
 	cfg.Paths = []Addr{listenAsServer(t, func(c *rawEnd) {
-		if first, err := c.ReadMsg(); err == nil && len(conns) == 0 && e.vet(c, first) == nil && expect(c, new(joinMsg)) == nil {
-			_ = c.WriteMsg(encodeMsg(&welcomeMsg{server: 1, token: 1}))
+		if first, err := c.ReadMsg(); err == nil && len(conns) == 0 && e.authenticateClient(c, first) == nil && expect(c, new(joinMsg)) == nil {
+			_ = c.WriteMsg(encodeMsg(&welcomeMsg{server: 1, sessionID: 1}))
 			conns <- c
 			<-t.Context().Done()
 		}
@@ -282,7 +282,7 @@ func TestCancelInTheMiddleOfAReply(t *testing.T) {
 		wire := tcpFrame(transport.Frame{Kind: transport.KindReply, Seq: 1, Header: c.Header, Data: c.want})
 		server.post(t, wire[:50000])
 		s.mu.Lock()
-		conn := s.paths[0].links[0].conn.(*tcp.Conn)
+		conn := s.paths[0].conns[0].wire.(*tcp.Conn)
 		s.mu.Unlock()
 		eventually(t, "the reply is landing in Into", func() bool {
 			landed := conn.Landed()
@@ -342,11 +342,11 @@ func mapped(srv *Server) (n int) {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
 	p := srv.peers[0]
-	conn := p.paths[0].links[0].conn.(*tcp.Conn)
+	conn := p.paths[0].conns[0].wire.(*tcp.Conn)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, r := range p.slots {
-		if r != nil && r.buf != nil {
+	for _, sl := range p.slots {
+		if sl != nil && sl.buf != nil {
 			n++
 		}
 	}
@@ -409,7 +409,7 @@ func TestAThousandReconnectsLeakNothing(t *testing.T) {
 	}
 	s.Close()
 	eventually(t, "all is given back", func() bool {
-		return descriptors(t) <= fds && srv.promised.Load() == 0 && goleak.Find(goroutines) == nil
+		return descriptors(t) <= fds && srv.reserved.Load() == 0 && goleak.Find(goroutines) == nil
 	})
 }
 

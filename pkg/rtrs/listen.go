@@ -3,116 +3,154 @@ package rtrs
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
-	"syscall"
-	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/tcp"
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
-const acceptPause = 50 * time.Millisecond
+// listenerSet is where a server listens. Serve fills it. After that only open
+// changes, under the server's lock.
+type listenerSet struct {
+	ep      *Endpoint
+	addrs   []Addr // as given, with their real ports
+	open    []transport.Listener
+	offers  []netip.AddrPort // where it listens on RDMA
+	noOffer error            // why RDMA is not on offer
+}
 
-func (s *Server) listen(a Addr) (err error) {
-	var l transport.Listener
-	switch {
-	case !a.Scheme.known() || a.Source != "" || a.Port < 0 || a.Port > 65535:
-		return errors.New("use [tcp://|rdma://]HOST[:PORT], without a source")
-	case a.Scheme != SchemeMem:
-		l, err = s.listenIP(a)
-	case s.ep.cfg.Mem == nil:
-		return errNoMemNet
-	default:
-		a.Host = cmp.Or(a.Host, s.ep.cfg.Mem.host.Name())
-		l, err = s.ep.cfg.Mem.host.Listen(toMem(a))
+// takeAll leaves the listeners to the caller to close, so each is closed once.
+func (ls *listenerSet) takeAll() []transport.Listener {
+	open := ls.open
+	ls.open = nil
+	return open
+}
+
+func (ls *listenerSet) listen(a Addr) error {
+	if err := a.listenable(); err != nil {
+		return err
 	}
+	listen := ls.listenIP
+	if a.Scheme == SchemeMem {
+		if ls.ep.cfg.Mem == nil {
+			return errNoMemNet
+		}
+		a.Host = cmp.Or(a.Host, ls.ep.cfg.Mem.host.Name())
+		listen = ls.listenMem
+	}
+	l, err := listen(a)
 	if err != nil {
 		return err
 	}
 	a.Port = l.Port()
-	s.addrs, s.listeners = append(s.addrs, a), append(s.listeners, l)
+	ls.addrs = append(ls.addrs, a)
+	ls.open = append(ls.open, l)
 	return nil
 }
 
-func (s *Server) listenIP(a Addr) (transport.Listener, error) {
-	ip := netip.IPv6Unspecified()
-	if a.Host != "" {
-		ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
-		defer cancel()
-		ips, err := lookup(ctx, a.Host)
-		if err != nil {
-			return nil, err
-		}
-		ip = ips[max(slices.IndexFunc(ips, netip.Addr.Is4), 0)]
+func (ls *listenerSet) listenMem(a Addr) (transport.Listener, error) {
+	return ls.ep.cfg.Mem.host.Listen(toMem(a))
+}
+
+func (ls *listenerSet) listenIP(a Addr) (transport.Listener, error) {
+	ip, err := localIP(a.Host)
+	if err != nil {
+		return nil, err
 	}
 	at := netip.AddrPortFrom(ip, uint16(a.Port))
-	if a.Scheme == SchemeRDMA {
-		return s.listenRDMA(at)
+	switch a.Scheme {
+	case SchemeRDMA:
+		return ls.listenRDMA(at)
+	case SchemeTCP:
+		return tcp.Listen(at)
 	}
+	return ls.listenBoth(a, at)
+}
+
+// localIP returns the address to listen on for host, and prefers IPv4.
+func localIP(host string) (netip.Addr, error) {
+	if host == "" {
+		return netip.IPv6Unspecified(), nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
+	defer cancel()
+	ips, err := lookup(ctx, host)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	if i := slices.IndexFunc(ips, netip.Addr.Is4); i >= 0 {
+		return ips[i], nil
+	}
+	return ips[0], nil
+}
+
+// listenBoth returns a TCP listener, and adds one for RDMA at the same port if
+// it can.
+func (ls *listenerSet) listenBoth(a Addr, at netip.AddrPort) (transport.Listener, error) {
 	l, err := tcp.Listen(at)
-	if err != nil || a.Scheme == SchemeTCP {
-		return l, err
+	if err != nil {
+		return nil, err
 	}
 	a.Port = l.Port()
-	var also transport.Listener
-	if _, err = s.ep.rdma.Serves(ip); err == nil {
-		also, err = s.listenRDMA(netip.AddrPortFrom(ip, uint16(a.Port)))
+	if err := ls.addRDMA(netip.AddrPortFrom(at.Addr(), uint16(a.Port))); err != nil {
+		ls.noOffer = err
+		ls.ep.log.Info().Stringer("address", a).Str("reason", err.Error()).Msg("listening on TCP only")
+		return l, nil
 	}
-	if err != nil {
-		s.noOffer = err
-		s.ep.log.Info().Stringer("address", a).Str("reason", err.Error()).Msg("listening on TCP only")
-	} else {
-		s.listeners = append(s.listeners, also)
-		s.ep.log.Info().Stringer("address", a).Msg("listening on RDMA and TCP")
-	}
+	ls.ep.log.Info().Stringer("address", a).Msg("listening on RDMA and TCP")
 	return l, nil
 }
 
-func (s *Server) listenRDMA(at netip.AddrPort) (transport.Listener, error) {
-	l, err := s.ep.rdma.Listen(at)
-	if err == nil {
-		s.offers = append(s.offers, netip.AddrPortFrom(at.Addr(), uint16(l.Port())))
+func (ls *listenerSet) addRDMA(at netip.AddrPort) error {
+	if _, err := ls.ep.rdma.Serves(at.Addr()); err != nil {
+		return err
 	}
-	return l, err
+	l, err := ls.listenRDMA(at)
+	if err != nil {
+		return err
+	}
+	ls.open = append(ls.open, l)
+	return nil
 }
 
-// offer returns the RDMA port for a client that reached local over TCP.
-func (s *Server) offer(local string) (port uint16, err error) {
+func (ls *listenerSet) listenRDMA(at netip.AddrPort) (transport.Listener, error) {
+	l, err := ls.ep.rdma.Listen(at)
+	if err != nil {
+		return nil, err
+	}
+	ls.offers = append(ls.offers, netip.AddrPortFrom(at.Addr(), uint16(l.Port())))
+	return l, nil
+}
+
+// offer returns the RDMA port for a client that reached local over TCP, or says
+// why there is none.
+func (ls *listenerSet) offer(local string) (port uint16, err error) {
 	at, err := netip.ParseAddrPort(local)
 	if err != nil {
 		return 0, err
 	}
 	ip := at.Addr().Unmap()
-	for _, o := range s.offers {
-		if o.Addr() == ip || o.Addr().IsUnspecified() && (o.Addr().Is6() || ip.Is4()) {
-			_, err := s.ep.rdma.Serves(ip)
-			return o.Port(), err
+	for _, offer := range ls.offers {
+		if !covers(offer.Addr(), ip) {
+			continue
 		}
+		if _, err := ls.ep.rdma.Serves(ip); err != nil {
+			return 0, err
+		}
+		return offer.Port(), nil
 	}
-	return 0, cmp.Or(s.noOffer, fmt.Errorf("it listens on %s with TCP only", ip))
+	if ls.noOffer != nil {
+		return 0, ls.noOffer
+	}
+	return 0, fmt.Errorf("it listens on %s with TCP only", ip)
 }
 
-func (s *Server) acceptAll(l transport.Listener) {
-	for {
-		c, err := l.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		s.mu.Lock()
-		if err == nil {
-			st := s.receiveStranger(c)
-			s.spawn(func() { s.host(st) })
-		} else {
-			s.refusals.write(s.ep, "", fmt.Errorf("cannot accept a connection: %w", err), true)
-			if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
-				s.displace()
-			}
-			s.mu.Within(acceptPause, func() bool { return s.closed })
-		}
-		s.mu.Unlock()
+// covers reports whether a listener on the address bound takes connections to ip.
+func covers(bound, ip netip.Addr) bool {
+	if bound.IsUnspecified() {
+		return bound.Is6() || ip.Is4()
 	}
+	return bound == ip
 }

@@ -1,6 +1,7 @@
 package rtrs
 
 import (
+	"errors"
 	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/mem"
@@ -8,6 +9,8 @@ import (
 )
 
 // This file is the public face of package mem.
+
+var errNoMemNet = errors.New("mem:// is for tests, and needs an in-memory network; use tcp:// or rdma://")
 
 // MemFate is what happens to a dial or a frame on a [MemNet]. A connection
 // stays ordered whatever the delays.

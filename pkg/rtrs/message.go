@@ -1,10 +1,8 @@
 package rtrs
 
 import (
-	"encoding/binary"
+	"errors"
 	"fmt"
-	"strings"
-	"unicode"
 
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
@@ -80,7 +78,7 @@ func (m *proofMsg) fields(c *codec) { c.fixed(m.mac[:]) }
 
 type joinMsg struct {
 	client, incarnation  uint64
-	token                uint64 // 0 unless the session is up
+	sessionID            uint64 // 0 unless the session is up
 	path, generation     uint32
 	slots, maxData       int
 	wantRDMA             bool
@@ -94,7 +92,7 @@ func (*joinMsg) msgType() msgType { return typeJoin }
 func (m *joinMsg) fields(c *codec) {
 	number(c, &m.client, 8)
 	number(c, &m.incarnation, 8)
-	number(c, &m.token, 8)
+	number(c, &m.sessionID, 8)
 	number(c, &m.path, 4)
 	number(c, &m.generation, 4)
 	number(c, &m.slots, 2)
@@ -107,16 +105,16 @@ func (m *joinMsg) fields(c *codec) {
 }
 
 type welcomeMsg struct {
-	server, token uint64
-	note          string // why there is no RDMA, if the client wanted it
-	keys          []byte
+	server, sessionID uint64
+	note              string // why there is no RDMA, if the client wanted it
+	keys              []byte
 }
 
 func (*welcomeMsg) msgType() msgType { return typeWelcome }
 
 func (m *welcomeMsg) fields(c *codec) {
 	number(c, &m.server, 8)
-	number(c, &m.token, 8)
+	number(c, &m.sessionID, 8)
 	c.text(&m.note, maxText)
 	c.bytes(&m.keys, transport.MaxKeys)
 }
@@ -155,90 +153,20 @@ func (m *refusalMsg) fields(c *codec) {
 func (m *refusalMsg) Error() string { return m.text }
 
 func (m *refusalMsg) Is(target error) bool {
-	return m.code == refuseAuth && target == ErrAuth || m.code == refuseMemlock && target == transport.ErrMemlock
-}
-
-func encodeMsg(m message) []byte {
-	c := codec{p: append(make([]byte, 0, 128), byte(m.msgType()))}
-	m.fields(&c)
-	return c.p
-}
-
-// decodeMsg ignores bytes after the last field, where later versions may add.
-func decodeMsg(p []byte, m message) error {
-	if len(p) == 0 || msgType(p[0]) != m.msgType() {
-		return fmt.Errorf("%w: expected a handshake message of type %d", transport.ErrProtocol, m.msgType())
+	switch m.code {
+	case refuseAuth:
+		return target == ErrAuth
+	case refuseMemlock:
+		return target == transport.ErrMemlock
 	}
-	c := codec{p: p[1:], reading: true}
-	if m.fields(&c); c.bad {
-		return fmt.Errorf("%w: a malformed handshake message of type %d", transport.ErrProtocol, m.msgType())
-	}
-	return nil
+	return false
 }
 
-// codec appends fields to p, or consumes them from it.
-type codec struct {
-	p            []byte
-	reading, bad bool
-}
-
-func (c *codec) fixed(v []byte) {
-	switch {
-	case !c.reading:
-		c.p = append(c.p, v...)
-	case len(c.p) < len(v):
-		c.bad = true
-	default:
-		c.p = c.p[copy(v, c.p):]
+// refusedWith returns the refusal in err, if there is one with this code.
+func refusedWith(err error, code refusalCode) (*refusalMsg, bool) {
+	refusal, ok := errors.AsType[*refusalMsg](err)
+	if !ok || refusal.code != code {
+		return nil, false
 	}
-}
-
-func number[T ~uint8 | ~uint32 | ~uint64 | ~int](c *codec, v *T, width int) {
-	var p [8]byte
-	if !c.reading {
-		binary.LittleEndian.PutUint64(p[:], uint64(*v))
-	}
-	if c.fixed(p[:width]); c.reading {
-		*v = T(binary.LittleEndian.Uint64(p[:]))
-	}
-}
-
-func (c *codec) flag(v *bool) {
-	var n uint8
-	if *v {
-		n = 1
-	}
-	number(c, &n, 1)
-	*v = n&1 != 0
-}
-
-func (c *codec) bytes(v *[]byte, limit int) {
-	n := len(*v)
-	if number(c, &n, 2); c.reading {
-		if n > limit {
-			c.bad = true
-			return
-		}
-		*v = make([]byte, n)
-	}
-	c.fixed(*v)
-}
-
-// text is cut to size when written, and made safe to print when read.
-func (c *codec) text(v *string, limit int) {
-	p := []byte((*v)[:min(len(*v), limit)])
-	if c.bytes(&p, limit); c.reading {
-		*v = printable(string(p))
-	}
-}
-
-// printable replaces whatever could end a log line, steer a terminal or reorder
-// text.
-func printable(s string) string {
-	return strings.Map(func(r rune) rune {
-		if r == unicode.ReplacementChar || !unicode.IsPrint(r) {
-			return '?'
-		}
-		return r
-	}, s)
+	return refusal, true
 }

@@ -2,7 +2,6 @@ package rtrs
 
 import (
 	"context"
-	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
@@ -13,38 +12,64 @@ import (
 type Permit struct {
 	session *Session
 	slot    int
-	ticket  uint64
+	serial  uint64
 }
 
-// permitSlot is the client's side of one of the server's buffers.
-type permitSlot struct {
-	request  *Request // nil once canceled and detached
-	link     *link    // where the answer is due
-	seq      uint64
-	since    time.Time
-	canceled bool
-	ticket   uint64 // of the Permit that holds it
+// permitPool holds the free slots, and those who wait for one.
+type permitPool struct {
+	ioDepth     int // the slots below it are for I/O, the others for control
+	io, control permitClass
 }
 
-// permitClass holds the free permits for I/O, or those for control.
+func newPermitPool(ioDepth, controlDepth int) permitPool {
+	return permitPool{
+		ioDepth: ioDepth,
+		io:      newPermitClass(0, ioDepth),
+		control: newPermitClass(ioDepth, ioDepth+controlDepth),
+	}
+}
+
+func (p *permitPool) class(control bool) *permitClass {
+	if control {
+		return &p.control
+	}
+	return &p.io
+}
+
+func (p *permitPool) classOf(slot int) *permitClass { return p.class(slot >= p.ioDepth) }
+
+// withdraw takes r out of its queue, and reports whether it was in one.
+func (p *permitPool) withdraw(r *Request) bool {
+	removed := p.io.waiting.remove(r)
+	if removed {
+		return true
+	}
+	return p.control.waiting.remove(r)
+}
+
+// permitClass is the part of a pool that is for I/O, or the part for control.
 type permitClass struct {
 	free    []int // a stack, so that a light load keeps to a few warm buffers
 	waiting requestQueue
 }
 
-func (c *permitClass) fill(from, to int) {
-	c.free = make([]int, 0, to-from)
+func newPermitClass(from, to int) permitClass {
+	c := permitClass{free: make([]int, 0, to-from)}
 	for slot := to - 1; slot >= from; slot-- {
-		c.free = append(c.free, slot)
+		c.put(slot)
 	}
+	return c
 }
 
-func (c *permitClass) take() (slot int, ok bool) {
-	if len(c.free) == 0 {
-		return 0, false
-	}
-	slot, c.free = c.free[len(c.free)-1], c.free[:len(c.free)-1]
-	return slot, true
+func (c *permitClass) hasFree() bool { return len(c.free) > 0 }
+func (c *permitClass) put(slot int)  { c.free = append(c.free, slot) }
+
+// take needs a free slot.
+func (c *permitClass) take() int {
+	last := len(c.free) - 1
+	slot := c.free[last]
+	c.free = c.free[:last]
+	return slot
 }
 
 // waiter is the outcome of an Acquire that had to queue.
@@ -53,16 +78,17 @@ type waiter struct {
 	err    error
 }
 
+func (w *waiter) done() bool { return w.permit.session != nil || w.err != nil }
+
 // TryAcquire returns a permit if the session is up and one is free.
 func (s *Session) TryAcquire(control bool) (Permit, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.cause == nil {
-		if slot, ok := s.class(control).take(); ok {
-			return s.issue(slot), true
-		}
+	class := s.permits.class(control)
+	if !s.up() || !class.hasFree() {
+		return Permit{}, false
 	}
-	return Permit{}, false
+	return s.issue(class.take()), true
 }
 
 // Acquire waits for a permit, in the same queue as [Session.Submit]. It fails
@@ -70,17 +96,17 @@ func (s *Session) TryAcquire(control bool) (Permit, bool) {
 func (s *Session) Acquire(ctx context.Context, control bool) (Permit, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.cause != nil {
+	if !s.up() {
 		return Permit{}, s.downErr
 	}
-	class := s.class(control)
-	if slot, ok := class.take(); ok {
-		return s.issue(slot), nil
+	class := s.permits.class(control)
+	if class.hasFree() {
+		return s.issue(class.take()), nil
 	}
 	w := new(waiter)
 	place := &Request{waiter: w}
 	class.waiting.push(place)
-	if err := s.mu.Await(ctx, func() bool { return w.permit.session != nil || w.err != nil }); err != nil {
+	if err := s.mu.Await(ctx, w.done); err != nil {
 		class.waiting.remove(place)
 		return Permit{}, err
 	}
@@ -88,65 +114,68 @@ func (s *Session) Acquire(ctx context.Context, control bool) (Permit, error) {
 }
 
 // Send is [Session.Submit] with a permit in hand. It ignores r.Control.
-func (s *Session) Send(p Permit, r *Request, b *sched.Batch) { flushWith(b, s.redeem(p, r)) }
+func (s *Session) Send(p Permit, r *Request, b *sched.Batch) {
+	out := s.spend(p, r)
+	flushWith(b, out)
+}
 
 // Release gives back a permit that was not used.
-func (s *Session) Release(p Permit) { flushWith(nil, s.redeem(p, nil)) }
+func (s *Session) Release(p Permit) {
+	out := s.spend(p, nil)
+	flushWith(nil, out)
+}
 
-func (s *Session) redeem(p Permit, r *Request) transport.Conn {
+// spend uses up a permit on r, or on nothing if r is nil. It returns the
+// connection to flush, if any.
+func (s *Session) spend(p Permit, r *Request) transport.Conn {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if p.session != s || s.slots[p.slot].ticket != p.ticket {
+	if p.session != s || s.slots[p.slot].serial != p.serial {
 		panic("rtrs: a permit was used twice, or on another session")
 	}
-	if r != nil {
-		err := s.admit(r)
-		if err == nil {
-			return s.launch(p.slot, r)
-		}
-		s.finish(r, err)
+	if r == nil {
+		return s.freeSlot(p.slot)
 	}
-	return s.vacate(p.slot)
+	if err := s.check(r); err != nil {
+		s.completer.add(r, err)
+		return s.freeSlot(p.slot)
+	}
+	return s.start(p.slot, r)
 }
 
 // The methods below need s.mu.
 
-func (s *Session) class(control bool) *permitClass {
-	if control {
-		return &s.control
-	}
-	return &s.io
-}
-
 func (s *Session) issue(slot int) Permit {
-	s.seq++
-	s.slots[slot].ticket = s.seq
-	return Permit{session: s, slot: slot, ticket: s.seq}
+	serial := s.nextSeq()
+	s.slots[slot].serial = serial
+	return Permit{session: s, slot: slot, serial: serial}
 }
 
-// vacate passes a slot to whoever has waited longest, and returns the
-// connection to flush, if any.
-func (s *Session) vacate(slot int) transport.Conn {
-	s.slots[slot] = permitSlot{}
-	class := s.class(slot >= s.cfg.QueueDepth)
-	switch r := class.waiting.pop(); {
-	case r == nil:
-		class.free = append(class.free, slot)
-	case r.waiter != nil:
+// freeSlot passes a slot to whoever has waited longest, and returns the
+// connection to flush, if any. Nobody waits while the session is down.
+func (s *Session) freeSlot(slot int) transport.Conn {
+	s.slots[slot] = clientSlot{}
+	class := s.permits.classOf(slot)
+	if class.waiting.empty() {
+		class.put(slot)
+		return nil
+	}
+	r := class.waiting.pop()
+	if r.waiter != nil {
 		r.waiter.permit = s.issue(slot)
 		s.mu.Broadcast()
-	default:
-		return s.launch(slot, r)
+		return nil
 	}
-	return nil
+	return s.start(slot, r)
 }
 
 func (s *Session) failWaiting(class *permitClass) {
-	for r := class.waiting.pop(); r != nil; r = class.waiting.pop() {
+	for !class.waiting.empty() {
+		r := class.waiting.pop()
 		if r.waiter != nil {
 			r.waiter.err = s.downErr
 		} else {
-			s.finish(r, s.downErr)
+			s.completer.add(r, s.downErr)
 		}
 	}
 	s.mu.Broadcast()

@@ -36,25 +36,50 @@ func ParsePolicy(s string) (Policy, error) {
 	return Policy(i), nil
 }
 
-// choose returns the index of a path. Ties go to the first one after last.
-func (p Policy) choose(paths []*path, last int) int {
-	best := (last + 1) % len(paths)
-	for i := 2; i <= len(paths); i++ {
-		next := (last + i) % len(paths)
-		if p == MinInflight && paths[next].inFlight < paths[best].inFlight ||
-			p == MinLatency && paths[next].roundTrip < paths[best].roundTrip {
+// prefers reports whether a is strictly better than b.
+func (p Policy) prefers(a, b *path) bool {
+	switch p {
+	case MinInflight:
+		return a.inFlight < b.inFlight
+	case MinLatency:
+		return a.roundTrip < b.roundTrip
+	}
+	return false
+}
+
+// router chooses the path of each request. The session's lock guards it.
+type router struct {
+	active []*path // those that requests may take
+	last   int     // the index of the last choice
+}
+
+// update makes the paths that are up active. TCP paths stand by instead, while
+// an RDMA path is up.
+func (r *router) update(paths []*path) {
+	down := func(p *path) bool { return !p.up() }
+	overRDMA := func(p *path) bool { return p.info.Transport == transport.RDMA }
+	overTCP := func(p *path) bool { return p.info.Transport == transport.TCP }
+
+	r.active = slices.DeleteFunc(slices.Clone(paths), down)
+	if slices.ContainsFunc(r.active, overRDMA) {
+		r.active = slices.DeleteFunc(r.active, overTCP)
+	}
+}
+
+func (r *router) hasPath() bool         { return len(r.active) > 0 }
+func (r *router) isActive(p *path) bool { return slices.Contains(r.active, p) }
+
+// choose needs an active path. A tie goes to the first path after the last
+// choice, so equal paths take turns.
+func (r *router) choose(policy Policy) *path {
+	n := len(r.active)
+	best := (r.last + 1) % n
+	for i := 2; i <= n; i++ {
+		next := (r.last + i) % n
+		if policy.prefers(r.active[next], r.active[best]) {
 			best = next
 		}
 	}
-	return best
-}
-
-// carriers returns the paths that requests may take: those that are up, less
-// the TCP ones if RDMA is among them.
-func carriers(paths []*path) []*path {
-	up := slices.DeleteFunc(slices.Clone(paths), func(p *path) bool { return !p.up() })
-	if slices.ContainsFunc(up, func(p *path) bool { return p.info.Transport == transport.RDMA }) {
-		up = slices.DeleteFunc(up, func(p *path) bool { return p.info.Transport == transport.TCP })
-	}
-	return up
+	r.last = best
+	return r.active[best]
 }

@@ -27,10 +27,13 @@ func (r *refusalLog) write(e *Endpoint, remote string, err error, recurrent bool
 	line := host + " " + err.Error()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if now := e.rt.Now(); now.Sub(r.since) >= refusalWindow {
-		r.since, r.lines = now, nil
+	now := e.rt.Now()
+	if now.Sub(r.since) >= refusalWindow {
+		r.since = now
+		r.lines = nil
 	}
-	if len(r.lines) == refusalLines || recurrent && slices.Contains(r.lines, line) {
+	repeated := recurrent && slices.Contains(r.lines, line)
+	if repeated || len(r.lines) == refusalLines {
 		r.omitted++
 		return
 	}

@@ -38,20 +38,31 @@ type Request struct {
 	waiter *waiter // set if this is only Acquire's place in the queue
 }
 
+// clientSlot is the client's side of one of the server's buffers. A permit is
+// the right to a slot.
+type clientSlot struct {
+	request  *Request    // nil once canceled and detached
+	conn     *clientConn // where the reply is due
+	seq      uint64
+	since    time.Time
+	canceled bool
+	serial   uint64 // of the Permit that holds it
+}
+
+// awaits reports whether f, which came on c, is the reply that is due.
+func (sl *clientSlot) awaits(c *clientConn, f *transport.Frame) bool {
+	return sl.conn == c && sl.seq == f.Seq
+}
+
+// cancelPending reports whether the request is canceled, and its Done still due.
+func (sl *clientSlot) cancelPending() bool { return sl.canceled && sl.request != nil }
+
 // Submit sends r when b is flushed, or queues it, first come first served,
 // until a permit of its class is free. While the session is down r fails with
 // [ErrDown]. Submit never blocks and allocates nothing.
 func (s *Session) Submit(r *Request, b *sched.Batch) {
-	var out transport.Conn
 	s.mu.Lock()
-	class := s.class(r.Control)
-	if err := s.admit(r); err != nil {
-		s.finish(r, err)
-	} else if slot, ok := class.take(); ok {
-		out = s.launch(slot, r)
-	} else {
-		class.waiting.push(r)
-	}
+	out := s.submit(r)
 	s.mu.Unlock()
 	flushWith(b, out)
 }
@@ -70,36 +81,17 @@ func (s *Session) Cancel(r *Request) {
 			return
 		}
 	}
-	if s.io.waiting.remove(r) || s.control.waiting.remove(r) {
-		s.finish(r, ErrCanceled)
+	wasWaiting := s.permits.withdraw(r)
+	if wasWaiting {
+		s.completer.add(r, ErrCanceled)
 	}
 }
 
+// flushWith has c, which may be nil, flushed with b.
 func flushWith(b *sched.Batch, c transport.Conn) {
 	if c != nil {
 		b.Add(c)
 	}
-}
-
-// deliver calls Done for the requests that ended without a reply.
-func (s *Session) deliver() {
-	var b sched.Batch
-	s.mu.Lock()
-	for s.finished.head != nil {
-		queue := s.finished
-		s.finished = requestQueue{}
-		s.mu.Unlock()
-		for r := queue.pop(); r != nil; r = queue.pop() {
-			r.Done(nil, 0, r.err, &b)
-		}
-		b.Flush()
-		s.mu.Lock()
-	}
-	s.delivering = false
-	if s.closed {
-		s.mu.Broadcast()
-	}
-	s.mu.Unlock()
 }
 
 func (s *Session) detachAgain() {
@@ -107,15 +99,30 @@ func (s *Session) detachAgain() {
 	defer s.mu.Unlock()
 	s.detaching = false
 	for i := range s.slots {
-		if s.slots[i].canceled && s.slots[i].request != nil {
+		if s.slots[i].cancelPending() {
 			s.detach(i)
 		}
 	}
 }
 
-// The methods below need s.mu.
+// The methods below need s.mu. Those that return a connection leave it to
+// their caller to flush it, once the lock is let go.
 
-func (s *Session) admit(r *Request) error {
+func (s *Session) submit(r *Request) transport.Conn {
+	if err := s.check(r); err != nil {
+		s.completer.add(r, err)
+		return nil
+	}
+	class := s.permits.class(r.Control)
+	if !class.hasFree() {
+		class.waiting.push(r)
+		return nil
+	}
+	return s.start(class.take(), r)
+}
+
+// check returns why r cannot be sent, or nil.
+func (s *Session) check(r *Request) error {
 	if len(r.Header) > MaxHeader || len(r.Data) > s.geo.MaxData {
 		return fmt.Errorf("a request with a header of %d bytes and %d bytes of data; the limits are %d and %d",
 			len(r.Header), len(r.Data), MaxHeader, s.geo.MaxData)
@@ -123,86 +130,50 @@ func (s *Session) admit(r *Request) error {
 	return s.downErr
 }
 
-// launch puts r in a slot, and returns the connection to flush.
-func (s *Session) launch(slot int, r *Request) transport.Conn {
-	s.seq++
+// start puts r in a slot, and sends it.
+func (s *Session) start(slot int, r *Request) transport.Conn {
 	s.inFlight++
-	s.slots[slot] = permitSlot{request: r, seq: s.seq, since: s.ep.rt.Now()}
+	s.slots[slot] = clientSlot{request: r, seq: s.nextSeq(), since: s.ep.rt.Now()}
 	return s.transmit(slot, 0)
 }
 
 // transmit sends a slot's request on the path that the policy chooses.
 func (s *Session) transmit(slot int, flags transport.Flags) transport.Conn {
-	s.lastChoice = s.cfg.Policy.choose(s.carriers, s.lastChoice)
-	p := s.carriers[s.lastChoice]
+	p := s.router.choose(s.cfg.Policy)
 	sl := &s.slots[slot]
-	sl.link = p.nextLink()
+	sl.conn = p.nextConn()
 	f := transport.Frame{Kind: transport.KindRequest, Flags: flags, Slot: slot, Seq: sl.seq}
-	if sl.request != nil {
-		f.Header, f.Data = sl.request.Header, sl.request.Data
-	} else {
+	if sl.request == nil {
 		f.Flags |= transport.FlagVoid
+	} else {
+		f.Header = sl.request.Header
+		f.Data = sl.request.Data
 	}
 	p.inFlight++
 	p.requests++
 	p.sent += uint64(len(f.Data))
-	sl.link.conn.Send(f)
-	return sl.link.conn
+	sl.conn.wire.Send(f)
+	return sl.conn.wire
 }
 
-// detach completes a canceled request as soon as its link lets go of it.
+// detach completes a canceled request as soon as its connection lets go of it.
+// Done hands the memory back to the caller. If that came first, the caller could
+// change data that is half sent, and the handler would get a mix of old and new.
 func (s *Session) detach(slot int) {
 	sl := &s.slots[slot]
-	if sl.link.conn.Detach(slot) {
-		s.finish(sl.request, ErrCanceled)
-		sl.request = nil
-	} else if !s.detaching {
+	detached := sl.conn.wire.Detach(slot)
+	if detached {
+		s.completeCanceled(sl)
+		return
+	}
+	if !s.detaching {
 		s.detaching = true
 		s.ep.rt.AfterFunc(detachInterval, s.detachAgain)
 	}
 }
 
-// finish has r's Done called on another goroutine, in order.
-func (s *Session) finish(r *Request, err error) {
-	r.err = err
-	s.finished.push(r)
-	if !s.delivering {
-		s.delivering = true
-		s.ep.rt.Go(s.deliverFn)
-	}
-}
-
-// requestQueue is first in, first out, and linked through the requests.
-type requestQueue struct{ head, tail *Request }
-
-func (q *requestQueue) push(r *Request) {
-	r.next = nil
-	if q.head == nil {
-		q.head = r
-	} else {
-		q.tail.next = r
-	}
-	q.tail = r
-}
-
-func (q *requestQueue) pop() *Request {
-	r := q.head
-	if r != nil {
-		q.remove(r)
-	}
-	return r
-}
-
-func (q *requestQueue) remove(r *Request) bool {
-	var before *Request
-	for at := &q.head; *at != nil; before, at = *at, &(*at).next {
-		if *at == r {
-			*at, r.next = r.next, nil
-			if q.tail == r {
-				q.tail = before
-			}
-			return true
-		}
-	}
-	return false
+// completeCanceled leaves the slot taken: the server may still use its buffer.
+func (s *Session) completeCanceled(sl *clientSlot) {
+	s.completer.add(sl.request, ErrCanceled)
+	sl.request = nil
 }

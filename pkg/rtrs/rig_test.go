@@ -267,7 +267,7 @@ func load(t testing.TB, s *Session, workers int) (stop func() int) {
 				select {
 				case <-quit:
 					return
-				case <-time.After(s.ep.pulse.tick / 8):
+				case <-time.After(s.ep.heartbeat.tick / 8):
 				}
 			}
 		}()

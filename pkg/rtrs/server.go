@@ -1,54 +1,32 @@
 package rtrs
 
+// The server's side of its sessions.
+//
+// Each connection has one goroutine, from accept to release. Server.mu guards
+// who is connected, and no request takes it. A request takes only the lock of
+// its own Peer, which comes second when both are held.
+//
+//	listen.go        the listeners, and what is offered to a bare host
+//	pending.go       the connections that are in the handshake
+//	admit.go         the handshake, the limits, and joining a session
+//	peer.go          a session and its paths
+//	server_conn.go   takes frames, and calls the handler
+//	server_slot.go   sees to it that the handler gets a request at most once
+
 import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
 // trimInterval is how long a buffer may lie unused before it is given back.
 const trimInterval = 5 * time.Second
-
-// ServerConfig sets up a [Server].
-type ServerConfig struct {
-	// Listen has the addresses. One without a scheme listens on TCP and, where
-	// it can, on RDMA.
-	Listen []Addr
-	// Handler gets each request, on the goroutine of its connection. It must
-	// not block, and must see that [Incoming.Reply] is called once, now or later.
-	Handler func(r *Incoming, b *sched.Batch)
-	Limits  Limits
-}
-
-// Limits bound what clients can make a server hold. Zero takes the default.
-type Limits struct {
-	Sessions    int // default 256
-	Connections int // that have joined a session; default 1024
-	// Handshakes bounds the connections that have not joined yet. One more
-	// displaces the oldest, silent ones first. The default is 256.
-	Handshakes       int
-	HandshakeTimeout time.Duration // default 5 s
-	// Memory bounds the buffers promised to clients: permits times MaxData for
-	// each connection, and what the handler holds of sessions that have ended.
-	// The default is 4 GiB.
-	Memory int64
-}
-
-func (l *Limits) complete() {
-	l.Sessions = cmp.Or(max(l.Sessions, 0), 256)
-	l.Connections = cmp.Or(max(l.Connections, 0), 1024)
-	l.Handshakes = cmp.Or(max(l.Handshakes, 0), 256)
-	l.HandshakeTimeout = cmp.Or(max(l.HandshakeTimeout, 0), 5*time.Second)
-	l.Memory = cmp.Or(max(l.Memory, 0), 4<<30)
-}
 
 // Server accepts sessions and passes their requests to a handler.
 type Server struct {
@@ -56,19 +34,16 @@ type Server struct {
 	id        uint64
 	handler   func(*Incoming, *sched.Batch)
 	limits    Limits
-	addrs     []Addr
-	listeners []transport.Listener
-	offers    []netip.AddrPort // where it listens on RDMA
-	noOffer   error            // why RDMA is not on offer
-	promised  atomic.Int64
+	listeners listenerSet
+	reserved  atomic.Int64 // bytes that count against Limits.Memory
 	refusals  refusalLog
 
 	mu          sched.Monitor // taken before a Peer's lock
 	closed      bool
-	tasks       int
-	strangers   []*stranger // oldest first
+	tasks       int // goroutines that Close waits for
+	pending     pendingConns
 	peers       []*Peer
-	connections int
+	connections int         // that have joined a session
 	ticker      sched.Timer // runs while there are peers
 	ticking     bool
 	sinceTrim   time.Duration
@@ -82,39 +57,38 @@ func (e *Endpoint) Serve(cfg ServerConfig) (*Server, error) {
 	cfg.Limits.complete()
 	s := &Server{ep: e, id: e.newID(), handler: cfg.Handler, limits: cfg.Limits}
 	s.mu.Init(e.rt)
+	s.listeners.ep = e
 	for _, a := range cfg.Listen {
-		if err := s.listen(a); err != nil {
+		if err := s.listeners.listen(a); err != nil {
 			s.Close()
 			return nil, fmt.Errorf("cannot listen on %s: %w", a, err)
 		}
 	}
-	if err := e.adopt(s); err != nil {
+	if err := e.register(s); err != nil {
 		s.Close()
 		return nil, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, l := range s.listeners {
+	for _, l := range s.listeners.open {
 		s.spawn(func() { s.acceptAll(l) })
 	}
 	return s, nil
 }
 
 // Addrs returns the addresses of [ServerConfig.Listen], with their real ports.
-func (s *Server) Addrs() []Addr { return slices.Clone(s.addrs) }
+func (s *Server) Addrs() []Addr { return slices.Clone(s.listeners.addrs) }
 
 // Close ends every session, and returns once no handler call runs. It does not
 // wait for replies: a later one is harmless, and frees its buffer.
 func (s *Server) Close() {
 	s.mu.Lock()
-	listeners := s.listeners
-	s.closed, s.listeners = true, nil
+	s.closed = true
+	listeners := s.listeners.takeAll()
 	if s.ticking {
 		s.ticker.Stop()
 	}
-	for _, st := range s.strangers {
-		st.conn.Abort(ErrClosed)
-	}
+	s.pending.abortAll(ErrClosed)
 	for len(s.peers) > 0 {
 		s.peers[0].end(ErrClosed)
 	}
@@ -126,7 +100,7 @@ func (s *Server) Close() {
 	s.mu.Lock()
 	s.mu.Until(func() bool { return s.tasks == 0 })
 	s.mu.Unlock()
-	s.ep.forget(s)
+	s.ep.unregister(s)
 }
 
 // Stats describes each path that is up, oldest session first.
@@ -143,7 +117,7 @@ func (s *Server) ResetStats() {
 	for _, p := range s.allPaths() {
 		base := s.ep.deviceBaseline(p.info.Device, p.info.Port)
 		p.peer.mu.Lock()
-		p.tally = tally{deviceBase: base}
+		p.counters = counters{deviceBase: base}
 		p.peer.mu.Unlock()
 	}
 }
@@ -164,7 +138,7 @@ func (s *Server) Disconnect(pathName string) error {
 	return fmt.Errorf("there is no path %.200q; the paths are: %s", pathName, cmp.Or(strings.Join(names, ", "), "none"))
 }
 
-func (s *Server) allPaths() (paths []*peerPath) {
+func (s *Server) allPaths() (paths []*serverPath) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, p := range s.peers {
@@ -173,21 +147,11 @@ func (s *Server) allPaths() (paths []*peerPath) {
 	return paths
 }
 
-func (s *Server) tick() {
-	var b sched.Batch
-	defer b.Flush()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ticking = len(s.peers) > 0; !s.ticking {
-		return
-	}
-	s.ticker.Reset(s.ep.pulse.tick)
-	if s.sinceTrim += s.ep.pulse.tick; s.sinceTrim >= trimInterval {
-		s.sinceTrim = 0
-	}
-	// Backwards, because a peer that ends leaves the list.
-	for i := len(s.peers) - 1; i >= 0; i-- {
-		s.peers[i].tick(s.sinceTrim == 0, &b)
+// startTicking needs s.mu.
+func (s *Server) startTicking() {
+	if !s.ticking {
+		s.ticking = true
+		s.ticker = s.ep.rt.AfterFunc(s.ep.heartbeat.tick, s.tick)
 	}
 }
 
@@ -197,7 +161,8 @@ func (s *Server) spawn(f func()) {
 	s.ep.rt.Go(func() {
 		f()
 		s.mu.Lock()
-		if s.tasks--; s.closed {
+		s.tasks--
+		if s.closed {
 			s.mu.Broadcast()
 		}
 		s.mu.Unlock()

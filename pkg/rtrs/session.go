@@ -1,7 +1,23 @@
 package rtrs
 
+// The client's side of a session.
+//
+// One lock, Session.mu, guards the session, its paths and their connections. It
+// is never held across a wait for the network, nor during a caller's callback.
+//
+//	request.go       Submit and Cancel; puts a request in a slot and sends it
+//	permit.go        who gets the next free slot
+//	policy.go        which path a request takes
+//	client_conn.go   takes replies, and moves the requests of a failed connection
+//	completer.go     calls Done for the requests that end without a reply
+//	reconnect.go     one goroutine for each path, which keeps it connected
+//
+// A session lives through incarnations. One starts when a first path comes up,
+// and ends when the last path goes. The server recognises a repeated request
+// only within an incarnation, so a request never moves from one to the next:
+// it fails with ErrDown.
+
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,57 +26,14 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
-// MaxQueueDepth is the most I/O permits that a session can have.
-const MaxQueueDepth = transport.MaxQueueDepth
-
-const maxPathConnections = 16
-
-// SessionConfig sets up a [Session]. Only Paths is required.
-type SessionConfig struct {
-	Paths        []Addr
-	QueueDepth   int // I/O permits, at most MaxQueueDepth; default 32
-	ControlDepth int // permits of control requests, at most 256; default 8
-	MaxData      int // the largest payload either way, at most 4 MiB; default 136 KiB
-	Policy       Policy
-	// MaxReconnects is the number of failed attempts in a row after which a
-	// path rests until [Session.ReconnectPath]. With 0 it tries for ever.
-	MaxReconnects int
-	Connections   int // for each path, at most 16; default 1
-	// OnChange hears, in order and with no lock held, when the session comes up
-	// or goes down, and when the first attempts have all failed. The requests
-	// that a loss fails are done after the call that reports it, and before the
-	// next. It must not block.
-	OnChange func(up bool, cause error)
-}
-
-func (c *SessionConfig) complete() error {
-	c.QueueDepth = cmp.Or(c.QueueDepth, 32)
-	c.ControlDepth = cmp.Or(c.ControlDepth, 8)
-	c.MaxData = cmp.Or(c.MaxData, 136<<10)
-	c.Connections = cmp.Or(c.Connections, 1)
-	within := func(what string, n, most int) error {
-		if n < 1 || n > most {
-			return fmt.Errorf("%s is %d, and must be from 1 to %d", what, n, most)
-		}
-		return nil
-	}
-	return cmp.Or(
-		within("the number of paths", len(c.Paths), maxPaths),
-		within("the queue depth", c.QueueDepth, MaxQueueDepth),
-		within("the control depth", c.ControlDepth, transport.MaxControlDepth),
-		within("the largest payload", c.MaxData, transport.MaxPayload),
-		within("the number of connections", c.Connections, maxPathConnections),
-	)
-}
-
 // Session is a client's tie to one server. Its methods are safe to call from
 // any goroutine.
 type Session struct {
-	ep  *Endpoint
-	id  uint64
-	geo transport.Geometry
+	ep       *Endpoint
+	clientID uint64
+	geo      transport.Geometry
 
-	mu     sched.Monitor // guards the rest, and all paths and links
+	mu     sched.Monitor // guards the rest, and all paths and connections
 	cfg    SessionConfig
 	closed bool
 	tasks  int // goroutines that Close waits for
@@ -69,24 +42,21 @@ type Session struct {
 	cause       error  // nil while up
 	downErr     error  // ErrDown with the cause
 	incarnation uint64 // rises when the last path goes
-	token       uint64 // the server's name for this incarnation; 0 while down
+	sessionID   uint64 // the server's name for this incarnation; 0 while down
 	serverID    uint64
 
 	paths      []*path
 	lastPathID uint32
-	carriers   []*path
-	lastChoice int
-	unreleased int // links that may still hold requests
+	unreleased int // connections that may still hold requests
 
-	slots       []permitSlot
-	io, control permitClass
-	seq         uint64 // numbers requests and pings
-	inFlight    int
-	detaching   bool // a timer is set for canceled requests that a link still holds
+	slots     []clientSlot
+	seq       uint64 // numbers requests, pings and permits
+	inFlight  int
+	detaching bool // a timer is set for canceled requests that a connection still holds
 
-	finished   requestQueue // waiting for their Done
-	delivering bool
-	deliverFn  func() // s.deliver, bound once
+	permits   permitPool
+	router    router
+	completer completer
 }
 
 // Dial returns at once. The session connects, and reconnects, in the background.
@@ -94,15 +64,7 @@ func (e *Endpoint) Dial(cfg SessionConfig) (*Session, error) {
 	if err := cfg.complete(); err != nil {
 		return nil, err
 	}
-	s := &Session{ep: e, id: e.newID(), cfg: cfg}
-	s.mu.Init(e.rt)
-	s.geo = transport.Geometry{Slots: cfg.QueueDepth + cfg.ControlDepth, MaxData: cfg.MaxData}
-	s.slots = make([]permitSlot, s.geo.Slots)
-	s.io.fill(0, cfg.QueueDepth)
-	s.control.fill(cfg.QueueDepth, s.geo.Slots)
-	s.deliverFn = s.deliver
-	s.setCause(ErrConnecting)
-
+	s := newSession(e, cfg)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, a := range cfg.Paths {
@@ -110,18 +72,35 @@ func (e *Endpoint) Dial(cfg SessionConfig) (*Session, error) {
 			return nil, err
 		}
 	}
-	if err := e.adopt(s); err != nil {
+	if err := e.register(s); err != nil {
 		return nil, err
 	}
 	for _, p := range s.paths {
 		s.spawn(p.maintain)
 	}
-	s.ticker = e.rt.AfterFunc(e.pulse.tick, s.tick)
+	s.ticker = e.rt.AfterFunc(e.heartbeat.tick, s.tick)
 	return s, nil
 }
 
+func newSession(e *Endpoint, cfg SessionConfig) *Session {
+	slots := cfg.QueueDepth + cfg.ControlDepth
+	s := &Session{
+		ep:       e,
+		clientID: e.newID(),
+		geo:      transport.Geometry{Slots: slots, MaxData: cfg.MaxData},
+		cfg:      cfg,
+		slots:    make([]clientSlot, slots),
+		permits:  newPermitPool(cfg.QueueDepth, cfg.ControlDepth),
+	}
+	s.mu.Init(e.rt)
+	s.completer.init(&s.mu, e.rt)
+	s.setCause(ErrConnecting)
+	return s
+}
+
 // Err returns nil while the session is up, [ErrConnecting] until each path has
-// been tried once, and otherwise the reason why it is down.
+// been tried once, and otherwise the reason why it is down. The reason names
+// each path once, with its cause.
 func (s *Session) Err() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -141,19 +120,11 @@ func (s *Session) ServerID() uint64 {
 func (s *Session) Close() {
 	s.mu.Lock()
 	if !s.closed {
-		s.closed = true
-		s.ticker.Stop()
-		if s.cause == nil {
-			s.end(ErrClosed)
-		}
-		s.setCause(ErrClosed)
-		for _, p := range s.paths {
-			p.drop(ErrClosed)
-		}
+		s.shutDown()
 	}
-	s.mu.Until(func() bool { return s.tasks == 0 && !s.delivering })
+	s.mu.Until(func() bool { return s.tasks == 0 && s.completer.idle() })
 	s.mu.Unlock()
-	s.ep.forget(s)
+	s.ep.unregister(s)
 }
 
 // SetPolicy takes effect with the next request.
@@ -187,18 +158,26 @@ func (s *Session) Stats() []PathStats {
 func (s *Session) ResetStats() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// A copy, because a path can be removed while the lock is let go.
 	for _, p := range slices.Clone(s.paths) {
 		info := p.info
 		s.mu.Unlock()
 		base := s.ep.deviceBaseline(info.Device, info.Port)
 		s.mu.Lock()
-		p.tally = tally{deviceBase: base}
+		p.counters = counters{deviceBase: base}
 	}
 }
 
 // The methods below need s.mu.
 
-// spawn runs f with s.mu held.
+func (s *Session) up() bool { return s.cause == nil }
+
+func (s *Session) nextSeq() uint64 {
+	s.seq++
+	return s.seq
+}
+
+// spawn runs f on a goroutine of its own, with s.mu held.
 func (s *Session) spawn(f func()) {
 	s.tasks++
 	s.ep.rt.Go(func() {
@@ -210,67 +189,87 @@ func (s *Session) spawn(f func()) {
 	})
 }
 
+func (s *Session) shutDown() {
+	s.closed = true
+	s.completer.broadcastWhenIdle()
+	s.ticker.Stop()
+	if s.up() {
+		s.endIncarnation(ErrClosed)
+	}
+	s.setCause(ErrClosed)
+	for _, p := range s.paths {
+		p.drop(ErrClosed)
+	}
+}
+
 func (s *Session) setCause(cause error) {
-	s.cause, s.downErr = cause, nil
+	s.cause = cause
+	s.downErr = nil
 	if cause != nil {
 		s.downErr = fmt.Errorf("%w: %w", ErrDown, cause)
 	}
 }
 
+// announce has OnChange called. The call goes through the queue of failed
+// requests, so that the caller hears of a loss before the requests that it fails.
 func (s *Session) announce() {
-	if hear, cause := s.cfg.OnChange, s.cause; hear != nil {
-		s.finish(&Request{Done: func([]byte, int, error, *sched.Batch) { hear(cause == nil, cause) }}, nil)
-	}
-}
-
-// end closes this incarnation. Requests in flight fail as their links let go.
-func (s *Session) end(cause error) {
-	s.incarnation++
-	s.token = 0
-	s.setCause(cause)
-	s.announce()
-	s.failWaiting(&s.io)
-	s.failWaiting(&s.control)
-}
-
-// review draws the consequences of a change in any path.
-func (s *Session) review() {
-	s.carriers = carriers(s.paths)
-	s.mu.Broadcast()
-	if s.closed || len(s.carriers) > 0 {
+	onChange := s.cfg.OnChange
+	if onChange == nil {
 		return
 	}
+	cause := s.cause
+	done := func([]byte, int, error, *sched.Batch) { onChange(cause == nil, cause) }
+	s.completer.add(&Request{Done: done}, nil)
+}
+
+func (s *Session) startIncarnation(welcome *welcomeMsg) {
+	s.serverID = welcome.server
+	s.sessionID = welcome.sessionID
+	s.setCause(nil)
+	s.announce()
+}
+
+// endIncarnation fails the requests that wait for a permit. Those in flight
+// fail later, as their connections are released: until then a NIC or a socket
+// may still read their data.
+func (s *Session) endIncarnation(cause error) {
+	s.incarnation++
+	s.sessionID = 0
+	s.setCause(cause)
+	s.announce()
+	s.failWaiting(&s.permits.io)
+	s.failWaiting(&s.permits.control)
+}
+
+// pathsChanged draws the consequences of a change in any path.
+func (s *Session) pathsChanged() {
+	s.router.update(s.paths)
+	s.mu.Broadcast()
+	if s.closed || s.router.hasPath() {
+		return
+	}
+	causes := s.pathCauses()
+	switch {
+	case s.up():
+		s.endIncarnation(causes)
+	case errors.Is(s.cause, ErrConnecting):
+		// The first outcome waits for the slowest path, which may yet come up.
+		if len(causes) == len(s.paths) {
+			s.setCause(causes)
+			s.announce()
+		}
+	case len(causes) > 0:
+		s.setCause(causes)
+	}
+}
+
+// pathCauses is the one place that puts a path's address before its cause.
+func (s *Session) pathCauses() pathErrors {
 	var causes pathErrors
 	for _, p := range s.paths {
 		if p.cause != nil {
 			causes = append(causes, fmt.Errorf("%s: %w", p.addr, p.cause))
 		}
 	}
-	switch {
-	case s.cause == nil:
-		s.end(causes)
-	case !errors.Is(s.cause, ErrConnecting):
-		if len(causes) > 0 {
-			s.setCause(causes)
-		}
-	case len(causes) == len(s.paths):
-		s.setCause(causes)
-		s.announce()
-	}
-}
-
-// pathErrors is errors.Join on one line.
-type pathErrors []error
-
-func (e pathErrors) Unwrap() []error { return e }
-
-func (e pathErrors) Error() string {
-	if len(e) == 0 {
-		return "no path is up"
-	}
-	text := e[0].Error()
-	for _, err := range e[1:] {
-		text += "; " + err.Error()
-	}
-	return text
+	return causes
 }

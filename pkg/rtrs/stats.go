@@ -1,11 +1,6 @@
 package rtrs
 
-import (
-	"math/bits"
-	"time"
-
-	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
-)
+import "time"
 
 // The values of [PathStats.State].
 const (
@@ -67,88 +62,4 @@ type PathStats struct {
 type LatencyBucket struct {
 	Below time.Duration `json:"below_ns"`
 	Count uint64        `json:"count"`
-}
-
-// tally is the part of a path's statistics that can be reset. The lock of its
-// Session or Peer guards it.
-type tally struct {
-	requests, replies, sent, received  uint64
-	failovers, reconnects, failures    uint64
-	polls, completions, maxCompletions uint64
-	latency                            [27]uint64
-	latencySum                         time.Duration
-	deviceBase                         map[string]uint64 // never changed in place
-}
-
-func (t *tally) answered(took time.Duration) {
-	took = max(took, 0)
-	t.replies++
-	t.latencySum += took
-	t.latency[min(bits.Len64(uint64(took/time.Microsecond)), len(t.latency)-1)]++
-}
-
-// completed counts the nth frame of a poll.
-func (t *tally) completed(nth uint64) {
-	if nth == 1 || t.polls == 0 {
-		t.polls++
-	}
-	t.completions++
-	t.maxCompletions = max(t.maxCompletions, nth)
-}
-
-// report leaves the device's counters as of the last reset in DeviceCounters,
-// for addDeviceCounters.
-func (t *tally) report(info transport.Info) PathStats {
-	s := PathStats{
-		Transport: Scheme(info.Transport), Local: info.Local, Remote: info.Remote,
-		Device: info.Device, DevicePort: info.Port, DeviceCounters: t.deviceBase,
-		Requests: t.requests, Replies: t.replies, BytesSent: t.sent, BytesReceived: t.received,
-		Failovers: t.failovers, Reconnects: t.reconnects, FailedReconnects: t.failures,
-		Polls: t.polls, Completions: t.completions, MaxCompletions: t.maxCompletions,
-		LatencySum: t.latencySum,
-	}
-	for i, n := range t.latency {
-		if n > 0 {
-			s.Latency = append(s.Latency, LatencyBucket{Below: time.Microsecond << i, Count: n})
-		}
-	}
-	return s
-}
-
-// deviceBaseline and addDeviceCounters may block briefly, so no lock is held.
-func (e *Endpoint) deviceBaseline(device string, port int) map[string]uint64 {
-	if device == "" {
-		return nil
-	}
-	return e.rdma.Baseline(device, port)
-}
-
-func (e *Endpoint) addDeviceCounters(stats []PathStats) []PathStats {
-	for i := range stats {
-		s := &stats[i]
-		if s.Device == "" {
-			s.DeviceCounters = nil
-			continue
-		}
-		now := e.rdma.Counters(s.Device, s.DevicePort)
-		for name, n := range now {
-			if base := s.DeviceCounters[name]; base <= n {
-				now[name] = n - base
-			}
-		}
-		s.DeviceCounters = now
-	}
-	return stats
-}
-
-// stopwatch reads the clock once for each poll.
-type stopwatch struct {
-	frames uint64
-	now    time.Time
-}
-
-func (w *stopwatch) count(e *Endpoint) {
-	if w.frames++; w.frames == 1 {
-		w.now = e.rt.Now()
-	}
 }

@@ -112,10 +112,10 @@ func FuzzNobodyGetsInWithoutTheKey(f *testing.F) {
 	f.Add(encodeMsg(messages["challenge"]), encodeMsg(messages["server-proof"]))
 	e := newTestEndpoint(f, Config{Keys: &Keyring{keys: []*key{goldenKey}}})
 	f.Fuzz(func(t *testing.T, first, second []byte) {
-		if e.vet(&scripted{lines: [][]byte{second}}, first) == nil {
+		if e.authenticateClient(&scripted{lines: [][]byte{second}}, first) == nil {
 			t.Error("the server was convinced")
 		}
-		if _, err := e.greet(&scripted{lines: [][]byte{first, second}}); err == nil {
+		if _, err := e.authenticateServer(&scripted{lines: [][]byte{first, second}}); err == nil {
 			t.Error("the client was convinced")
 		}
 	})

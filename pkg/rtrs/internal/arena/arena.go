@@ -29,23 +29,23 @@ type Arena struct {
 	mapped [len(segmentSizes)]atomic.Pointer[buddy]
 }
 
+// Alloc returns n page-aligned bytes, or nil if there is no room.
 func (a *Arena) Alloc(n int) []byte {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if a.closed {
+		return nil
+	}
 	for i, size := range segmentSizes {
-		if n > size || a.closed {
+		if n > size {
 			continue
 		}
-		b := a.mapped[i].Load()
-		if b == nil {
-			mem, err := pages.Map(size)
-			if err != nil {
-				return nil
-			}
-			b = newBuddy(mem)
-			a.mapped[i].Store(b)
+		b, err := a.mapSegment(i)
+		if err != nil {
+			return nil
 		}
-		if p := b.alloc(n); p != nil {
+		p := b.alloc(n)
+		if p != nil {
 			a.live++
 			return p
 		}
@@ -53,26 +53,47 @@ func (a *Arena) Alloc(n int) []byte {
 	return nil
 }
 
+// mapSegment maps a segment on its first use. It needs a.mu.
+func (a *Arena) mapSegment(i int) (*buddy, error) {
+	if b := a.mapped[i].Load(); b != nil {
+		return b, nil
+	}
+	mem, err := pages.Map(segmentSizes[i])
+	if err != nil {
+		return nil, err
+	}
+	b := newBuddy(mem)
+	a.mapped[i].Store(b)
+	return b, nil
+}
+
+// Free takes back the block that starts at p. It ignores other memory.
 func (a *Arena) Free(p []byte) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if i, mem, ok := a.Segment(p); ok {
-		a.mapped[i].Load().free(int(pages.Address(p) - pages.Address(mem)))
-		a.live--
-		a.unmapIfDone()
+	i, mem, ok := a.Segment(p)
+	if !ok {
+		return
 	}
+	offset := int(pages.Address(p) - pages.Address(mem))
+	a.mapped[i].Load().free(offset)
+	a.live--
+	a.unmapIfDone()
 }
 
+// Segment returns the segment that holds all of p, if there is one. It takes no
+// lock, since RDMA asks for each payload that it sends.
 func (a *Arena) Segment(p []byte) (index int, mem []byte, ok bool) {
 	for i := range a.mapped {
-		if b := a.mapped[i].Load(); b != nil && len(p) <= len(b.mem) &&
-			pages.Address(p)-pages.Address(b.mem) <= uintptr(len(b.mem)-len(p)) {
+		b := a.mapped[i].Load()
+		if b != nil && b.holds(p) {
 			return i, b.mem, true
 		}
 	}
 	return 0, nil, false
 }
 
+// Close leaves the blocks valid until they are freed.
 func (a *Arena) Close() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -85,7 +106,8 @@ func (a *Arena) unmapIfDone() {
 		return
 	}
 	for i := range a.mapped {
-		if b := a.mapped[i].Swap(nil); b != nil {
+		b := a.mapped[i].Swap(nil)
+		if b != nil {
 			pages.Unmap(b.mem)
 		}
 	}

@@ -22,6 +22,13 @@ func newBuddy(mem []byte) *buddy {
 	return b
 }
 
+func (b *buddy) holds(p []byte) bool {
+	// If p starts before b.mem, the difference wraps round and is too large.
+	offset := pages.Address(p) - pages.Address(b.mem)
+	return len(p) <= len(b.mem) && offset <= uintptr(len(b.mem)-len(p))
+}
+
+// fullRank is a node's rank when all under it is free.
 func (b *buddy) fullRank(node int) uint8 {
 	return uint8(bits.Len(uint(len(b.tree))) - bits.Len(uint(node)))
 }
@@ -37,8 +44,9 @@ func (b *buddy) alloc(n int) []byte {
 	}
 	node := 1
 	for range b.fullRank(1) - rank {
-		if node *= 2; b.tree[node] < rank {
-			node++
+		node *= 2 // the left child
+		if b.tree[node] < rank {
+			node++ // the right one
 		}
 	}
 	b.set(node, 0)
@@ -46,6 +54,8 @@ func (b *buddy) alloc(n int) []byte {
 	return b.mem[at : at+n : at+n]
 }
 
+// free finds the block by going up from its first page, to the node that is
+// marked as taken.
 func (b *buddy) free(offset int) {
 	node := len(b.tree)/2 + offset/pages.Size
 	for node > 0 && b.tree[node] != 0 {
@@ -57,6 +67,8 @@ func (b *buddy) free(offset int) {
 	b.set(node, b.fullRank(node))
 }
 
+// set gives a node its rank, and mends those above it. Two halves that are
+// wholly free merge.
 func (b *buddy) set(node int, rank uint8) {
 	b.tree[node] = rank
 	for full := b.fullRank(node); node > 1; full++ {

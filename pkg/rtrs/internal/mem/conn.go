@@ -19,6 +19,8 @@ type packet struct {
 	arrived bool
 }
 
+func (p *packet) isClose() bool { return len(p.wire) == 0 }
+
 // conn is one end of a connection on a Net, whose lock guards it.
 type conn struct {
 	net           *Net
@@ -31,7 +33,7 @@ type conn struct {
 	unflushed []*packet
 	inbox     []*packet // in order of sending, arrived or not
 	lost      bool      // nothing more gets through to the peer
-	fresh     bool
+	heard     bool      // a packet was taken since Heard was last called
 	cause     error
 }
 
@@ -50,20 +52,21 @@ func (c *conn) Prepare(g transport.Geometry) ([]byte, error) {
 
 func (c *conn) Start([]byte) error { return nil }
 
-// Detach has nothing to do, since send copies.
+// Detach has nothing to do, since Send copies.
 func (c *conn) Detach(int) bool { return true }
 
 func (c *conn) WriteMsg(p []byte) error {
 	c.net.mu.Lock()
 	defer c.net.mu.Unlock()
-	if c.cause == nil {
-		c.transmit(c.net.newPacket(p))
+	if c.cause != nil {
+		return c.cause
 	}
-	return c.cause
+	c.transmit(c.net.newPacket(p))
+	return c.cause // set if the message has broken the connection
 }
 
 func (c *conn) ReadMsg() ([]byte, error) {
-	p, err := c.next(nil, true)
+	p, err := c.next()
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +78,9 @@ func (c *conn) Send(f transport.Frame) {
 	defer c.net.mu.Unlock()
 	if c.cause == nil {
 		p := c.net.newPacket(nil)
-		p.wire, p.request = append(transport.AppendFrame(p.wire, &f), f.Data...), f.Kind == transport.KindRequest
+		p.wire = transport.AppendFrame(p.wire, &f)
+		p.wire = append(p.wire, f.Data...)
+		p.request = f.Kind == transport.KindRequest
 		c.unflushed = append(c.unflushed, p)
 	}
 }
@@ -94,65 +99,82 @@ func (c *conn) Flush() {
 func (c *conn) Run(s transport.Sink) error {
 	defer s.Drained()
 	free := func(b *transport.Buffer) { c.net.heap.put(b.Mem) }
-	var p *packet
 	for {
-		var err error
-		if p, err = c.next(p, false); p == nil && err == nil {
+		if c.wouldWait() {
 			s.Drained()
-			p, err = c.next(nil, true)
 		}
+		p, err := c.next()
 		if err != nil {
 			return err
 		}
-		f, size, err := transport.ParseFrame(p.wire, c.geo)
+		f, err := c.parse(p)
 		if err != nil {
 			return err
-		}
-		if f.Data = p.wire[transport.FrameHeadLen(p.wire):]; len(f.Data) != size {
-			return fmt.Errorf("%w: a frame of the wrong length", transport.ErrProtocol)
 		}
 		if f.Kind == transport.KindRequest {
 			f.Buf = &transport.Buffer{Mem: c.net.heap.get(c.geo.MaxData), Free: free}
 			f.Buf.Retain()
-			f.Data = f.Buf.Mem[:copy(f.Buf.Mem, f.Data)]
+			n := copy(f.Buf.Mem, f.Data)
+			f.Data = f.Buf.Mem[:n]
 		}
 		if err := s.Receive(f); err != nil {
 			return err
 		}
+		c.net.recycle(p)
 	}
 }
 
-// next recycles done and returns the next packet. Unless it is to wait, that
-// may be nil.
-func (c *conn) next(done *packet, wait bool) (*packet, error) {
+// parse returns a frame whose header and data lie in p.
+func (c *conn) parse(p *packet) (transport.Frame, error) {
+	f, size, err := transport.ParseFrame(p.wire, c.geo)
+	if err != nil {
+		return transport.Frame{}, err
+	}
+	f.Data = p.wire[transport.FrameHeadLen(p.wire):]
+	if len(f.Data) != size {
+		return transport.Frame{}, fmt.Errorf("%w: a frame of the wrong length", transport.ErrProtocol)
+	}
+	return f, nil
+}
+
+// wouldWait reports whether next would block.
+func (c *conn) wouldWait() bool {
 	c.net.mu.Lock()
 	defer c.net.mu.Unlock()
-	if done != nil {
-		c.net.packets = append(c.net.packets, done)
-	}
+	return c.cause == nil && !c.readable()
+}
+
+// next waits for the next packet.
+func (c *conn) next() (*packet, error) {
+	c.net.mu.Lock()
+	defer c.net.mu.Unlock()
 	for c.cause == nil && !c.readable() {
-		if !wait {
-			return nil, nil
-		}
 		c.cond.Wait()
-	}
-	if c.cause == nil && len(c.inbox[0].wire) == 0 {
-		c.fail(transport.ErrHungUp)
 	}
 	if c.cause != nil {
 		return nil, c.cause
 	}
 	p := c.inbox[0]
+	if p.isClose() {
+		c.fail(transport.ErrHungUp)
+		return nil, c.cause
+	}
 	c.inbox = slices.Delete(c.inbox, 0, 1)
-	c.fresh = true
+	c.heard = true
 	return p, nil
+}
+
+func (n *Net) recycle(p *packet) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.packets = append(n.packets, p)
 }
 
 func (c *conn) Heard() bool {
 	c.net.mu.Lock()
 	defer c.net.mu.Unlock()
-	heard := c.fresh || c.readable()
-	c.fresh = false
+	heard := c.heard || c.readable()
+	c.heard = false
 	return heard
 }
 
@@ -181,7 +203,7 @@ func (n *Net) newPacket(wire []byte) *packet {
 	return p
 }
 
-func (c *conn) settle(h *Host) {
+func (c *conn) attachTo(h *Host) {
 	c.host = h
 	h.conns = append(h.conns, c)
 }
@@ -190,7 +212,8 @@ func (c *conn) readable() bool { return len(c.inbox) > 0 && c.inbox[0].arrived }
 
 func (c *conn) fail(cause error) {
 	if c.cause == nil {
-		c.cause, c.inbox = cause, nil
+		c.cause = cause
+		c.inbox = nil
 		c.cond.Broadcast()
 	}
 }
@@ -211,9 +234,11 @@ func (c *conn) transmit(p *packet) {
 	if c.lost {
 		return
 	}
-	switch fate := n.fate(c.local, c.remote); {
+	fate := n.fate(c.local, c.remote)
+	switch {
 	case fate.Break:
-		c.lost, c.peer.lost = true, true
+		c.lost = true
+		c.peer.lost = true
 		c.fail(ErrBroken)
 		c.peer.fail(ErrBroken)
 	case fate.Lose:
@@ -241,7 +266,8 @@ func (c *conn) enqueue(p *packet, delay time.Duration) {
 }
 
 func (c *conn) arrive(p *packet) {
-	if p.arrived = true; c.readable() {
+	p.arrived = true
+	if c.readable() {
 		c.cond.Broadcast()
 	}
 }

@@ -17,7 +17,8 @@ type heap struct {
 func (h *heap) get(n int) []byte {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if list := h.free[n]; len(list) > 0 {
+	list := h.free[n]
+	if len(list) > 0 {
 		h.free[n] = list[:len(list)-1]
 		return list[len(list)-1]
 	}

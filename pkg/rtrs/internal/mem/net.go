@@ -2,7 +2,6 @@ package mem
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"slices"
 	"strconv"
@@ -96,9 +95,12 @@ func (h *Host) Kill(silent bool) {
 	if h.killed {
 		return
 	}
-	h.killed, h.silent = true, silent
+	h.killed = true
+	h.silent = silent
 	for _, c := range h.conns {
-		c.lost = c.lost || silent
+		if silent {
+			c.lost = true
+		}
 		c.hangUp()
 		c.fail(ErrKilled)
 	}
@@ -134,15 +136,18 @@ func (h *Host) Dial(to Addr) (transport.Conn, error) {
 	if fate.Break {
 		return nil, ErrBroken
 	}
-	client, server := n.newConn(from, to), n.newConn(to, from)
-	client.peer, server.peer, client.lost = server, client, fate.Lose
-	client.settle(h)
+	client := n.newConn(from, to)
+	server := n.newConn(to, from)
+	client.peer = server
+	server.peer = client
+	client.attachTo(h)
 	switch {
 	case fate.Lose:
+		client.lost = true
 	case fate.Delay > 0:
-		n.after(fate.Delay, server.knock)
+		n.after(fate.Delay, server.reachListener)
 	default:
-		server.knock()
+		server.reachListener()
 	}
 	return client, nil
 }
@@ -156,80 +161,23 @@ func (n *Net) after(d time.Duration, f func()) {
 	})
 }
 
-// knock brings the server's end of a new connection to its listener.
-func (c *conn) knock() {
+// reachListener brings the server's end of a new connection to its listener.
+func (c *conn) reachListener() {
 	h := c.net.hosts[c.local.Host]
-	if h != nil && h.silent {
+	if h == nil {
+		c.peer.fail(errRefused)
 		return
 	}
-	if h != nil {
-		if l := h.listenerAt(c.local.Port); l != nil {
-			c.settle(h)
-			l.backlog = append(l.backlog, c)
-			l.cond.Broadcast()
-			return
-		}
+	if h.silent {
+		return
 	}
-	c.peer.fail(errRefused)
-}
-
-type listener struct {
-	host    *Host
-	at      int
-	cond    sched.Cond
-	backlog []*conn
-	closed  bool
-}
-
-// Listen takes port 0 too.
-func (h *Host) Listen(a Addr) (transport.Listener, error) {
-	n := h.net
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if a.Port == 0 {
-		a.Port = n.ephemeralPort()
+	l := h.listenerAt(c.local.Port)
+	if l == nil {
+		c.peer.fail(errRefused)
+		return
 	}
-	switch {
-	case h.killed:
-		return nil, ErrKilled
-	case a.Host != h.name:
-		return nil, fmt.Errorf("this host is called %s", h.name)
-	case h.listenerAt(a.Port) != nil:
-		return nil, errors.New("the port is in use")
-	}
-	l := &listener{host: h, at: a.Port, cond: n.rt.NewCond(&n.mu)}
-	h.listeners = append(h.listeners, l)
-	return l, nil
-}
-
-func (l *listener) Port() int { return l.at }
-
-func (l *listener) Accept() (transport.Conn, error) {
-	l.host.net.mu.Lock()
-	defer l.host.net.mu.Unlock()
-	for len(l.backlog) == 0 {
-		if l.closed {
-			return nil, net.ErrClosed
-		}
-		l.cond.Wait()
-	}
-	c := l.backlog[0]
-	l.backlog = without(l.backlog, c)
-	return c, nil
-}
-
-func (l *listener) Close() {
-	l.host.net.mu.Lock()
-	defer l.host.net.mu.Unlock()
-	l.shut()
-}
-
-func (l *listener) shut() {
-	for _, c := range l.backlog {
-		c.dispose()
-	}
-	l.closed, l.backlog = true, nil
-	l.host.listeners = without(l.host.listeners, l)
+	c.attachTo(h)
+	l.backlog = append(l.backlog, c)
 	l.cond.Broadcast()
 }
 

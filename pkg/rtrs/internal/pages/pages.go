@@ -12,6 +12,9 @@ import (
 // Size is the size of a page.
 var Size = os.Getpagesize()
 
+// RoundUp returns n bytes as whole pages, in bytes.
+func RoundUp(n int) int { return (n + Size - 1) / Size * Size }
+
 // Address returns where p starts.
 func Address(p []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(p))) }
 

@@ -2,13 +2,9 @@ package tcp
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
-	"net/netip"
-	"os"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -22,27 +18,22 @@ import (
 type Conn struct {
 	sock   *net.TCPConn
 	raw    syscall.RawConn
-	fd     uintptr // valid until release, which first stops the writer
+	fd     uintptr // valid until Release, which first stops the writer
 	ends   transport.Info
 	stream io.ReadWriter // the socket, or TLS over it
 	tls    *tlsLayer     // nil without TLS
 
 	in    reader
 	out   writer
-	fresh atomic.Bool
-	cause atomic.Pointer[error]
+	heard atomic.Bool           // bytes have come since Heard was last called
+	cause atomic.Pointer[error] // the first that Abort was given
 }
 
 // NewConn takes over a connected socket, and closes it if it fails.
 func NewConn(sock *net.TCPConn) (transport.Conn, error) {
-	c := &Conn{sock: sock, stream: sock, ends: transport.Info{
-		Transport: transport.TCP, Local: sock.LocalAddr().String(), Remote: sock.RemoteAddr().String(),
-	}}
-	var err error
-	if c.raw, err = sock.SyscallConn(); err == nil {
-		err = c.raw.Control(func(fd uintptr) { c.fd = fd })
-	}
-	if err != nil {
+	c := &Conn{sock: sock, stream: sock}
+	c.ends = transport.Info{Transport: transport.TCP, Local: sock.LocalAddr().String(), Remote: sock.RemoteAddr().String()}
+	if err := c.findDescriptor(); err != nil {
 		sock.Close()
 		return nil, err
 	}
@@ -50,33 +41,13 @@ func NewConn(sock *net.TCPConn) (transport.Conn, error) {
 	return c, nil
 }
 
-// Dial connects. src is the zero value unless the user chose one.
-func Dial(ctx context.Context, src netip.Addr, dst netip.AddrPort) (transport.Conn, error) {
-	d := net.Dialer{KeepAlive: -1}
-	if src.IsValid() {
-		d.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(src, 0))
+func (c *Conn) findDescriptor() error {
+	raw, err := c.sock.SyscallConn()
+	if err != nil {
+		return err
 	}
-	sock, err := d.DialContext(ctx, "tcp", dst.String())
-	var timeout net.Error
-	switch {
-	case err == nil:
-		return NewConn(sock.(*net.TCPConn))
-	case errors.Is(err, unix.ECONNREFUSED):
-		return nil, fmt.Errorf("%w; check that the server runs and listens on %s", unix.ECONNREFUSED, dst)
-	case errors.Is(err, unix.EADDRNOTAVAIL) && src.IsValid():
-		return nil, fmt.Errorf("cannot send from %s: %w; the source must be an address of this host", src, unix.EADDRNOTAVAIL)
-	case errors.As(err, &timeout) && timeout.Timeout():
-		return nil, fmt.Errorf("no answer from %s; check the address, the link and the firewall", dst)
-	}
-	return nil, fmt.Errorf("cannot reach %s: %w; check the address and the route", dst, bareError(err))
-}
-
-// bareError strips the operation and the addresses, which callers know better.
-func bareError(err error) error {
-	if errno := syscall.Errno(0); errors.As(err, &errno) {
-		return errno
-	}
-	return err
+	c.raw = raw
+	return raw.Control(func(fd uintptr) { c.fd = fd })
 }
 
 func (c *Conn) Info() transport.Info { return c.ends }
@@ -98,7 +69,7 @@ func (c *Conn) Run(s transport.Sink) error {
 	c.in.attach(s)
 	defer s.Drained()
 	if c.tls != nil {
-		return c.failure(c.tls.pump(&c.in))
+		return c.failure(c.tls.readAll(&c.in))
 	}
 	// The whole run is one Read, so that the poller's readiness is never reset
 	// and a short read can be followed by a wait without a second system call.
@@ -114,14 +85,20 @@ func (c *Conn) Run(s transport.Sink) error {
 // last bytes, the next heartbeat finds it.
 func (c *Conn) readAvailable(fd uintptr) error {
 	defer c.in.endBatch()
-	for c.cause.Load() == nil {
+	for !c.aborted() {
 		n, more, err := c.in.readFrom(fd)
-		if n > 0 {
-			c.fresh.Store(true)
-			err = c.in.consume()
-		}
-		if err != nil || !more {
+		if err != nil {
 			return err
+		}
+		if n == 0 {
+			return nil
+		}
+		c.heard.Store(true)
+		if err := c.in.consume(); err != nil {
+			return err
+		}
+		if !more {
+			return nil
 		}
 	}
 	return transport.ErrClosed
@@ -131,22 +108,42 @@ func (c *Conn) Send(f transport.Frame) { c.out.send(&f) }
 func (c *Conn) Flush()                 { c.out.flush() }
 func (c *Conn) Trim()                  { c.in.buffers.trim() }
 
-func (c *Conn) Detach(slot int) bool { return c.out.detach(slot) && c.in.detach(slot) }
-
-func (c *Conn) Heard() bool {
-	if c.fresh.Swap(false) {
-		return true
+func (c *Conn) Detach(slot int) bool {
+	detached := c.out.detach(slot)
+	if !detached {
+		return false
 	}
-	unread := 0
-	_ = c.raw.Control(func(fd uintptr) { unread, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) }) // closed is silent
-	return unread > 0 || c.fresh.Load()
+	return c.in.detach(slot)
 }
 
+// Heard looks at the flag a second time, because the reader may take the unread
+// bytes between the first look and the question to the kernel.
+func (c *Conn) Heard() bool {
+	heard := c.heard.Swap(false)
+	if heard {
+		return true
+	}
+	return c.unreadBytes() > 0 || c.heard.Load()
+}
+
+// unreadBytes is 0 once the socket is closed.
+func (c *Conn) unreadBytes() int {
+	unread := 0
+	_ = c.raw.Control(func(fd uintptr) { unread, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) })
+	return unread
+}
+
+// Abort wakes whoever waits for the socket, with a deadline in the past. It
+// leaves the socket open: the writer uses the bare descriptor, whose number
+// another connection could get after a close.
 func (c *Conn) Abort(cause error) {
-	if c.cause.CompareAndSwap(nil, &cause) {
+	first := c.cause.CompareAndSwap(nil, &cause)
+	if first {
 		_ = c.sock.SetDeadline(time.Unix(1, 0)) // fails only once closed
 	}
 }
+
+func (c *Conn) aborted() bool { return c.cause.Load() != nil }
 
 // failure aborts with err, and returns the first cause.
 func (c *Conn) failure(err error) error {
@@ -154,59 +151,30 @@ func (c *Conn) failure(err error) error {
 	return *c.cause.Load()
 }
 
-// fail aborts with an error of the socket, in words that do not vary.
-func (c *Conn) fail(err error) {
+// fail aborts with an error of the socket.
+func (c *Conn) fail(err error) { c.Abort(plainError(err)) }
+
+// plainError puts an error of the socket in words that do not vary.
+func plainError(err error) error {
 	for _, gone := range []error{io.EOF, io.ErrUnexpectedEOF, unix.ECONNRESET, unix.EPIPE} {
 		if errors.Is(err, gone) {
-			err = transport.ErrHungUp
+			return transport.ErrHungUp
 		}
 	}
-	if op := new(net.OpError); errors.As(err, &op) {
-		err = bareError(err)
+	if _, ok := errors.AsType[*net.OpError](err); ok {
+		return bareError(err)
 	}
-	c.Abort(err)
+	return err
 }
 
+// Release stops the writer before it closes the socket, for the reason that
+// Abort gives.
 func (c *Conn) Release() {
-	if errors.Is(c.failure(transport.ErrClosed), transport.ErrSilent) {
+	cause := c.failure(transport.ErrClosed)
+	if errors.Is(cause, transport.ErrSilent) {
 		_ = c.sock.SetLinger(0) // or the kernel keeps trying to deliver, for minutes
 	}
 	c.out.close()
 	c.sock.Close()
 	c.in.close()
 }
-
-type listener struct{ sock *net.TCPListener }
-
-// Listen takes port 0 too. An unspecified IPv6 address covers IPv4 as well.
-func Listen(at netip.AddrPort) (transport.Listener, error) {
-	cfg := net.ListenConfig{KeepAlive: -1}
-	cfg.SetMultipathTCP(false)
-	network := "tcp"
-	if at.Addr().Is4() {
-		network = "tcp4" // or 0.0.0.0 would open IPv6 as well
-	}
-	l, err := cfg.Listen(context.Background(), network, at.String())
-	switch {
-	case err == nil:
-		return listener{l.(*net.TCPListener)}, nil
-	case errors.Is(err, unix.EADDRINUSE):
-		return nil, fmt.Errorf("%w; stop what listens there, or choose another port", unix.EADDRINUSE)
-	case errors.Is(err, unix.EADDRNOTAVAIL):
-		return nil, fmt.Errorf("%w; choose an address of this host", unix.EADDRNOTAVAIL)
-	case errors.Is(err, os.ErrPermission):
-		return nil, fmt.Errorf("%w; choose a port above 1023", bareError(err))
-	}
-	return nil, bareError(err)
-}
-
-func (l listener) Accept() (transport.Conn, error) {
-	sock, err := l.sock.AcceptTCP()
-	if err != nil {
-		return nil, err
-	}
-	return NewConn(sock)
-}
-
-func (l listener) Port() int { return l.sock.Addr().(*net.TCPAddr).Port }
-func (l listener) Close()    { l.sock.Close() }

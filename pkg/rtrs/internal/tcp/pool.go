@@ -23,20 +23,31 @@ type bufferPool struct {
 }
 
 // get returns a buffer with one reference.
-func (p *bufferPool) get() (b *transport.Buffer, err error) {
-	p.mu.Lock()
-	if last := len(p.free) - 1; last >= 0 {
-		b, p.free, p.unused = p.free[last], p.free[:last], min(p.unused, last)
-	}
-	p.mu.Unlock()
+func (p *bufferPool) get() (*transport.Buffer, error) {
+	b := p.takeFree()
 	if b == nil {
-		b = &transport.Buffer{Free: p.put}
-		if b.Mem, err = pages.Map(p.size); err != nil {
+		mem, err := pages.Map(p.size)
+		if err != nil {
 			return nil, fmt.Errorf("cannot map a buffer of %d bytes: %w; free memory, or lower the queue depth", p.size, err)
 		}
+		b = &transport.Buffer{Mem: mem, Free: p.put}
 	}
 	b.Retain()
 	return b, nil
+}
+
+// takeFree returns nil if no buffer is free.
+func (p *bufferPool) takeFree() *transport.Buffer {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.free) == 0 {
+		return nil
+	}
+	last := len(p.free) - 1
+	b := p.free[last]
+	p.free = p.free[:last]
+	p.unused = min(p.unused, last)
+	return b
 }
 
 func (p *bufferPool) put(b *transport.Buffer) {

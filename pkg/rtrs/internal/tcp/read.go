@@ -1,9 +1,16 @@
 package tcp
 
+// Reading. Bytes go into one buffer, where heads are parsed. A small reply is
+// passed on from there. Any other frame is opened: it gets a destination (a
+// landing buffer, or the memory that its request lent), and what is still to
+// come of its data is read straight into that.
+//
+// A cancel on another goroutine can take lent memory back in the middle of a
+// frame. So the open frame's data is touched only under reader.mu.
+
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"sync"
@@ -37,8 +44,8 @@ type reader struct {
 	buffers bufferPool
 
 	buf     []byte // its length is what waits to be parsed
-	large   bool
-	batched int
+	large   bool   // the last payload was a large one
+	batched int    // bytes since the last batch ended
 	iov     [2]unix.Iovec
 	header  [transport.MaxHeader]byte
 	spare   []byte // for a reply that has nowhere else to go
@@ -52,11 +59,14 @@ type reader struct {
 }
 
 func (r *reader) init(g transport.Geometry, out *writer) {
-	r.geo, r.out, r.buffers.size = g, out, g.MaxData
+	r.geo = g
+	r.out = out
+	r.buffers.size = g.MaxData
 }
 
 func (r *reader) attach(s transport.Sink) {
-	r.sink, r.buf = s, make([]byte, 0, readBufferSize)
+	r.sink = s
+	r.buf = make([]byte, 0, readBufferSize)
 	r.lender, _ = s.(transport.Lender)
 }
 
@@ -75,8 +85,10 @@ func (r *reader) readFrom(fd uintptr) (n int, more bool, err error) {
 	if r.open {
 		missing = r.frame.Data[r.filled:]
 	}
-	iov := nowait.Append(nowait.Append(r.iov[:0], missing), space)
-	switch n, err = nowait.ReadVector(fd, iov); {
+	iov := nowait.Append(r.iov[:0], missing)
+	iov = nowait.Append(iov, space)
+	n, err = nowait.ReadVector(fd, iov)
+	switch {
 	case errors.Is(err, unix.EAGAIN):
 		return 0, false, nil
 	case err != nil:
@@ -98,28 +110,48 @@ func (r *reader) extend(n int) {
 }
 
 // consume passes on every frame that is whole.
-func (r *reader) consume() (err error) {
-	rest := r.buf
-	for err == nil {
-		if r.out.queued.Load() >= maxAnswerBytes {
-			r.endBatch()
-		}
-		if r.open {
-			var whole bool
-			if rest, whole, err = r.fill(rest); !whole {
-				break
-			}
-		} else if len(rest) >= SumsLen+transport.PrefixLen && len(rest) >= SumsLen+transport.FrameHeadLen(rest[SumsLen:]) {
-			rest, err = r.begin(rest)
-		} else {
-			break
-		}
+func (r *reader) consume() error {
+	rest, err := r.parse(r.buf)
+	if err != nil {
+		return err
 	}
-	r.buf = r.buf[:copy(r.buf, rest)]
+	kept := copy(r.buf, rest)
+	r.buf = r.buf[:kept]
 	if r.batched >= maxBatchBytes {
 		r.endBatch()
 	}
-	return err
+	return nil
+}
+
+// parse returns the end of p, which is less than a head.
+func (r *reader) parse(p []byte) (rest []byte, err error) {
+	for {
+		if r.out.queued.Load() >= maxAnswerBytes {
+			r.endBatch()
+		}
+		switch {
+		case r.open:
+			p, err = r.fill(p)
+			if err != nil {
+				return nil, err
+			}
+			if r.open {
+				return nil, nil // it has taken all of p, and needs more
+			}
+		case hasHead(p):
+			p, err = r.begin(p)
+			if err != nil {
+				return nil, err
+			}
+		default:
+			return p, nil
+		}
+	}
+}
+
+// hasHead reports whether p starts with the whole head of a frame.
+func hasHead(p []byte) bool {
+	return len(p) >= SumsLen+transport.PrefixLen && len(p) >= SumsLen+transport.FrameHeadLen(p[SumsLen:])
 }
 
 func (r *reader) endBatch() {
@@ -130,10 +162,11 @@ func (r *reader) endBatch() {
 // begin takes the head at the start of p, and returns what it has not used.
 func (r *reader) begin(p []byte) (rest []byte, err error) {
 	end := SumsLen + transport.FrameHeadLen(p[SumsLen:])
-	if binary.LittleEndian.Uint32(p) != checksum(p[4:end]) {
+	headSum := binary.LittleEndian.Uint32(p)
+	dataSum := binary.LittleEndian.Uint32(p[4:])
+	if headSum != checksum(p[4:end]) {
 		return nil, errChecksum
 	}
-	sum, rest := binary.LittleEndian.Uint32(p[4:]), p[end:]
 	f, size, err := transport.ParseFrame(p[SumsLen:end], r.geo)
 	if err != nil {
 		return nil, err
@@ -141,64 +174,84 @@ func (r *reader) begin(p []byte) (rest []byte, err error) {
 	if !f.Heartbeat() {
 		r.large = size >= LargePayload
 	}
-	if f.Kind == transport.KindReply && !r.out.letGo(f.Slot) {
-		return nil, fmt.Errorf("%w: a reply came before its request was sent", transport.ErrProtocol)
-	}
-	if f.Kind != transport.KindRequest && size <= len(rest) {
-		if f.Data = rest[:size]; checksum(f.Data) != sum {
-			return nil, errChecksum
+	if f.Kind == transport.KindReply {
+		if err := r.out.checkSent(f.Slot); err != nil {
+			return nil, err
 		}
-		return rest[size:], r.sink.Receive(f)
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.frame, r.filled, r.sum = f, 0, sum
-	r.frame.Header = append(r.header[:0], f.Header...)
-	err = r.place(size)
-	r.open = err == nil
-	return rest, err
+	rest = p[end:]
+	if f.Kind == transport.KindRequest || size > len(rest) {
+		return rest, r.openFrame(&f, size, dataSum)
+	}
+	f.Data = rest[:size]
+	if checksum(f.Data) != dataSum {
+		return nil, errChecksum
+	}
+	return rest[size:], r.sink.Receive(f)
 }
 
-// place finds the destination of the frame's data. It needs r.mu.
-func (r *reader) place(size int) (err error) {
-	f := &r.frame
+// openFrame makes f the open frame. Its header is copied, since the buffer that
+// it lies in is used again before the data is whole.
+func (r *reader) openFrame(f *transport.Frame, size int, sum uint32) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.frame = *f
+	r.frame.Header = append(r.header[:0], f.Header...)
+	r.filled = 0
+	r.sum = sum
 	if f.Kind == transport.KindRequest {
-		if f.Buf, err = r.buffers.get(); err == nil {
-			f.Data = f.Buf.Mem[:size]
+		buf, err := r.buffers.get()
+		if err != nil {
+			return err
 		}
-		return err
+		r.frame.Buf = buf
+		r.frame.Data = buf.Mem[:size]
+	} else {
+		r.frame.Data = r.replyDestination(size)
 	}
-	if r.lender != nil {
-		f.Data = r.lender.Lend(f, size)
-	}
-	if f.Data == nil {
-		r.spare = slices.Grow(r.spare[:0], size)
-		f.Data = r.spare[:size]
-	}
+	r.open = true
 	return nil
 }
 
+// replyDestination needs r.mu.
+func (r *reader) replyDestination(size int) []byte {
+	if r.lender != nil {
+		lent := r.lender.Lend(&r.frame, size)
+		if lent != nil {
+			return lent
+		}
+	}
+	r.spare = slices.Grow(r.spare[:0], size)
+	return r.spare[:size]
+}
+
 // fill adds the start of p to the open frame, and passes that on if it is whole.
-func (r *reader) fill(p []byte) (rest []byte, whole bool, err error) {
+func (r *reader) fill(p []byte) (rest []byte, err error) {
 	r.mu.Lock()
 	f := r.frame
 	n := copy(f.Data[r.filled:], p)
-	if r.filled += n; r.filled < len(f.Data) {
+	r.filled += n
+	if r.filled < len(f.Data) {
 		r.mu.Unlock()
-		return nil, false, nil
+		return nil, nil
 	}
 	if checksum(f.Data) != r.sum {
 		r.mu.Unlock()
-		return nil, false, errChecksum
+		return nil, errChecksum
 	}
-	r.open, r.frame = false, transport.Frame{}
+	r.open = false
+	r.frame = transport.Frame{}
 	r.mu.Unlock()
-	return p[n:], true, r.sink.Receive(f)
+	return p[n:], r.sink.Receive(f)
 }
 
 // detach ends the loan of a request's Into in the middle of its reply.
+//
+// It must not wait for r.mu. Its caller holds the session's lock, and the reader
+// takes that lock in Lend while it holds r.mu.
 func (r *reader) detach(slot int) bool {
-	if !r.mu.TryLock() {
+	locked := r.mu.TryLock()
+	if !locked {
 		return false
 	}
 	defer r.mu.Unlock()
@@ -208,12 +261,17 @@ func (r *reader) detach(slot int) bool {
 	return true
 }
 
+// close lets go of all memory, since a dead connection can stay referenced for long.
 func (r *reader) close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.frame.Buf != nil {
 		r.frame.Buf.Drop()
 	}
-	r.open, r.frame, r.buf, r.spare, r.iov = false, transport.Frame{}, nil, nil, [2]unix.Iovec{}
+	r.open = false
+	r.frame = transport.Frame{}
+	r.buf = nil
+	r.spare = nil
+	clear(r.iov[:])
 	r.buffers.close()
 }

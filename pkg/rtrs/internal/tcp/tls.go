@@ -30,19 +30,27 @@ const (
 // between the two ends. Nothing else is sent before them.
 var (
 	tlsClient = &tls.Config{MinVersion: tls.VersionTLS13, InsecureSkipVerify: true, DynamicRecordSizingDisabled: true}
-	tlsServer = sync.OnceValues(func() (*tls.Config, error) {
-		public, secret, err := ed25519.GenerateKey(nil)
-		if err != nil {
-			return nil, err
-		}
-		template := &x509.Certificate{NotBefore: time.Now(), NotAfter: time.Now().AddDate(100, 0, 0)}
-		der, err := x509.CreateCertificate(rand.Reader, template, template, public, secret)
-		return &tls.Config{
-			MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
-			Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: secret}},
-		}, err
-	})
+	tlsServer = sync.OnceValues(newServerConfig)
 )
+
+// newServerConfig makes a self-signed certificate, for the life of the process.
+func newServerConfig() (*tls.Config, error) {
+	public, secret, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{NotBefore: time.Now(), NotAfter: time.Now().AddDate(100, 0, 0)}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, public, secret)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Config{
+		MinVersion:                  tls.VersionTLS13,
+		SessionTicketsDisabled:      true,
+		DynamicRecordSizingDisabled: true,
+		Certificates:                []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: secret}},
+	}, nil
+}
 
 // tlsLayer is the net.Conn under a tls.Conn. After the handshake it collects
 // what that writes, so that encrypting never blocks.
@@ -50,7 +58,7 @@ type tlsLayer struct {
 	net.Conn
 	owner      *Conn
 	tls        *tls.Conn
-	buffered   *bufio.Reader // from start on
+	buffered   *bufio.Reader // from Start on
 	beforeWait func()
 	record     []byte // gathers small pieces into one record; the writer's
 
@@ -74,7 +82,8 @@ func (c *Conn) Encrypt(server bool) ([]byte, error) {
 	if err := t.tls.Handshake(); err != nil {
 		return nil, fmt.Errorf("TLS handshake: %w", c.failure(err))
 	}
-	c.tls, c.stream = t, t.tls
+	c.tls = t
+	c.stream = t.tls
 	state := t.tls.ConnectionState()
 	return state.ExportKeyingMaterial("EXPORTER-Channel-Binding", nil, 32)
 }
@@ -94,7 +103,7 @@ func (t *tlsLayer) Read(p []byte) (int, error) {
 	n, err := t.buffered.Read(p)
 	if n > 0 {
 		nowait.Arrived()
-		t.owner.fresh.Store(true)
+		t.owner.heard.Store(true)
 	}
 	return n, err
 }
@@ -113,17 +122,17 @@ func (t *tlsLayer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// pump feeds r until the connection fails.
-func (t *tlsLayer) pump(r *reader) error {
+// readAll feeds r until the connection fails.
+func (t *tlsLayer) readAll(r *reader) error {
 	t.beforeWait = r.endBatch
-	for t.owner.cause.Load() == nil {
-		n, err := t.tls.Read(r.space())
-		r.extend(n)
+	for !t.owner.aborted() {
+		n, readErr := t.tls.Read(r.space())
+		r.extend(n) // bytes can come with an error
 		if err := r.consume(); err != nil {
 			return err
 		}
-		if err != nil {
-			return err
+		if readErr != nil {
+			return readErr
 		}
 	}
 	return transport.ErrClosed
@@ -143,38 +152,64 @@ func (t *tlsLayer) backlog() bool {
 // socket has taken all earlier ciphertext.
 func (t *tlsLayer) write(iov []unix.Iovec) (n int, err error) {
 	if !t.backlog() {
-		if n, err = t.seal(iov); err != nil {
-			return n, err
+		n, err = t.encrypt(iov)
+		if err != nil {
+			return 0, err
 		}
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	sent, err := nowait.WriteVector(t.owner.fd, nowait.Append(t.iov[:0], t.pending[t.sent:]))
-	if t.sent += sent; t.sent == len(t.pending) {
-		t.pending, t.sent = t.pending[:0], 0
-	}
-	return n, err
+	return n, t.writePending()
 }
 
-func (t *tlsLayer) seal(iov []unix.Iovec) (n int, err error) {
-	record := t.record
+// writePending makes one system call.
+func (t *tlsLayer) writePending() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	iov := nowait.Append(t.iov[:0], t.pending[t.sent:])
+	n, err := nowait.WriteVector(t.owner.fd, iov)
+	t.sent += n
+	if t.sent == len(t.pending) {
+		t.pending = t.pending[:0]
+		t.sent = 0
+	}
+	return err
+}
+
+// encrypt takes about tlsChunk bytes of iov, and returns how many.
+func (t *tlsLayer) encrypt(iov []unix.Iovec) (n int, err error) {
 	for _, v := range iov {
-		for p := unsafe.Slice(v.Base, v.Len); len(p) > 0 && n < tlsChunk; {
-			part := p[:min(len(p), tlsRecord-len(record))]
-			p, n = p[len(part):], n+len(part)
-			if len(part) < tlsRecord {
-				if record = append(record, part...); len(record) < tlsRecord {
-					continue
-				}
-				part, record = record, t.record
-			}
-			if _, err := t.tls.Write(part); err != nil {
+		p := unsafe.Slice(v.Base, v.Len)
+		for len(p) > 0 && n < tlsChunk {
+			part := p[:min(len(p), tlsRecord-len(t.record))]
+			if err := t.addToRecord(part); err != nil {
 				return 0, err
 			}
+			p = p[len(part):]
+			n += len(part)
 		}
 	}
-	if len(record) > 0 {
-		_, err = t.tls.Write(record)
+	return n, t.endRecord()
+}
+
+// addToRecord takes what fits the record. A part that fills one by itself is
+// encrypted from where it lies.
+func (t *tlsLayer) addToRecord(part []byte) error {
+	if len(part) == tlsRecord {
+		_, err := t.tls.Write(part)
+		return err
 	}
-	return n, err
+	t.record = append(t.record, part...)
+	if len(t.record) < tlsRecord {
+		return nil
+	}
+	return t.endRecord()
+}
+
+// endRecord encrypts what has been gathered.
+func (t *tlsLayer) endRecord() error {
+	if len(t.record) == 0 {
+		return nil
+	}
+	_, err := t.tls.Write(t.record)
+	t.record = t.record[:0]
+	return err
 }

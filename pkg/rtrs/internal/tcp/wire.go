@@ -18,8 +18,9 @@ import (
 
 const (
 	msgMagic = "RTRS"
-	SumsLen  = 8
-	maxHead  = SumsLen + transport.PrefixLen + transport.MaxHeader
+	// SumsLen is the length of the two checksums that start a frame.
+	SumsLen = 8
+	maxHead = SumsLen + transport.PrefixLen + transport.MaxHeader
 )
 
 var (
@@ -37,7 +38,8 @@ func SealHead(head, data []byte) {
 
 // WrapMsg returns a handshake message as it goes on the wire.
 func WrapMsg(p []byte) []byte {
-	wire := append(binary.LittleEndian.AppendUint16([]byte(msgMagic), uint16(len(p))), p...)
+	wire := binary.LittleEndian.AppendUint16([]byte(msgMagic), uint16(len(p)))
+	wire = append(wire, p...)
 	return binary.LittleEndian.AppendUint32(wire, checksum(wire))
 }
 
@@ -46,9 +48,12 @@ func UnwrapMsg(r io.Reader) ([]byte, error) {
 	const lead = len(msgMagic) + 2
 	wire := make([]byte, lead)
 	n, err := io.ReadFull(r, wire)
-	if seen := min(n, len(msgMagic)); string(wire[:seen]) != msgMagic[:seen] {
+	// Even a few bytes can show another protocol, which says more than the error.
+	seen := min(n, len(msgMagic))
+	if string(wire[:seen]) != msgMagic[:seen] {
 		return nil, foreign(wire[:n])
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	size := int(binary.LittleEndian.Uint16(wire[len(msgMagic):]))
@@ -69,7 +74,8 @@ func UnwrapMsg(r io.Reader) ([]byte, error) {
 func foreign(p []byte) error {
 	httpStarts := []string{"GET ", "HEAD", "POST", "PUT ", "DELE", "OPTI", "PATC", "CONN", "TRAC", "PRI ", "HTTP"}
 	var name string
-	switch start := string(p[:min(len(p), 4)]); {
+	start := string(p[:min(len(p), 4)])
+	switch {
 	case slices.Contains(httpStarts, start):
 		name = "HTTP"
 	case start == "NBDM":

@@ -83,7 +83,7 @@ var goldenFrames = map[string]transport.Frame{
 	"request":      {Kind: transport.KindRequest, Slot: 3, Seq: 0x0102030405, Header: []byte("write"), Data: []byte("123456789")},
 	"void-request": {Kind: transport.KindRequest, Flags: transport.FlagMoved | transport.FlagVoid, Slot: 39, Seq: 6},
 	"reply":        {Kind: transport.KindReply, Slot: 3, Seq: 0x0102030405, Header: []byte("ok"), Data: []byte("abc")},
-	"ping":         {Kind: transport.KindPing, Flags: transport.FlagSettled, Seq: 7},
+	"ping":         {Kind: transport.KindPing, Flags: transport.FlagAllAnswered, Seq: 7},
 	"pong":         {Kind: transport.KindPong, Seq: 7},
 }
 

@@ -1,8 +1,18 @@
 package tcp
 
+// Writing. Any goroutine can queue a frame, and one at a time is busy writing.
+// The goroutine that flushes becomes that one if nobody is, and writes without
+// blocking. If the socket fills up, or others keep queueing, it hands the job to
+// a new goroutine, which waits for the socket until all is sent.
+//
+// A request's data is not copied: it is borrowed from the caller until the
+// socket has taken it. The lock io covers every use of borrowed data, so whoever
+// holds io knows that no system call is reading it.
+
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,6 +30,8 @@ const (
 	maxWriteBytes  = 512 << 10
 	// inlineRounds bounds how long others' frames can keep a caller of Flush.
 	inlineRounds = 4
+	// unlimitedRounds is for the goroutine that has nothing else to do.
+	unlimitedRounds = math.MaxInt
 	// Heartbeats beyond this many in the queue are dropped.
 	maxQueuedHeartbeats = 8
 )
@@ -28,14 +40,15 @@ const (
 type outFrame struct {
 	head    [maxHead]byte
 	headLen int
-	sealed  bool
+	sealed  bool // the checksums are filled in
 	slot    int
 	data    []byte
 	buf     *transport.Buffer
 }
 
-// writer sends on the goroutine that flushes, without blocking. Only when
-// the socket is full does a goroutine of its own take over, until all is sent.
+func (o *outFrame) size() int { return o.headLen + len(o.data) }
+
+// writer turns frames into a byte stream.
 type writer struct {
 	conn     *Conn
 	limit    int
@@ -52,18 +65,20 @@ type writer struct {
 	mu         sync.Mutex // after io
 	queue      []outFrame
 	heartbeats int
-	busy       bool // somebody is in pump, or waits for the socket
+	busy       bool // somebody is in write, or waits for the socket
 	closed     bool
 	idle       sync.Cond
 
 	// Bound once, to spare an allocation each time.
-	waitFn func()
-	pumpFn func(uintptr) bool
+	backgroundFn func()
+	writeAllFn   func(uintptr) bool
 }
 
 func (w *writer) init(c *Conn) {
-	w.conn, w.idle.L = c, &w.mu
-	w.waitFn, w.pumpFn = w.wait, func(uintptr) bool { return w.pump(-1) }
+	w.conn = c
+	w.idle.L = &w.mu
+	w.backgroundFn = w.writeInBackground
+	w.writeAllFn = func(uintptr) bool { return w.write(unlimitedRounds) }
 }
 
 func (w *writer) prepare(g transport.Geometry) {
@@ -76,84 +91,139 @@ func (w *writer) prepare(g transport.Geometry) {
 func (w *writer) send(f *transport.Frame) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	switch {
-	case w.closed || f.Heartbeat() && w.heartbeats == maxQueuedHeartbeats:
+	if w.closed {
 		return
-	case len(w.queue) >= w.limit:
+	}
+	if f.Heartbeat() && w.heartbeats == maxQueuedHeartbeats {
+		return
+	}
+	if len(w.queue) >= w.limit {
 		w.conn.Abort(fmt.Errorf("%w: it sends requests and does not read the replies", transport.ErrProtocol))
 		return
+	}
+	switch {
 	case f.Heartbeat():
 		w.heartbeats++
 	case f.Buf != nil:
 		f.Buf.Retain()
-	case len(f.Data) > 0 && w.borrowed != nil:
+	case w.borrows(f.Data):
 		w.borrowed[f.Slot].Store(true)
 	}
 	w.queued.Add(int64(len(f.Data)))
 	w.queue = append(w.queue, outFrame{slot: f.Slot, data: f.Data, buf: f.Buf})
 	o := &w.queue[len(w.queue)-1]
-	o.headLen = len(transport.AppendFrame(o.head[:SumsLen], f))
+	head := transport.AppendFrame(o.head[:SumsLen], f)
+	o.headLen = len(head)
 }
+
+// borrows reports whether data is a client's payload.
+func (w *writer) borrows(data []byte) bool { return len(data) > 0 && w.borrowed != nil }
 
 func (w *writer) flush() {
 	w.mu.Lock()
 	w.queued.Store(0)
-	mine := !w.busy && len(w.queue) > 0
-	w.busy = w.busy || mine
+	if w.busy || len(w.queue) == 0 {
+		w.mu.Unlock()
+		return
+	}
+	w.busy = true
 	w.mu.Unlock()
-	if mine && !w.pump(inlineRounds) {
-		go w.waitFn()
+
+	finished := w.write(inlineRounds)
+	if !finished {
+		go w.backgroundFn()
 	}
 }
 
-func (w *writer) wait() {
-	if err := w.conn.raw.Write(w.pumpFn); err != nil {
+func (w *writer) writeInBackground() {
+	if err := w.conn.raw.Write(w.writeAllFn); err != nil {
 		w.conn.fail(err)
-		w.pump(-1)
+		w.write(unlimitedRounds) // it finds the abort, and stops being busy
 	}
 }
 
-// pump writes, and refills from the queue up to rounds times, or without end if
-// that is negative. It returns true if it has finished and given up being busy.
-func (w *writer) pump(rounds int) bool {
+// write writes, and refills from the queue up to rounds times. Its caller is the
+// busy one. It returns true if it has finished, and is busy no longer.
+func (w *writer) write(rounds int) (finished bool) {
 	for {
 		w.io.Lock()
-		if w.conn.cause.Load() != nil || w.next == len(w.active) && !w.conn.tls.backlog() {
-			if more, finished := w.refill(rounds != 0); !more {
+		if w.conn.aborted() || w.activeSent() {
+			switch w.refill(rounds) {
+			case nothingLeft:
 				w.io.Unlock()
-				return finished
+				return true
+			case outOfRounds:
+				w.io.Unlock()
+				return false
+			case refilled:
+				rounds--
 			}
-			rounds--
 		}
 		err := w.writeSome()
 		w.io.Unlock()
 		if errors.Is(err, unix.EAGAIN) {
 			return false
-		} else if err != nil {
-			w.conn.fail(err)
+		}
+		if err != nil {
+			w.conn.fail(err) // the next turn finds the abort
 		}
 	}
 }
 
-// refill needs w.io.
-func (w *writer) refill(allowed bool) (more, finished bool) {
+// activeSent reports whether the socket has all active frames. It needs w.io.
+func (w *writer) activeSent() bool { return w.next == len(w.active) && !w.conn.tls.backlog() }
+
+type refillResult uint8
+
+const (
+	refilled refillResult = iota
+	nothingLeft
+	outOfRounds
+)
+
+// refill makes the queued frames active. It needs w.io.
+//
+// It finds the queue empty and stops being busy under one hold of w.mu. If a
+// frame were queued between the two, its flush would leave it to a writer that
+// has gone.
+func (w *writer) refill(rounds int) refillResult {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.queue) == 0 || w.conn.cause.Load() != nil {
+	if len(w.queue) == 0 || w.conn.aborted() {
 		w.busy = false
 		w.idle.Broadcast()
-		return false, true
+		return nothingLeft
 	}
-	if allowed {
-		w.active, w.queue, w.next, w.heartbeats = w.queue, w.active[:0], 0, 0
+	if rounds == 0 {
+		return outOfRounds
 	}
-	return allowed, false
+	w.active, w.queue = w.queue, w.active[:0]
+	w.next = 0
+	w.heartbeats = 0
+	return refilled
 }
 
 // writeSome makes one system call. It needs w.io.
 func (w *writer) writeSome() (err error) {
-	iov, size, skip := w.iov[:0], 0, w.offset
-	for i := w.next; i < min(len(w.active), w.next+maxWriteFrames) && size < maxWriteBytes; i++ {
+	w.gather()
+	var n int
+	if w.conn.tls != nil {
+		n, err = w.conn.tls.write(w.iov)
+	} else {
+		n, err = nowait.WriteVector(w.conn.fd, w.iov)
+	}
+	clear(w.iov)
+	w.advance(n)
+	return err
+}
+
+// gather points w.iov at what is to be written next. It needs w.io.
+func (w *writer) gather() {
+	iov := w.iov[:0]
+	size := 0
+	skip := w.offset
+	end := min(len(w.active), w.next+maxWriteFrames)
+	for i := w.next; i < end && size < maxWriteBytes; i++ {
 		o := &w.active[i]
 		head := o.head[:o.headLen]
 		if !o.sealed {
@@ -162,70 +232,81 @@ func (w *writer) writeSome() (err error) {
 		}
 		iov = nowait.Append(iov, head[min(skip, len(head)):])
 		iov = nowait.Append(iov, o.data[max(skip-len(head), 0):])
-		size, skip = size+len(head)+len(o.data)-skip, 0
+		size += o.size() - skip
+		skip = 0
 	}
-	var n int
-	if tls := w.conn.tls; tls != nil {
-		n, err = tls.write(iov)
-	} else {
-		n, err = nowait.WriteVector(w.conn.fd, iov)
-	}
-	clear(iov)
 	w.iov = iov
-	for w.offset += n; w.next < len(w.active); w.next++ {
-		o := &w.active[w.next]
-		if w.offset < o.headLen+len(o.data) {
-			break
-		}
-		w.offset -= o.headLen + len(o.data)
-		w.retire(o)
-	}
-	return err
 }
 
+// advance notes that n more bytes are written. It needs w.io.
+func (w *writer) advance(n int) {
+	w.offset += n
+	for w.next < len(w.active) {
+		o := &w.active[w.next]
+		if w.offset < o.size() {
+			return
+		}
+		w.offset -= o.size()
+		w.retire(o)
+		w.next++
+	}
+}
+
+// retire lets go of a frame's data.
 func (w *writer) retire(o *outFrame) {
 	if o.buf != nil {
 		o.buf.Drop()
-	} else if len(o.data) > 0 && w.borrowed != nil {
+	} else if w.borrows(o.data) {
 		w.borrowed[o.slot].Store(false)
 	}
-	o.data, o.buf = nil, nil
+	o.data = nil
+	o.buf = nil
 }
 
-// letGo reports whether the slot's data has been sent. A reply can overtake the
-// return of the system call that sent its request, so it waits for that.
-func (w *writer) letGo(slot int) bool {
+// checkSent refuses a reply to a request whose data is still borrowed, since the
+// reply would hand that data back to the caller. An honest reply can overtake
+// the return of the system call that sent its request, so it waits for that.
+func (w *writer) checkSent(slot int) error {
 	if !w.borrowed[slot].Load() {
-		return true
+		return nil
 	}
 	w.io.Lock()
 	defer w.io.Unlock()
-	return !w.borrowed[slot].Load()
+	if w.borrowed[slot].Load() {
+		return fmt.Errorf("%w: a reply came before its request was sent", transport.ErrProtocol)
+	}
+	return nil
 }
 
-// detach gives the slot's frame its own copy of the data.
+// detach gives the slot's frame its own copy of the data. Its caller holds the
+// session's lock, so it does not wait for a system call to return.
 func (w *writer) detach(slot int) bool {
 	if !w.borrowed[slot].Load() {
 		return true
 	}
-	if !w.io.TryLock() {
+	locked := w.io.TryLock()
+	if !locked {
 		return false
 	}
 	defer w.io.Unlock()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, frames := range [][]outFrame{w.active, w.queue} {
-		for i := range frames {
-			if o := &frames[i]; o.slot == slot {
-				o.data = slices.Clone(o.data)
-			}
-		}
-	}
+	copyData(w.active, slot)
+	copyData(w.queue, slot)
 	w.borrowed[slot].Store(false)
 	return true
 }
 
-// close follows the connection's abort.
+func copyData(frames []outFrame, slot int) {
+	for i := range frames {
+		if frames[i].slot == slot {
+			frames[i].data = slices.Clone(frames[i].data)
+		}
+	}
+}
+
+// close follows the connection's abort. It waits for the busy goroutine, so
+// that nothing uses the descriptor or a frame's data once it returns.
 func (w *writer) close() {
 	w.mu.Lock()
 	w.closed = true
@@ -238,10 +319,12 @@ func (w *writer) close() {
 
 	w.io.Lock()
 	defer w.io.Unlock()
-	for _, frames := range [][]outFrame{w.active, queue} {
-		for i := range frames {
-			w.retire(&frames[i])
-		}
+	for i := range w.active {
+		w.retire(&w.active[i])
 	}
-	w.active, w.next = nil, 0
+	for i := range queue {
+		w.retire(&queue[i])
+	}
+	w.active = nil
+	w.next = 0
 }

@@ -122,7 +122,8 @@ func (b *Buffer) Refs() int { return int(b.refs.Load()) }
 
 // Drop gives up a reference.
 func (b *Buffer) Drop() {
-	if b.refs.Add(-1) == 0 {
+	left := b.refs.Add(-1)
+	if left == 0 {
 		b.Free(b)
 	}
 }

@@ -43,11 +43,11 @@ const (
 	// FlagVoid stands in for a canceled request whose path has failed. It asks
 	// for the answer, and keeps the original from the handler if that is late.
 	FlagVoid
-	// FlagSettled marks a ping that follows the answers to all requests with
+	// FlagAllAnswered marks a ping that follows the answers to all requests with
 	// lower numbers, so that the server can forget them.
-	FlagSettled
+	FlagAllAnswered
 
-	knownFlags = FlagMoved | FlagVoid | FlagSettled
+	knownFlags = FlagMoved | FlagVoid | FlagAllAnswered
 )
 
 // Frame is the unit that a running connection carries.
@@ -92,25 +92,33 @@ func ParseFrame(p []byte, g Geometry) (f Frame, size int, err error) {
 		Seq:    binary.LittleEndian.Uint64(p[12:]),
 		Header: p[PrefixLen:FrameHeadLen(p)],
 	}
-	n := binary.LittleEndian.Uint32(p[8:])
+	version := p[0]
+	dataLen := binary.LittleEndian.Uint32(p[8:])
+	if err := f.check(version, dataLen, g); err != nil {
+		return Frame{}, 0, fmt.Errorf("%w: %w", ErrProtocol, err)
+	}
+	return f, int(dataLen), nil
+}
+
+// check returns why a frame that has arrived breaks the protocol, or nil.
+func (f *Frame) check(version uint8, dataLen uint32, g Geometry) error {
+	knownKind := f.Kind >= KindRequest && f.Kind <= KindPong
 	fromClient := f.Kind == KindRequest || f.Kind == KindPing
 	switch {
-	case p[0] < MinVersion || p[0] > MaxVersion:
-		err = fmt.Errorf("a frame of version %d on a connection of version %d", p[0], MaxVersion)
-	case f.Kind < KindRequest || f.Kind > KindPong || fromClient != g.Server:
-		err = fmt.Errorf("an unexpected frame of kind %d", f.Kind)
+	case version < MinVersion || version > MaxVersion:
+		return fmt.Errorf("a frame of version %d on a connection of version %d", version, MaxVersion)
+	case !knownKind || fromClient != g.Server:
+		return fmt.Errorf("an unexpected frame of kind %d", f.Kind)
 	case f.Flags&^knownFlags != 0:
-		err = fmt.Errorf("a frame with unknown flags %#x", p[3])
+		return fmt.Errorf("a frame with unknown flags %#x", uint8(f.Flags))
 	case len(f.Header) > MaxHeader:
-		err = fmt.Errorf("a header of %d bytes, the limit is %d", len(f.Header), MaxHeader)
+		return fmt.Errorf("a header of %d bytes, the limit is %d", len(f.Header), MaxHeader)
 	case f.Slot >= g.Slots:
-		err = fmt.Errorf("permit %d in a session that has %d", f.Slot, g.Slots)
-	case uint64(n) > uint64(g.MaxData):
-		err = fmt.Errorf("a payload of %d bytes, the limit is %d", n, g.MaxData)
-	case f.Heartbeat() && (n != 0 || len(f.Header) != 0):
-		err = fmt.Errorf("a heartbeat that carries %d bytes", int(n)+len(f.Header))
-	default:
-		return f, int(n), nil
+		return fmt.Errorf("permit %d in a session that has %d", f.Slot, g.Slots)
+	case uint64(dataLen) > uint64(g.MaxData):
+		return fmt.Errorf("a payload of %d bytes, the limit is %d", dataLen, g.MaxData)
+	case f.Heartbeat() && (dataLen != 0 || len(f.Header) != 0):
+		return fmt.Errorf("a heartbeat that carries %d bytes", int(dataLen)+len(f.Header))
 	}
-	return Frame{}, 0, fmt.Errorf("%w: %w", ErrProtocol, err)
+	return nil
 }

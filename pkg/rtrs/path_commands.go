@@ -6,6 +6,12 @@ import (
 	"slices"
 )
 
+var (
+	errDisconnected = errors.New("disconnected on request; reconnect the path to use it again")
+	errRedial       = errors.New("reconnecting on request")
+	errRemoved      = errors.New("the path was removed")
+)
+
 // Paths returns the addresses of the paths, oldest first.
 func (s *Session) Paths() []Addr {
 	s.mu.Lock()
@@ -18,10 +24,11 @@ func (s *Session) AddPath(a Addr) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p, err := s.newPath(a)
-	if err == nil {
-		s.spawn(p.maintain)
+	if err != nil {
+		return err
 	}
-	return err
+	s.spawn(p.maintain)
+	return nil
 }
 
 // RemovePath moves the path's requests to the others, and forgets it.
@@ -34,7 +41,7 @@ func (s *Session) RemovePath(a Addr) error {
 		p.removed = true
 		p.drop(errRemoved)
 		s.paths = without(s.paths, p)
-		s.review()
+		s.pathsChanged()
 		return nil
 	})
 }
@@ -52,13 +59,15 @@ func (s *Session) DisconnectPath(a Addr) error {
 // that is up is dropped first, unless that would end the session.
 func (s *Session) ReconnectPath(a Addr) error {
 	return s.withPath(a, func(p *path) error {
-		if p.up() && !slices.ContainsFunc(s.paths, func(o *path) bool { return o != p && o.up() }) {
+		if s.isOnlyPathUp(p) {
 			return nil
 		}
 		if p.up() || p.disconnected {
 			p.drop(errRedial)
 		}
-		p.disconnected, p.failedInRow, p.hurry = false, 0, true
+		p.disconnected = false
+		p.retry.failedInRow = 0
+		p.retry.skipBackoff = true
 		s.mu.Broadcast()
 		return nil
 	})
@@ -69,7 +78,9 @@ func (s *Session) Retry() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, p := range s.paths {
-		p.hurry = p.hurry || !p.up()
+		if !p.up() {
+			p.retry.skipBackoff = true
+		}
 	}
 	s.mu.Broadcast()
 }
@@ -89,6 +100,11 @@ func (s *Session) withPath(a Addr, f func(*path) error) error {
 
 // The methods below need s.mu.
 
+func (s *Session) isOnlyPathUp(p *path) bool {
+	anotherUp := slices.ContainsFunc(s.paths, func(other *path) bool { return other != p && other.up() })
+	return p.up() && !anotherUp
+}
+
 func (s *Session) addrs() []Addr {
 	addrs := make([]Addr, len(s.paths))
 	for i, p := range s.paths {
@@ -96,8 +112,6 @@ func (s *Session) addrs() []Addr {
 	}
 	return addrs
 }
-
-var errNoMemNet = errors.New("mem:// is for tests, and needs an in-memory network; use tcp:// or rdma://")
 
 func (s *Session) newPath(a Addr) (*path, error) {
 	if err := a.dialable(); err != nil {

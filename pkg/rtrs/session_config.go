@@ -1,0 +1,52 @@
+package rtrs
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
+)
+
+// MaxQueueDepth is the most I/O permits that a session can have.
+const MaxQueueDepth = transport.MaxQueueDepth
+
+const maxPathConnections = 16
+
+// SessionConfig sets up a [Session]. Only Paths is required.
+type SessionConfig struct {
+	Paths        []Addr
+	QueueDepth   int // I/O permits, at most MaxQueueDepth; default 32
+	ControlDepth int // permits of control requests, at most 256; default 8
+	MaxData      int // the largest payload either way, at most 4 MiB; default 136 KiB
+	Policy       Policy
+	// MaxReconnects is the number of failed attempts in a row after which a
+	// path is no longer dialled, until [Session.ReconnectPath].
+	// With 0 it tries for ever.
+	MaxReconnects int
+	Connections   int // for each path, at most 16; default 1
+	// OnChange hears, in order and with no lock held, when the session comes up
+	// or goes down, and when the first attempts have all failed. The requests
+	// that a loss fails are done after the call that reports it, and before the
+	// next. It must not block.
+	OnChange func(up bool, cause error)
+}
+
+func (c *SessionConfig) complete() error {
+	c.QueueDepth = cmp.Or(c.QueueDepth, 32)
+	c.ControlDepth = cmp.Or(c.ControlDepth, 8)
+	c.MaxData = cmp.Or(c.MaxData, 136<<10)
+	c.Connections = cmp.Or(c.Connections, 1)
+	within := func(what string, n, most int) error {
+		if n < 1 || n > most {
+			return fmt.Errorf("%s is %d, and must be from 1 to %d", what, n, most)
+		}
+		return nil
+	}
+	return cmp.Or(
+		within("the number of paths", len(c.Paths), maxPaths),
+		within("the queue depth", c.QueueDepth, MaxQueueDepth),
+		within("the control depth", c.ControlDepth, transport.MaxControlDepth),
+		within("the largest payload", c.MaxData, transport.MaxPayload),
+		within("the number of connections", c.Connections, maxPathConnections),
+	)
+}
