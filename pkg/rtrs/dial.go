@@ -53,10 +53,19 @@ func (a *attempt) run(to Addr) (transport.Conn, error) {
 			return nil, err
 		}
 		if firstErr == nil {
-			firstErr = err
+			firstErr = withResolvedIP(err, to.Host, ip)
 		}
 	}
 	return nil, firstErr
+}
+
+// withResolvedIP says where a name led. The session puts the path before every
+// cause, so an IP address that is in the path is not said again.
+func withResolvedIP(err error, host string, ip netip.Addr) error {
+	if _, isIP := parseIP(host); isIP {
+		return err
+	}
+	return fmt.Errorf("at %s: %w", ip, err)
 }
 
 // resolve returns the addresses of host that can be reached from src.
@@ -71,7 +80,7 @@ func (a *attempt) resolve(host string, src netip.Addr) ([]netip.Addr, error) {
 		ips = slices.DeleteFunc(ips, func(ip netip.Addr) bool { return ip.Is4() != src.Is4() })
 	}
 	if len(ips) == 0 {
-		return nil, fmt.Errorf("%s has no address of the same IP version as the source %s", host, src)
+		return nil, errors.New("the host has no address of the same IP version as the source")
 	}
 	return ips, nil
 }

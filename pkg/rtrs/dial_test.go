@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/tcp"
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
@@ -165,4 +167,35 @@ func TestListenIsAllOrNothing(t *testing.T) {
 	_, err := e.Serve(ServerConfig{Listen: []Addr{free, srv.Addrs()[0]}, Handler: svc.handle})
 	wantText(t, err, srv.Addrs()[0].String(), "already in use", "another port")
 	serveOn(t, e, Limits{}, free)
+}
+
+func TestTheCauseNamesTheAddressOnce(t *testing.T) {
+	system := lookupName
+	t.Cleanup(func() { lookupName = system })
+	lookupName = func(context.Context, string, string) ([]netip.Addr, error) {
+		return []netip.Addr{netip.MustParseAddr("127.0.0.1")}, nil
+	}
+	// A socket that is bound and does not listen refuses, and keeps others off its port.
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	must(t, err)
+	defer unix.Close(fd)
+	must(t, unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	bound, err := unix.Getsockname(fd)
+	must(t, err)
+	port := bound.(*unix.SockaddrInet4).Port
+
+	const refused = "connection refused; check that the server runs and listens there"
+	for host, reason := range map[string]string{"127.0.0.1": refused, "member.test": "at 127.0.0.1: " + refused} {
+		to := Addr{Scheme: SchemeTCP, Host: host, Port: port}
+		s, cause := tryOnce(t, Config{}, to)
+		if want := to.String() + ": " + reason; cause == nil || cause.Error() != want {
+			t.Errorf("got %v, want %s", cause, want)
+		}
+		err := echo(1, 0).on(s).wait(t)
+		wantIs(t, err, ErrDown)
+		wantIs(t, err, unix.ECONNREFUSED)
+		if n := strings.Count(err.Error(), fmt.Sprint(port)); n != 1 {
+			t.Errorf("a request's error has the port %d times: %v", n, err)
+		}
+	}
 }

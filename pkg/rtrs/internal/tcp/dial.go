@@ -21,22 +21,24 @@ func Dial(ctx context.Context, src netip.Addr, dst netip.AddrPort) (transport.Co
 	}
 	sock, err := d.DialContext(ctx, "tcp", dst.String())
 	if err != nil {
-		return nil, explainDial(err, src, dst)
+		return nil, explainDial(err, src)
 	}
 	return NewConn(sock.(*net.TCPConn))
 }
 
-func explainDial(err error, src netip.Addr, dst netip.AddrPort) error {
+// explainDial gives the cause and the next step. It leaves out the addresses,
+// since the session puts the path before it.
+func explainDial(err error, src netip.Addr) error {
 	netErr, isNetErr := errors.AsType[net.Error](err)
 	switch {
 	case errors.Is(err, unix.ECONNREFUSED):
-		return fmt.Errorf("%w; check that the server runs and listens on %s", unix.ECONNREFUSED, dst)
+		return fmt.Errorf("%w; check that the server runs and listens there", unix.ECONNREFUSED)
 	case errors.Is(err, unix.EADDRNOTAVAIL) && src.IsValid():
-		return fmt.Errorf("cannot send from %s: %w; the source must be an address of this host", src, unix.EADDRNOTAVAIL)
+		return fmt.Errorf("%w; the source, before the @, must be an address of this host", unix.EADDRNOTAVAIL)
 	case isNetErr && netErr.Timeout():
-		return fmt.Errorf("no answer from %s; check the address, the link and the firewall", dst)
+		return errors.New("no answer; check the address, the link and the firewall")
 	}
-	return fmt.Errorf("cannot reach %s: %w; check the address and the route", dst, bareError(err))
+	return fmt.Errorf("%w; check the address and the route", bareError(err))
 }
 
 // bareError strips the operation and the addresses, which callers know better.
