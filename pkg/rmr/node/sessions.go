@@ -6,7 +6,8 @@ package node
 //
 // So no request for data waits inside a session. It waits here, in line, until fewer than
 // sessionDepth requests to that node are awaited. Those that their senders have abandoned
-// do not count. It then goes out on the first session that has a permit free, and if
+// do not count, and a member that awaits none need not wait: until its time-out, a request to
+// a stuck disk is awaited too. It then goes out on the first session that has a permit free, and if
 // abandoned requests hold the permits of all, on a further one. The peer takes no part in
 // this, so it may be of any release.
 
@@ -41,8 +42,14 @@ type sessions struct {
 // peerNode counts the requests to one address.
 type peerNode struct {
 	line       []*permit
-	awaited    int
+	awaited    []*permit
 	unanswered []int // on each session, awaited or not
+}
+
+// admits reports whether a permit may be granted now.
+func (n *peerNode) admits(p *permit) bool {
+	hasOne := slices.ContainsFunc(n.awaited, func(other *permit) bool { return other.owner == p.owner })
+	return len(n.awaited) < sessionDepth || !hasOne
 }
 
 // permit is the right to send one request. Its owner must call stopAwaiting, and if it
@@ -88,7 +95,7 @@ func (ss *sessions) apply(addr string, owner *monitor) *permit {
 		ss.nodes[addr] = node
 	}
 	p := &permit{addr: addr, owner: owner}
-	if node.awaited < sessionDepth {
+	if node.admits(p) {
 		ss.grant(node, p)
 	} else {
 		node.line = append(node.line, p)
@@ -107,7 +114,7 @@ func (ss *sessions) grant(node *peerNode, p *permit) {
 	}
 	p.dialer = ss.dialers[p.session]
 	node.unanswered[p.session]++
-	node.awaited++
+	node.awaited = append(node.awaited, p)
 	p.granted.Store(true)
 }
 
@@ -121,16 +128,15 @@ func (ss *sessions) stopAwaiting(p *permit) {
 		node.line = slices.DeleteFunc(node.line, func(other *permit) bool { return other == p })
 		return
 	}
-	node.awaited--
-	if len(node.line) == 0 {
-		ss.forgetIfIdle(p.addr)
-		return
+	node.awaited = slices.DeleteFunc(node.awaited, func(other *permit) bool { return other == p })
+	for i := slices.IndexFunc(node.line, node.admits); i >= 0; i = slices.IndexFunc(node.line, node.admits) {
+		next := node.line[i]
+		node.line = slices.Delete(node.line, i, i+1)
+		ss.grant(node, next)
+		// The caller holds its own member's lock, and must not take another's.
+		ss.rt.Go(next.owner.wake)
 	}
-	next := node.line[0]
-	node.line = slices.Delete(node.line, 0, 1)
-	ss.grant(node, next)
-	// The caller holds its own member's lock, and must not take another's.
-	ss.rt.Go(next.owner.wake)
+	ss.forgetIfIdle(p.addr)
 }
 
 // release follows the answer to a granted permit's request, or the choice to send none.
@@ -143,7 +149,7 @@ func (ss *sessions) release(p *permit) {
 
 func (ss *sessions) forgetIfIdle(addr string) {
 	node := ss.nodes[addr]
-	if node.awaited == 0 && slices.Max(node.unanswered) == 0 {
+	if len(node.awaited) == 0 && slices.Max(node.unanswered) == 0 {
 		delete(ss.nodes, addr)
 	}
 }
