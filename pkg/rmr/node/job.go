@@ -8,6 +8,7 @@ package node
 // Every way ends in conclude and then answer. Nothing here allocates.
 
 import (
+	"runtime"
 	"sync"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
@@ -193,7 +194,17 @@ func (j *job) lockAndLater(step func(*job)) {
 	j.later(step)
 }
 
+// growStack enlarges a new goroutine's stack, which is too small for a call to the disk.
+// That costs the runtime time for each frame, so it is best done while there are few.
+//
+//go:noinline
+func growStack() {
+	var frame [1536]byte
+	runtime.KeepAlive(&frame)
+}
+
 func (j *job) runStep() {
+	growStack()
 	mon := j.m.mon
 	mon.Lock()
 	j.conclude(j.step)
