@@ -18,6 +18,15 @@ enum {
 	RV_IBV_ACCESS_LOCAL_WRITE = 1,
 	RV_IBV_ACCESS_REMOTE_WRITE = 2,
 	RV_IBV_ACCESS_MW_BIND = 16,
+	RV_IBV_ACCESS_RELAXED_ORDERING = 0x100000,
+	RV_IBV_DEVICE_MEM_WINDOW_TYPE_2A = 0x800000,
+	RV_IBV_DEVICE_MEM_WINDOW_TYPE_2B = 0x1000000,
+	RV_IBV_EVENT_CQ_ERR = 0,
+	RV_IBV_EVENT_QP_FATAL = 1,
+	RV_IBV_EVENT_QP_REQ_ERR = 2,
+	RV_IBV_EVENT_QP_ACCESS_ERR = 3,
+	RV_IBV_EVENT_DEVICE_FATAL = 8,
+	RV_IBV_EVENT_PORT_ERR = 10,
 	RV_IBV_MW_TYPE_2 = 2,
 	RV_IBV_QPT_RC = 2,
 	RV_IBV_QPS_INIT = 1,
@@ -37,7 +46,9 @@ enum {
 	RV_IBV_WC_RECV = 128,
 	RV_IBV_WC_RECV_RDMA_WITH_IMM = 129,
 	RV_RDMA_PS_TCP = 0x106,
+	RV_RDMA_PS_UDP = 0x111,
 	RV_RDMA_OPTION_ID = 0,
+	RV_RDMA_OPTION_ID_TOS = 0,
 	RV_RDMA_OPTION_ID_AFONLY = 2,
 	RV_RDMA_CM_EVENT_ADDR_RESOLVED = 0,
 	RV_RDMA_CM_EVENT_ADDR_ERROR = 1,
@@ -62,6 +73,20 @@ struct rv_ibv_device { // prefix
 	int pad1;
 	int transport_type;
 	char name[64];
+	char pad2[64];
+	char dev_path[256];
+};
+
+struct rv_ibv_device_attr {
+	uint64_t pad0[12];
+	int pad1[5];
+	unsigned device_cap_flags;
+	uint64_t pad2[14];
+};
+
+struct rv_ibv_async_event {
+	uintptr_t element;
+	int event_type;
 };
 
 struct rv_ibv_port_attr { // roomy
@@ -139,6 +164,10 @@ struct rv_ibv_context { // prefix
 	void *pad3[12];
 	int (*post_send)(struct rv_ibv_qp *, struct rv_ibv_send_wr *, struct rv_ibv_send_wr **); // = ops.post_send
 	int (*post_recv)(struct rv_ibv_qp *, struct rv_ibv_recv_wr *, struct rv_ibv_recv_wr **); // = ops.post_recv
+	void *pad4[5];
+	int cmd_fd;
+	int async_fd;
+	int num_comp_vectors;
 };
 
 struct rv_ibv_comp_channel { // prefix
@@ -178,16 +207,18 @@ struct rv_ibv_qp_attr {
 	uint32_t pad1[5];
 	unsigned qp_access_flags;
 	uint32_t pad2[5];
-	uint64_t pad3[8];
-	uint8_t pad4[6];
+	uint8_t pad3[22];
+	uint8_t traffic_class; // = ah_attr.grh.traffic_class
+	uint64_t pad4[5];
+	uint8_t pad5[6];
 	uint8_t max_rd_atomic;
 	uint8_t max_dest_rd_atomic;
 	uint8_t min_rnr_timer;
-	uint8_t pad5;
+	uint8_t pad6;
 	uint8_t timeout;
 	uint8_t retry_cnt;
 	uint8_t rnr_retry;
-	uint8_t pad6[7];
+	uint8_t pad7[7];
 };
 
 struct rv_rdma_event_channel { // prefix
@@ -227,6 +258,9 @@ struct rv_rdma_cm_event { // prefix
 // F(result, name, parameters, arguments), for each function that we look up.
 #define RV_VERBS(F) \
 	F(int, ibv_query_port, (struct rv_ibv_context *a, uint8_t b, struct rv_ibv_port_attr *c), (a, b, c)) \
+	F(int, ibv_query_device, (struct rv_ibv_context *a, struct rv_ibv_device_attr *b), (a, b)) \
+	F(int, ibv_get_async_event, (struct rv_ibv_context *a, struct rv_ibv_async_event *b), (a, b)) \
+	F(void, ibv_ack_async_event, (struct rv_ibv_async_event *a), (a)) \
 	F(struct rv_ibv_pd *, ibv_alloc_pd, (struct rv_ibv_context *a), (a)) \
 	F(int, ibv_dealloc_pd, (struct rv_ibv_pd *a), (a)) \
 	F(struct rv_ibv_mr *, ibv_reg_mr, (struct rv_ibv_pd *a, void *b, size_t c, int d), (a, b, c, d)) \

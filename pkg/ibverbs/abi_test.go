@@ -95,6 +95,9 @@ func TestABICheckCatchesFaults(t *testing.T) {
 	for _, fault := range []struct{ name, right, wrong string }{
 		{"IBV_SEND_INLINE", "RV_IBV_SEND_INLINE = 8", "RV_IBV_SEND_INLINE = 4"},
 		{"ibv_context.post_send", "void *pad3[12];", "void *pad3[11];"},
+		{"ibv_context.async_fd", "void *pad4[5];", "void *pad4[4];"},
+		{"ibv_device_attr", "uint64_t pad2[14];", "uint64_t pad2[13];"},
+		{"ibv_qp_attr.traffic_class", "uint8_t pad3[22];", "uint8_t pad3[21];"},
 		{"ibv_wc", "uint32_t pad0[5];", "uint32_t pad0[7];"},
 		{"rdma_cm_id.port_num", "uint8_t port_num;", "uint16_t port_num;"},
 		{"ibv_reg_mr", "size_t c, int d)", "int c, int d)"},

@@ -16,61 +16,69 @@ import (
 // beside each other, but each on one goroutine at a time. Close must follow
 // every other call except Interrupt and Info.
 type Conn struct {
-	events *events
-	id     *C.struct_rv_rdma_cm_id
-	info   Info
-	mtu    C.int // as an ibv_mtu
+	cm      *cmChannel
+	id      *C.struct_rv_rdma_cm_id
+	adapter *adapter // set once the id has a device
+	info    Info
+	tos     uint8
+	ours    terms
+	theirs  terms
 
 	memory
 	queues
 
 	connected bool
 	watcher   sync.WaitGroup
-	ended     atomic.Pointer[error] // why the connection manager gave the connection up
+	ended     atomic.Pointer[error] // the first reason for which the connection was given up
 }
 
 // Info describes the connection.
 func (c *Conn) Info() Info { return c.info }
 
-// describe notes the device and the addresses, once the id has them.
-func (c *Conn) describe() error {
-	device := c.id.verbs.device
+// attach takes up the device and notes the addresses, once the id has them.
+func (c *Conn) attach() (err error) {
+	c.adapter, err = useAdapter(c.id)
+	if err != nil {
+		return err
+	}
 	c.info = Info{
 		Local:  fromSockaddr(&c.id.src),
 		Remote: fromSockaddr(&c.id.dst),
-		Device: C.GoString(&device.name[0]),
+		Device: c.adapter.name,
 		Port:   int(c.id.port_num),
 	}
-	if device.transport_type != C.RV_IBV_TRANSPORT_IB {
+	if c.id.verbs.device.transport_type != C.RV_IBV_TRANSPORT_IB {
 		return fmt.Errorf("device %s is neither InfiniBand nor RoCE, and iWARP has no writes with immediate data; use tcp://", c.info.Device)
 	}
 	var port C.struct_rv_ibv_port_attr
 	if err := check("ibv_query_port", C.rv_ibv_query_port(c.id.verbs, c.id.port_num, &port)); err != nil {
 		return err
 	}
-	c.mtu = C.RV_IBV_MTU_4096
+	c.ours.mtu = C.RV_IBV_MTU_4096
 	c.lowerMTU(port.active_mtu)
 	return nil
 }
 
 func (c *Conn) lowerMTU(mtu C.int) {
 	if mtu >= C.RV_IBV_MTU_256 {
-		c.mtu = min(c.mtu, mtu)
+		c.ours.mtu = min(c.ours.mtu, mtu)
 	}
-	c.info.MTU = 256 << (c.mtu - C.RV_IBV_MTU_256)
+	c.info.MTU = 256 << (c.ours.mtu - C.RV_IBV_MTU_256)
 }
 
 // Open creates the queues. Memory can be registered and receives posted after it.
 func (c *Conn) Open(o Options) error {
-	if c.domain != nil || o.Sends < 1 || o.Receives < 1 {
+	if c.id == nil || c.domain != nil || o.Sends < 1 || o.Receives < 1 {
 		return errors.New("open an RDMA connection once, with room for at least one send and one receive")
 	}
-	if err := c.memory.open(c.id.verbs, o.Group); err != nil {
+	if err := c.memory.open(c.adapter, o.Group); err != nil {
 		return err
 	}
-	if err := c.queues.open(c.id.verbs, c.domain.pd, o); err != nil {
+	if err := c.queues.open(c.adapter, c.domain.pd, o); err != nil {
 		return err
 	}
+	c.ours.relaxed = o.RelaxedOrdering
+	c.adapter.events.subscribe(c)
 	return c.advance(C.RV_IBV_QPS_INIT)
 }
 
@@ -78,16 +86,34 @@ func (c *Conn) Open(o Options) error {
 func (c *Conn) watch() {
 	c.connected = true
 	c.watcher.Go(func() {
-		ev, err := c.events.next()
-		for err == nil && ev.kind == C.RV_RDMA_CM_EVENT_ESTABLISHED {
-			ev, err = c.events.next()
+		for {
+			ev, err := c.cm.next()
+			if err != nil {
+				c.end(err)
+				return
+			}
+			if ev.kind != C.RV_RDMA_CM_EVENT_ESTABLISHED {
+				c.end(ev.err())
+				return
+			}
 		}
-		if err == nil {
-			err = ev.err()
-		}
-		c.ended.Store(&err)
-		c.Interrupt()
 	})
+}
+
+// end makes Connect and Wait return err, unless an earlier reason stands.
+// Any goroutine may call it after Open.
+func (c *Conn) end(err error) {
+	c.ended.CompareAndSwap(nil, &err)
+	c.cm.interrupt()
+	c.Interrupt()
+}
+
+// cause returns the reason behind a wait that has failed with err.
+func (c *Conn) cause(err error) error {
+	if ended := c.ended.Load(); ended != nil {
+		return *ended
+	}
+	return err
 }
 
 // Close disconnects and frees everything, without waiting for the peer. When it
@@ -97,17 +123,25 @@ func (c *Conn) Close() error {
 	if c.id == nil {
 		return nil
 	}
-	c.events.interrupt()
+	if c.adapter != nil {
+		c.adapter.events.unsubscribe(c)
+	}
+	c.cm.interrupt()
 	c.watcher.Wait()
 	c.halt()
 	if c.connected {
 		C.rv_rdma_disconnect(c.id) // fails if the peer was first
 	}
 	// A bound window holds on to both its queue pair and its region.
-	err := errors.Join(c.closeWindow(), c.queues.close(), c.memory.close())
+	err := c.closeWindow()
+	err = errors.Join(err, c.queues.close())
+	err = errors.Join(err, c.memory.close())
+	if c.adapter != nil {
+		c.adapter.release()
+	}
 	// Last, since the id keeps the device open.
 	C.rv_rdma_destroy_id(c.id)
 	c.id = nil
-	c.events.close()
+	c.cm.close()
 	return err
 }

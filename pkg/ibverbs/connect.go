@@ -4,7 +4,6 @@ package ibverbs
 import "C"
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,11 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 )
-
-// We move the queue pair through its states ourselves. Left to librdmacm, RoCE
-// takes the client's MTU for both ends, and large packets vanish if the server's
-// is smaller. So the server's answer carries mtuTag and the MTU that both can use.
-const mtuTag = "mtu"
 
 const (
 	resolveMillis = 5000
@@ -34,27 +28,43 @@ const (
 
 var errNotOpen = errors.New("the RDMA connection has no queues; call Open first")
 
-// Resolve finds the device and the route to dst, from src if that is valid.
+// Resolve is [Config.Resolve] with the default settings.
 func Resolve(ctx context.Context, src netip.Addr, dst netip.AddrPort) (*Conn, error) {
-	events, err := newEvents()
+	return Config{}.Resolve(ctx, src, dst)
+}
+
+// Resolve finds the device and the route to dst, from src if that is valid.
+func (cfg Config) Resolve(ctx context.Context, src netip.Addr, dst netip.AddrPort) (*Conn, error) {
+	cm, err := newCMChannel()
 	if err != nil {
 		return nil, err
 	}
-	id, err := events.newID()
+	id, err := cm.newID(cfg.TOS)
 	if err != nil {
-		events.close()
+		cm.close()
 		return nil, err
 	}
-	c := &Conn{events: events, id: id}
+	c := &Conn{cm: cm, id: id, tos: cfg.TOS}
 	if err := c.resolve(ctx, src, dst); err != nil {
 		_ = c.Close()
-		// The connection manager's errors are vague about the commonest cause.
-		if _, why := Route(src, dst.Addr()); why != nil && ctx.Err() == nil {
-			return nil, why
-		}
-		return nil, err
+		return nil, explainResolve(ctx, src, dst.Addr(), err)
 	}
 	return c, nil
+}
+
+// explainResolve looks for the commonest causes, about which the connection manager is vague.
+func explainResolve(ctx context.Context, src, dst netip.Addr, err error) error {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return err
+	}
+	device, noRoute := Route(src, dst)
+	if noRoute != nil && ctx.Err() == nil {
+		return noRoute
+	}
+	if down := portDown(device); down != nil {
+		return fmt.Errorf("%w: %w", err, down)
+	}
+	return err
 }
 
 func (c *Conn) resolve(ctx context.Context, src netip.Addr, dst netip.AddrPort) error {
@@ -67,43 +77,54 @@ func (c *Conn) resolve(ctx context.Context, src netip.Addr, dst netip.AddrPort) 
 	}
 	var from *sockaddr
 	if src.IsValid() {
-		if from, err = toSockaddr(netip.AddrPortFrom(src, 0)); err != nil {
+		from, err = toSockaddr(netip.AddrPortFrom(src, 0))
+		if err != nil {
 			return err
 		}
 	}
-	// If a neighbour answers very fast, the kernel notices only when the time is
-	// up. So begin with a short time, and try again with longer ones.
-	for millis := C.int(20); ; millis *= 2 {
-		if rc, errno := C.rv_rdma_resolve_addr(c.id, generic(from), generic(to), millis); rc != 0 {
-			return failed("rdma_resolve_addr", errno)
-		}
-		_, err := c.expect(ctx, C.RV_RDMA_CM_EVENT_ADDR_RESOLVED)
-		if err == nil {
-			break
-		}
-		if !errors.Is(err, unix.ETIMEDOUT) || 2*millis > resolveMillis {
-			return err
-		}
+	if err := c.resolveAddress(ctx, from, to); err != nil {
+		return err
+	}
+	if err := c.attach(); err != nil {
+		return err
 	}
 	if rc, errno := C.rv_rdma_resolve_route(c.id, resolveMillis); rc != 0 {
 		return failed("rdma_resolve_route", errno)
 	}
-	if _, err := c.expect(ctx, C.RV_RDMA_CM_EVENT_ROUTE_RESOLVED); err != nil {
-		return err
-	}
-	return c.describe()
+	_, err = c.expect(ctx, C.RV_RDMA_CM_EVENT_ROUTE_RESOLVED)
+	return err
 }
 
-func (c *Conn) expect(ctx context.Context, kind C.int) (event, error) {
-	stop := context.AfterFunc(ctx, c.events.interrupt)
-	ev, err := c.events.next()
-	if !stop() {
+// resolveAddress begins with a short time, and tries again with longer ones: if a
+// neighbour answers very fast, the kernel notices only when the time is up.
+func (c *Conn) resolveAddress(ctx context.Context, from, to *sockaddr) (err error) {
+	for millis := C.int(20); millis <= resolveMillis; millis *= 2 {
+		if rc, errno := C.rv_rdma_resolve_addr(c.id, generic(from), generic(to), millis); rc != 0 {
+			return failed("rdma_resolve_addr", errno)
+		}
+		_, err = c.expect(ctx, C.RV_RDMA_CM_EVENT_ADDR_RESOLVED)
+		if !errors.Is(err, unix.ETIMEDOUT) {
+			break
+		}
+	}
+	return err
+}
+
+// expect waits for the connection manager's next event, which must be of this kind.
+func (c *Conn) expect(ctx context.Context, kind C.int) (cmEvent, error) {
+	stop := context.AfterFunc(ctx, c.cm.interrupt)
+	ev, err := c.cm.next()
+	inTime := stop()
+	if !inTime {
 		return ev, fmt.Errorf("no answer over RDMA: %w", context.Cause(ctx))
 	}
-	if err == nil && ev.kind != kind {
-		err = ev.err()
+	if err != nil {
+		return ev, c.cause(err)
 	}
-	return ev, err
+	if ev.kind != kind {
+		return ev, ev.err()
+	}
+	return ev, nil
 }
 
 // Connect connects a Conn from [Resolve]. ctx bounds only the call.
@@ -111,7 +132,8 @@ func (c *Conn) Connect(ctx context.Context) error {
 	if c.qp == nil {
 		return errNotOpen
 	}
-	param := c.param()
+	param := c.newParam()
+	defer C.free(param.private_data)
 	if rc, errno := C.rv_rdma_connect(c.id, &param); rc != 0 {
 		return failed("rdma_connect", errno)
 	}
@@ -119,10 +141,8 @@ func (c *Conn) Connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if rest, ok := bytes.CutPrefix(ev.private, []byte(mtuTag)); ok && len(rest) > 0 {
-		c.lowerMTU(C.int(rest[0]))
-	}
-	if err := c.advance(C.RV_IBV_QPS_RTR, C.RV_IBV_QPS_RTS); err != nil {
+	c.theirs = parseTerms(ev.private)
+	if err := c.activate(); err != nil {
 		return err
 	}
 	if rc, errno := C.rv_rdma_establish(c.id); rc != 0 {
@@ -137,12 +157,10 @@ func (c *Conn) Accept() error {
 	if c.qp == nil {
 		return errNotOpen
 	}
-	if err := c.advance(C.RV_IBV_QPS_RTR, C.RV_IBV_QPS_RTS); err != nil {
+	if err := c.activate(); err != nil {
 		return err
 	}
-	private := append([]byte(mtuTag), byte(c.mtu))
-	param := c.param()
-	param.private_data, param.private_data_len = C.CBytes(private), C.uint8_t(len(private))
+	param := c.newParam()
 	defer C.free(param.private_data)
 	if rc, errno := C.rv_rdma_accept(c.id, &param); rc != 0 {
 		return failed("rdma_accept", errno)
@@ -159,8 +177,20 @@ func (c *Conn) Reject(reason string) {
 	C.rv_rdma_reject(c.id, unsafe.Pointer(&private[0]), C.uint8_t(n)) // fails if the peer has given up
 }
 
-func (c *Conn) param() C.struct_rv_rdma_conn_param {
-	return C.struct_rv_rdma_conn_param{qp_num: c.qp.qp_num, retry_count: retries, rnr_retry_count: rnrRetries}
+// newParam returns what this end tells the other. The caller frees its private data.
+func (c *Conn) newParam() C.struct_rv_rdma_conn_param {
+	private := c.ours.encode()
+	return C.struct_rv_rdma_conn_param{
+		private_data: C.CBytes(private), private_data_len: C.uint8_t(len(private)),
+		qp_num: c.qp.qp_num, retry_count: retries, rnr_retry_count: rnrRetries,
+	}
+}
+
+// activate makes the queue pair ready to send, on the terms that suit both ends.
+func (c *Conn) activate() error {
+	c.lowerMTU(c.theirs.mtu)
+	c.info.RelaxedOrdering = c.ours.relaxed && c.theirs.relaxed
+	return c.advance(C.RV_IBV_QPS_RTR, C.RV_IBV_QPS_RTS)
 }
 
 // advance moves the queue pair through states, with the connection manager's
@@ -176,11 +206,18 @@ func (c *Conn) advance(states ...C.int) error {
 			c.lowerMTU(attr.path_mtu)
 		}
 		// The mask picks those that belong to this state.
-		attr.path_mtu = c.mtu
+		attr.path_mtu = c.ours.mtu
 		attr.qp_access_flags = C.RV_IBV_ACCESS_REMOTE_WRITE
-		attr.max_rd_atomic, attr.max_dest_rd_atomic = 0, 0
-		attr.timeout, attr.retry_cnt = ackTimeout, retries
-		attr.min_rnr_timer, attr.rnr_retry = rnrTimer, rnrRetries
+		attr.max_rd_atomic = 0
+		attr.max_dest_rd_atomic = 0
+		attr.timeout = ackTimeout
+		attr.retry_cnt = retries
+		attr.min_rnr_timer = rnrTimer
+		attr.rnr_retry = rnrRetries
+		if c.tos != 0 {
+			// The kernel gives a server the client's class, whatever its listener has.
+			attr.traffic_class = C.uint8_t(c.tos)
+		}
 		if err := check("ibv_modify_qp", C.rv_ibv_modify_qp(c.qp, &attr, mask)); err != nil {
 			return err
 		}

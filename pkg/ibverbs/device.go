@@ -98,6 +98,22 @@ func DeviceFor(local netip.Addr) (string, error) {
 	return "", fmt.Errorf("interface %s (%s) has no RDMA device; use an address on one that `rdma link` lists, or tcp://", name, local)
 }
 
+// portDown returns an error if the device has ports and none of them is active.
+func portDown(device string) error {
+	ports := portsOf(device)
+	if len(ports) == 0 {
+		return nil
+	}
+	if slices.ContainsFunc(ports, func(p Port) bool { return p.State == "ACTIVE" }) {
+		return nil
+	}
+	return errPortDown(device, ports[0].Number)
+}
+
+func errPortDown(device string, port int) error {
+	return fmt.Errorf("port %d of RDMA device %s is down; check its cable, its switch and `rdma link`", port, device)
+}
+
 func errLoopback(ip netip.Addr) error {
 	return fmt.Errorf("RDMA does not run on the loopback address %s; use the address of an RDMA interface, or tcp://", ip)
 }

@@ -9,6 +9,10 @@
 // [Listener.Next], [Conn.Open] and [Conn.Accept]. Both post their first receives
 // before the last step. Waiting parks a goroutine, not a thread.
 //
+// A connection ends at once when its port goes down, or when its device fails or
+// is removed. When the device is back, listeners and new connections use it
+// again. To that end, loading sets RDMAV_ALLOW_DISASSOC_DESTROY for libibverbs.
+//
 // Memory given to a connection must come from mmap, not from Go's heap, and stay
 // mapped until [Conn.Close] has returned.
 package ibverbs

@@ -4,7 +4,9 @@ package ibverbs
 import "C"
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"sync"
@@ -17,29 +19,43 @@ const backlog = 128
 
 // Listener takes requests to connect.
 type Listener struct {
-	local  netip.AddrPort
-	events *events
+	local netip.AddrPort
+	tos   uint8
+	cm    *cmChannel
 
 	mu     sync.Mutex              // held while Next waits
 	id     *C.struct_rv_rdma_cm_id // nil while the device is gone
 	closed bool
 }
 
+// Listen is [Config.Listen] with the default settings.
+func Listen(local netip.AddrPort) (*Listener, error) { return Config{}.Listen(local) }
+
 // Listen listens on an address of an RDMA interface, or on all of them if the
 // address is unspecified; "::" covers IPv4 too. Port 0 picks a free port.
 // RDMA's ports are apart from TCP's.
-func Listen(local netip.AddrPort) (*Listener, error) {
-	events, err := newEvents()
+func (cfg Config) Listen(local netip.AddrPort) (*Listener, error) {
+	cm, err := newCMChannel()
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{local: local, events: events}
+	l := &Listener{local: local, tos: cfg.TOS, cm: cm}
 	if err := l.bind(); err != nil {
-		events.close()
-		return nil, err
+		cm.close()
+		return nil, explainListen(local.Addr(), err)
 	}
 	l.local = netip.AddrPortFrom(local.Addr(), fromSockaddr(&l.id.src).Port())
 	return l, nil
+}
+
+// explainListen looks for the commonest cause. That reads thousands of files in
+// sysfs, which is too slow for each try that Next makes while a device is gone.
+func explainListen(local netip.Addr, err error) error {
+	if local.IsLoopback() || errors.Is(err, unix.EADDRINUSE) {
+		return err
+	}
+	_, noDevice := DeviceFor(local)
+	return cmp.Or(noDevice, err)
 }
 
 func (l *Listener) bind() error {
@@ -51,7 +67,7 @@ func (l *Listener) bind() error {
 	if err != nil {
 		return err
 	}
-	id, err := l.events.newID()
+	id, err := l.cm.newID(l.tos)
 	if err != nil {
 		return err
 	}
@@ -59,18 +75,30 @@ func (l *Listener) bind() error {
 		var off C.int // if this fails, net.ipv6.bindv6only decides
 		C.rv_rdma_set_option(id, C.RV_RDMA_OPTION_ID, C.RV_RDMA_OPTION_ID_AFONLY, unsafe.Pointer(&off), C.sizeof_int)
 	}
-	rc, errno := C.rv_rdma_bind_addr(id, generic(addr))
-	if rc == 0 {
-		rc, errno = C.rv_rdma_listen(id, backlog)
-	}
-	if rc != 0 {
+	if err := l.listen(id, addr); err != nil {
 		C.rv_rdma_destroy_id(id)
-		if _, err := DeviceFor(l.local.Addr()); err != nil && !errors.Is(errno, unix.EADDRINUSE) {
-			return err
-		}
-		return failed("listen for RDMA on "+l.local.String(), errno)
+		return err
 	}
 	l.id = id
+	return nil
+}
+
+func (l *Listener) listen(id *C.struct_rv_rdma_cm_id, addr *sockaddr) error {
+	what := "listen for RDMA on " + l.local.String()
+	if rc, errno := C.rv_rdma_bind_addr(id, generic(addr)); rc != 0 {
+		return failed(what, errno)
+	}
+	if id.verbs != nil {
+		// Binding has opened the device, so its removal must be noticed from now on.
+		a, err := useAdapter(id)
+		if err != nil {
+			return err
+		}
+		a.release()
+	}
+	if rc, errno := C.rv_rdma_listen(id, backlog); rc != 0 {
+		return failed(what, errno)
+	}
 	return nil
 }
 
@@ -88,18 +116,18 @@ func (l *Listener) Next() (*Conn, error) {
 	}
 	if l.id == nil {
 		if err := l.bind(); err != nil {
-			return nil, err
+			return nil, fmt.Errorf("%w; waiting for the address to have an RDMA device again", err)
 		}
 	}
 	for {
-		ev, err := l.events.next()
+		ev, err := l.cm.next()
 		switch {
 		case errors.Is(err, ErrInterrupted):
 			return nil, net.ErrClosed
 		case err != nil:
 			return nil, err
 		case ev.kind == C.RV_RDMA_CM_EVENT_CONNECT_REQUEST:
-			return adopt(ev.id)
+			return l.adopt(ev)
 		case ev.kind == C.RV_RDMA_CM_EVENT_DEVICE_REMOVAL || ev.kind == C.RV_RDMA_CM_EVENT_ADDR_CHANGE:
 			C.rv_rdma_destroy_id(l.id)
 			l.id = nil
@@ -109,19 +137,19 @@ func (l *Listener) Next() (*Conn, error) {
 }
 
 // adopt moves a request's id to a channel of its own, so that it can outlive the listener.
-func adopt(id *C.struct_rv_rdma_cm_id) (*Conn, error) {
-	events, err := newEvents()
+func (l *Listener) adopt(request cmEvent) (*Conn, error) {
+	cm, err := newCMChannel()
 	if err != nil {
-		C.rv_rdma_destroy_id(id)
+		C.rv_rdma_destroy_id(request.id)
 		return nil, err
 	}
-	c := &Conn{events: events, id: id}
-	if rc, errno := C.rv_rdma_migrate_id(id, events.channel); rc != 0 {
-		err = failed("rdma_migrate_id", errno)
-	} else {
-		err = c.describe()
+	if rc, errno := C.rv_rdma_migrate_id(request.id, cm.channel); rc != 0 {
+		C.rv_rdma_destroy_id(request.id)
+		cm.close()
+		return nil, failed("rdma_migrate_id", errno)
 	}
-	if err != nil {
+	c := &Conn{cm: cm, id: request.id, tos: l.tos, theirs: parseTerms(request.private)}
+	if err := c.attach(); err != nil {
 		_ = c.Close()
 		return nil, err
 	}
@@ -130,7 +158,7 @@ func adopt(id *C.struct_rv_rdma_cm_id) (*Conn, error) {
 
 // Close stops listening, and leaves the connections from Next alone.
 func (l *Listener) Close() {
-	l.events.interrupt()
+	l.cm.interrupt()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
@@ -140,5 +168,5 @@ func (l *Listener) Close() {
 	if l.id != nil {
 		C.rv_rdma_destroy_id(l.id)
 	}
-	l.events.close()
+	l.cm.close()
 }

@@ -29,17 +29,20 @@ func Load() error {
 	if loader.done {
 		return nil
 	}
-	err := load("libibverbs.so.1", "librdmacm.so.1")
-	loader.done = err == nil
-	return err
+	if err := load("libibverbs.so.1", "librdmacm.so.1"); err != nil {
+		return err
+	}
+	loader.done = true
+	return nil
 }
 
 func load(verbs, rdmacm string) error {
-	v, r := C.CString(verbs), C.CString(rdmacm)
+	v := C.CString(verbs)
 	defer C.free(unsafe.Pointer(v))
+	r := C.CString(rdmacm)
 	defer C.free(unsafe.Pointer(r))
 	var why [512]C.char
-	if C.rv_load(v, r, &why[0], C.size_t(len(why))) != 0 {
+	if rc := C.rv_load(v, r, &why[0], C.size_t(len(why))); rc != 0 {
 		return fmt.Errorf("RDMA needs rdma-core: %s; install libibverbs1, librdmacm1 and ibverbs-providers "+
 			"(on Fedora, libibverbs and librdmacm), or use tcp://", C.GoString(&why[0]))
 	}
@@ -64,13 +67,18 @@ func check(what string, rc C.int) error {
 
 // failedToLock is failed for a call that would have locked size more bytes.
 func failedToLock(what string, size int, errno error) error {
+	if !errors.Is(errno, unix.ENOMEM) && !errors.Is(errno, unix.EPERM) {
+		return failed(what, errno)
+	}
 	var limit unix.Rlimit
-	need := Registered() + int64(size)
+	if err := unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit); err != nil {
+		return failed(what, errno)
+	}
 	// NICs lock their queues too, which Registered does not see.
 	const queues = 64 << 20
-	if (errors.Is(errno, unix.ENOMEM) || errors.Is(errno, unix.EPERM)) &&
-		unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) == nil && limit.Cur < uint64(need+queues) {
-		return &MemlockError{Need: max(need, int64(limit.Cur)+1), Limit: int64(limit.Cur)}
+	need := Registered() + int64(size)
+	if limit.Cur >= uint64(need+queues) {
+		return failed(what, errno)
 	}
-	return failed(what, errno)
+	return &MemlockError{Need: max(need, int64(limit.Cur)+1), Limit: int64(limit.Cur)}
 }

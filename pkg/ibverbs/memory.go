@@ -5,9 +5,19 @@ import "C"
 
 import (
 	"errors"
+	"math"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 )
+
+// relaxedOrdering lets the device's accesses to a region pass each other on the
+// PCIe bus. A completion still follows all the data before it. So it is safe for
+// local access, where a completion says when memory may be touched.
+const relaxedOrdering = C.RV_IBV_ACCESS_RELAXED_ORDERING
+
+// bindID marks the work request that binds a window.
+const bindID = math.MaxUint64
 
 // Group lets connections on one device share registrations for local access.
 // What each exposes stays its own, behind a memory window bound to its queue
@@ -15,34 +25,35 @@ import (
 // The zero value is ready for use.
 type Group struct {
 	mu      sync.Mutex
-	domains map[*C.struct_rv_ibv_context]*domain
+	domains map[*adapter]*domain
 }
 
-// domain is a protection domain, which lives as long as its connections.
+// domain is a protection domain. It lives only as long as its connections, so
+// nothing that was registered with a removed device is used when it returns.
 type domain struct {
-	verbs *C.struct_rv_ibv_context
-	pd    *C.struct_rv_ibv_pd
-	group *Group
-	users int // under group.mu
+	adapter *adapter
+	pd      *C.struct_rv_ibv_pd
+	group   *Group
+	users   int // under group.mu
 
 	mu     sync.Mutex
 	shared []*C.struct_rv_ibv_mr
 }
 
-func (g *Group) join(verbs *C.struct_rv_ibv_context) (*domain, error) {
+func (g *Group) join(a *adapter) (*domain, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	d := g.domains[verbs]
+	d := g.domains[a]
 	if d == nil {
-		pd, errno := C.rv_ibv_alloc_pd(verbs)
+		pd, errno := C.rv_ibv_alloc_pd(a.verbs)
 		if pd == nil {
 			return nil, failed("ibv_alloc_pd", errno)
 		}
 		if g.domains == nil {
-			g.domains = map[*C.struct_rv_ibv_context]*domain{}
+			g.domains = map[*adapter]*domain{}
 		}
-		d = &domain{verbs: verbs, pd: pd, group: g}
-		g.domains[verbs] = d
+		d = &domain{adapter: a, pd: pd, group: g}
+		g.domains[a] = d
 	}
 	d.users++
 	return d, nil
@@ -51,11 +62,13 @@ func (g *Group) join(verbs *C.struct_rv_ibv_context) (*domain, error) {
 func (d *domain) leave() error {
 	d.group.mu.Lock()
 	defer d.group.mu.Unlock()
-	if d.users--; d.users > 0 {
+	d.users--
+	if d.users > 0 {
 		return nil
 	}
-	delete(d.group.domains, d.verbs)
-	return errors.Join(deregister(d.shared), check("ibv_dealloc_pd", C.rv_ibv_dealloc_pd(d.pd)))
+	delete(d.group.domains, d.adapter)
+	err := deregister(d.shared)
+	return errors.Join(err, check("ibv_dealloc_pd", C.rv_ibv_dealloc_pd(d.pd)))
 }
 
 // register always allows local writes: pinning for reads alone may pin the zero
@@ -67,7 +80,12 @@ func (d *domain) register(mem []byte, access C.int) (*C.struct_rv_ibv_mr, error)
 	if len(mem) == 0 {
 		return nil, errors.New("cannot register empty memory")
 	}
-	mr, errno := C.rv_ibv_reg_mr(d.pd, unsafe.Pointer(&mem[0]), C.size_t(len(mem)), access|C.RV_IBV_ACCESS_LOCAL_WRITE)
+	access |= C.RV_IBV_ACCESS_LOCAL_WRITE
+	mr, errno := C.rv_ibv_reg_mr(d.pd, unsafe.Pointer(&mem[0]), C.size_t(len(mem)), access)
+	if mr == nil && access&relaxedOrdering != 0 {
+		// A driver should ignore the flag if it does not know it, but some refuse it.
+		return d.register(mem, access&^relaxedOrdering)
+	}
 	if mr == nil {
 		return nil, failedToLock("ibv_reg_mr", len(mem), errno)
 	}
@@ -89,15 +107,18 @@ type memory struct {
 	window  *C.struct_rv_ibv_mw // set exactly if the domain may have other users
 	regions []*C.struct_rv_ibv_mr
 	exposed bool
+	binding atomic.Bool // the window's bind is posted, and no send has completed since
 }
 
-func (m *memory) open(verbs *C.struct_rv_ibv_context, g *Group) (err error) {
-	if g != nil {
-		d, err := g.join(verbs)
+// open joins the domain of g if a window can be had, and else makes one of its own.
+func (m *memory) open(a *adapter, g *Group) (err error) {
+	if g != nil && a.windows.Load() {
+		d, err := g.join(a)
 		if err != nil {
 			return err
 		}
-		if m.window = C.rv_alloc_mw(verbs, d.pd); m.window != nil {
+		m.window = C.rv_alloc_mw(a.verbs, d.pd)
+		if m.window != nil {
 			m.domain = d
 			return nil
 		}
@@ -105,7 +126,7 @@ func (m *memory) open(verbs *C.struct_rv_ibv_context, g *Group) (err error) {
 			return err
 		}
 	}
-	m.domain, err = new(Group).join(verbs)
+	m.domain, err = new(Group).join(a)
 	return err
 }
 
@@ -113,20 +134,21 @@ func (m *memory) closeWindow() error {
 	if m.window == nil {
 		return nil
 	}
-	return check("ibv_dealloc_mw", C.rv_dealloc_mw(m.domain.verbs, m.window))
+	return check("ibv_dealloc_mw", C.rv_dealloc_mw(m.domain.adapter.verbs, m.window))
 }
 
 func (m *memory) close() error {
 	if m.domain == nil {
 		return nil
 	}
-	return errors.Join(deregister(m.regions), m.domain.leave())
+	err := deregister(m.regions)
+	return errors.Join(err, m.domain.leave())
 }
 
 // Register locks mem for local access until Close, and returns its key.
 // If the memlock limit is in the way, the error is a [MemlockError].
 func (c *Conn) Register(mem []byte) (key uint32, err error) {
-	mr, err := c.domain.register(mem, 0)
+	mr, err := c.domain.register(mem, relaxedOrdering)
 	if err != nil {
 		return 0, err
 	}
@@ -149,7 +171,7 @@ func (c *Conn) RegisterShared(mem []byte) (key uint32, err error) {
 			return uint32(mr.lkey), nil
 		}
 	}
-	mr, err := d.register(mem, 0)
+	mr, err := d.register(mem, relaxedOrdering)
 	if err != nil {
 		return 0, err
 	}
@@ -160,6 +182,8 @@ func (c *Conn) RegisterShared(mem []byte) (key uint32, err error) {
 // Expose is Register, and also lets this connection's peer write to mem: no
 // other peer can, even with the key. Call it once, when connected and not beside
 // Send, and tell the peer through this connection, which orders the two.
+// If the device's memory windows turn out not to work, this call or a later
+// [Conn.Poll] fails with [ErrWindow].
 func (c *Conn) Expose(mem []byte) (key uint32, remote Remote, err error) {
 	if !c.connected || c.exposed {
 		return 0, Remote{}, errors.New("expose memory once, on a connection that is connected")
@@ -168,22 +192,44 @@ func (c *Conn) Expose(mem []byte) (key uint32, remote Remote, err error) {
 	if c.window != nil {
 		access = C.RV_IBV_ACCESS_MW_BIND
 	}
+	if c.info.RelaxedOrdering {
+		access |= relaxedOrdering
+	}
 	mr, err := c.domain.register(mem, access)
 	if err != nil {
 		return 0, Remote{}, err
 	}
-	c.regions, c.exposed = append(c.regions, mr), true
+	c.regions = append(c.regions, mr)
+	c.exposed = true
 	remote = Remote{Addr: address(mem), Key: uint32(mr.rkey)}
 	if c.window != nil {
-		// As ibv_inc_rkey: the low byte is ours, and must change with each binding.
-		rkey := c.window.rkey&^0xff | (c.window.rkey+1)&0xff
-		remote.Key = uint32(rkey)
-		err = check("bind a memory window", C.rv_post_send(c.qp, &C.struct_rv_ibv_send_wr{
-			opcode: C.RV_IBV_WR_BIND_MW, mw: c.window, mw_rkey: rkey, mw_mr: mr,
-			mw_addr: C.uint64_t(remote.Addr), mw_length: C.uint64_t(len(mem)), mw_access: C.RV_IBV_ACCESS_REMOTE_WRITE,
-		}))
+		remote.Key, err = c.bindWindow(mr)
 	}
 	return uint32(mr.lkey), remote, err
+}
+
+// bindWindow opens all of mr to this queue pair, and returns the key for the peer.
+func (c *Conn) bindWindow(mr *C.struct_rv_ibv_mr) (uint32, error) {
+	// As ibv_inc_rkey: the low byte is ours, and must change with each binding.
+	rkey := c.window.rkey&^0xff | (c.window.rkey+1)&0xff
+	bind := C.struct_rv_ibv_send_wr{
+		wr_id: bindID, opcode: C.RV_IBV_WR_BIND_MW, mw: c.window, mw_rkey: rkey, mw_mr: mr,
+		mw_addr: C.uint64_t(uintptr(mr.addr)), mw_length: C.uint64_t(mr.length), mw_access: C.RV_IBV_ACCESS_REMOTE_WRITE,
+	}
+	c.binding.Store(true)
+	if err := check("ibv_post_send", C.rv_post_send(c.qp, &bind)); err != nil {
+		return 0, c.adapter.giveUpWindows(err)
+	}
+	return uint32(rkey), nil
+}
+
+// bindFailed says whether wc, the first failed completion, is the bind's fault.
+// Soft-RoCE does not blame the bind: it flushes all requests, in any order.
+func (m *memory) bindFailed(wc *C.struct_rv_ibv_wc) bool {
+	if wc.status == C.RV_IBV_WC_WR_FLUSH_ERR {
+		return m.binding.Load()
+	}
+	return m.window != nil && wc.wr_id == bindID
 }
 
 func address(p []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(p)))) }

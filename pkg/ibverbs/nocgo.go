@@ -28,6 +28,11 @@ func Load() error                                                        { retur
 func Resolve(context.Context, netip.Addr, netip.AddrPort) (*Conn, error) { return nil, errNoCgo }
 func Listen(netip.AddrPort) (*Listener, error)                           { return nil, errNoCgo }
 
+func (Config) Resolve(context.Context, netip.Addr, netip.AddrPort) (*Conn, error) {
+	return nil, errNoCgo
+}
+func (Config) Listen(netip.AddrPort) (*Listener, error) { return nil, errNoCgo }
+
 func (*Listener) Next() (*Conn, error) { return nil, errNoCgo }
 func (*Listener) Port() int            { return 0 }
 func (*Listener) Close()               {}

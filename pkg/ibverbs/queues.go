@@ -26,12 +26,14 @@ type scratch struct {
 	done     [batch]C.struct_rv_ibv_wc
 }
 
+// queues are a queue pair and the completion queue of both its halves.
 type queues struct {
 	channel *C.struct_rv_ibv_comp_channel
 	cq      *C.struct_rv_ibv_cq
 	qp      *C.struct_rv_ibv_qp
 	scratch *scratch
-	inline  int
+	inline  int // the most bytes that a request can carry in itself
+	vector  int // the completion vector, which picks the interrupt
 
 	waiter  *waiter
 	take    func(uintptr) bool // takeEvent, bound once so that Wait allocates nothing
@@ -39,21 +41,26 @@ type queues struct {
 	failure error // the first failed completion
 }
 
-func (q *queues) open(verbs *C.struct_rv_ibv_context, pd *C.struct_rv_ibv_pd, o Options) (err error) {
+func (q *queues) open(a *adapter, pd *C.struct_rv_ibv_pd, o Options) (err error) {
 	q.take = q.takeEvent
-	if q.scratch = (*scratch)(C.calloc(1, C.size_t(unsafe.Sizeof(scratch{})))); q.scratch == nil {
+	q.scratch = (*scratch)(C.calloc(1, C.size_t(unsafe.Sizeof(scratch{}))))
+	if q.scratch == nil {
 		return errors.New("out of memory for RDMA work requests")
 	}
-	if q.channel, err = C.rv_ibv_create_comp_channel(verbs); q.channel == nil {
+	q.channel, err = C.rv_ibv_create_comp_channel(a.verbs)
+	if q.channel == nil {
 		return failed("ibv_create_comp_channel", err)
 	}
-	if q.waiter, err = newWaiter(int(q.channel.fd)); err != nil {
+	q.waiter, err = newWaiter(int(q.channel.fd))
+	if err != nil {
 		return err
 	}
 	sends := o.Sends + 1 // one binds the window
 	// Room for every request, since all complete when the queue pair fails.
 	entries := sends + o.Receives
-	if q.cq, err = C.rv_ibv_create_cq(verbs, C.int(entries), nil, q.channel, 0); q.cq == nil {
+	q.vector = a.nextVector()
+	q.cq, err = C.rv_ibv_create_cq(a.verbs, C.int(entries), nil, q.channel, C.int(q.vector))
+	if q.cq == nil {
 		return failedToLock("ibv_create_cq", entries*entrySize, err)
 	}
 	// No verb tells how much a device can inline: ask, and settle for less.
@@ -63,7 +70,8 @@ func (q *queues) open(verbs *C.struct_rv_ibv_context, pd *C.struct_rv_ibv_pd, o 
 			max_send_wr: C.uint32_t(sends), max_recv_wr: C.uint32_t(o.Receives),
 			max_send_sge: 2, max_recv_sge: 1, max_inline_data: inline,
 		}
-		if q.qp, err = C.rv_ibv_create_qp(pd, &attr); q.qp != nil {
+		q.qp, err = C.rv_ibv_create_qp(pd, &attr)
+		if q.qp != nil {
 			q.inline = int(attr.max_inline_data)
 			return check("ibv_req_notify_cq", C.rv_arm(q.cq))
 		}
@@ -92,6 +100,9 @@ func (q *queues) close() (err error) {
 		err = errors.Join(err, check("ibv_destroy_comp_channel", C.rv_ibv_destroy_comp_channel(q.channel)))
 	}
 	C.free(unsafe.Pointer(q.scratch))
-	q.qp, q.cq, q.channel, q.scratch = nil, nil, nil, nil
+	q.qp = nil
+	q.cq = nil
+	q.channel = nil
+	q.scratch = nil
 	return err
 }

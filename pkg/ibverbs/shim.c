@@ -15,10 +15,18 @@ RV_RDMACM(DEFINE)
 int rv_load(const char *verbs, const char *rdmacm, char *why, size_t size) {
 	void *library;
 #define LOOK_UP(result, name, parameters, arguments) \
-	if (!(name = dlsym(library, #name))) goto fail;
-	if (!(library = dlopen(verbs, RTLD_NOW))) goto fail;
+	name = dlsym(library, #name); \
+	if (!name) goto fail;
+
+	// When a device is removed or reset, the kernel destroys its objects. Without
+	// this variable libibverbs then fails to destroy them, and keeps their memory.
+	setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
+
+	library = dlopen(verbs, RTLD_NOW);
+	if (!library) goto fail;
 	RV_VERBS(LOOK_UP)
-	if (!(library = dlopen(rdmacm, RTLD_NOW))) goto fail;
+	library = dlopen(rdmacm, RTLD_NOW);
+	if (!library) goto fail;
 	RV_RDMACM(LOOK_UP)
 	return 0;
 fail:

@@ -37,7 +37,10 @@ func toSockaddr(a netip.AddrPort) (*sockaddr, error) {
 }
 
 func scopeOf(zone string) (uint32, error) {
-	if n, err := strconv.ParseUint(zone, 10, 32); err == nil || zone == "" {
+	if zone == "" {
+		return 0, nil
+	}
+	if n, err := strconv.ParseUint(zone, 10, 32); err == nil {
 		return uint32(n), nil
 	}
 	i, err := net.InterfaceByName(zone)

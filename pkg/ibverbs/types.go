@@ -10,7 +10,19 @@ var (
 	ErrInterrupted = errors.New("interrupted")
 	// ErrDisconnected is what [Conn.Wait] returns once the peer has closed its end.
 	ErrDisconnected = errors.New("the peer closed the connection")
+	// ErrWindow is in the error of a connection whose device failed to bind a
+	// memory window. Later connections on that device do without, so connect again.
+	ErrWindow = errors.New("the RDMA device cannot bind a memory window, so the next connection will do without")
 )
+
+// Config holds the settings that a connection needs before it has a route.
+// [Resolve] and [Listen] use the zero value.
+type Config struct {
+	// TOS is the type of service of the packets that this end sends: the DSCP
+	// times 4, plus the ECN bits. With 0, a client takes the device's default,
+	// and a server answers with the client's.
+	TOS uint8
+}
 
 // Options size a connection's queues.
 type Options struct {
@@ -19,6 +31,11 @@ type Options struct {
 	Sends, Receives int
 	// Group, if set, shares [Conn.RegisterShared] with its other connections.
 	Group *Group
+	// RelaxedOrdering promises that this end writes to a place in the peer's
+	// memory again only after the peer has polled a completion that followed the
+	// last write there, and reads exposed memory only after such a completion.
+	// If both ends promise it, their devices may store writes in any order.
+	RelaxedOrdering bool
 }
 
 // Info describes a connection.
@@ -27,6 +44,8 @@ type Info struct {
 	Device        string
 	Port          int
 	MTU           int // payload bytes in a packet: once connected, the smaller of the two ends'
+	// RelaxedOrdering says, once connected, that both ends have set it in their [Options].
+	RelaxedOrdering bool
 }
 
 // Buffer is a part of registered memory, with the key of its registration.
@@ -53,7 +72,7 @@ const (
 
 // Work is a request for the send queue.
 type Work struct {
-	ID     uint64
+	ID     uint64 // any but the largest
 	Op     Op
 	Signal bool      // report its completion; a failure is always reported
 	Inline bool      // copy it into the request if it is small enough, which saves the NIC a read

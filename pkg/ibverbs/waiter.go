@@ -26,7 +26,8 @@ func newWaiter(fd int) (*waiter, error) {
 		return nil, failed("copy an RDMA channel's descriptor", err)
 	}
 	w := &waiter{file: os.NewFile(uintptr(dup), "rdma")}
-	if w.raw, err = w.file.SyscallConn(); err != nil {
+	w.raw, err = w.file.SyscallConn()
+	if err != nil {
 		w.close()
 		return nil, err
 	}

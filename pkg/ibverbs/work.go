@@ -29,7 +29,8 @@ func (c *Conn) Send(work []Work) error {
 		return errNotOpen
 	}
 	// A call to C that names an element of an array copies the array to the heap.
-	s, first := c.scratch, &c.scratch.sends[0]
+	s := c.scratch
+	first := &s.sends[0]
 	for len(work) > 0 {
 		n := min(len(work), batch)
 		for i := range n {
@@ -47,9 +48,15 @@ func (c *Conn) Send(work []Work) error {
 }
 
 func (q *queues) build(wr *C.struct_rv_ibv_send_wr, parts *[2]C.struct_rv_ibv_sge, w *Work) {
-	wr.wr_id, wr.opcode, wr.imm_data = C.uint64_t(w.ID), opcodes[w.Op], C.uint32_t(swap32(w.Imm))
-	wr.remote_addr, wr.rkey = C.uint64_t(w.To.Addr), C.uint32_t(w.To.Key)
-	wr.next, wr.sg_list, wr.num_sge, wr.send_flags = nil, &parts[0], 0, 0
+	wr.wr_id = C.uint64_t(w.ID)
+	wr.opcode = opcodes[w.Op]
+	wr.imm_data = C.uint32_t(swap32(w.Imm))
+	wr.remote_addr = C.uint64_t(w.To.Addr)
+	wr.rkey = C.uint32_t(w.To.Key)
+	wr.next = nil
+	wr.sg_list = &parts[0]
+	wr.num_sge = 0
+	wr.send_flags = 0
 	size := 0
 	for _, part := range w.Parts {
 		if len(part.Mem) > 0 { // some NICs take a length of 0 for 2 GiB
@@ -75,13 +82,17 @@ func (c *Conn) Receive(receives []Receive) error {
 	if c.qp == nil {
 		return errNotOpen
 	}
-	s, first := c.scratch, &c.scratch.receives[0]
+	s := c.scratch
+	first := &s.receives[0]
 	for len(receives) > 0 {
 		n := min(len(receives), batch)
 		for i, r := range receives[:n] {
 			wr := &s.receives[i]
 			s.into[i] = entry(r.Into)
-			wr.wr_id, wr.next, wr.sg_list, wr.num_sge = C.uint64_t(r.ID), nil, &s.into[i], C.int(min(len(r.Into.Mem), 1))
+			wr.wr_id = C.uint64_t(r.ID)
+			wr.next = nil
+			wr.sg_list = &s.into[i]
+			wr.num_sge = C.int(min(len(r.Into.Mem), 1))
 			if i > 0 {
 				s.receives[i-1].next = wr
 			}
@@ -112,12 +123,16 @@ func (c *Conn) Poll(done []Completion) ([]Completion, error) {
 	for i := range n {
 		wc := &c.scratch.done[i]
 		if wc.status != C.RV_IBV_WC_SUCCESS {
-			c.failure = c.explain(wc)
+			c.failure = c.failedCompletion(wc)
 			break
+		}
+		received := wc.opcode&C.RV_IBV_WC_RECV != 0
+		if !received && c.binding.Load() {
+			c.binding.Store(false)
 		}
 		done = append(done, Completion{
 			ID:       uint64(wc.wr_id),
-			Received: wc.opcode&C.RV_IBV_WC_RECV != 0,
+			Received: received,
 			Written:  wc.opcode == C.RV_IBV_WC_RECV_RDMA_WITH_IMM,
 			Len:      int(wc.byte_len),
 			Imm:      swap32(uint32(wc.imm_data)),
@@ -126,14 +141,18 @@ func (c *Conn) Poll(done []Completion) ([]Completion, error) {
 	return done, c.failure
 }
 
-func (c *Conn) explain(wc *C.struct_rv_ibv_wc) error {
-	switch wc.status {
-	case C.RV_IBV_WC_WR_FLUSH_ERR:
+// failedCompletion explains the first request that has failed.
+func (c *Conn) failedCompletion(wc *C.struct_rv_ibv_wc) error {
+	status := fmt.Errorf("%s (vendor code %#x)", C.GoString(C.rv_ibv_wc_status_str(C.uint(wc.status))), wc.vendor_err)
+	switch {
+	case c.bindFailed(wc):
+		return c.adapter.giveUpWindows(status)
+	case wc.status == C.RV_IBV_WC_WR_FLUSH_ERR:
 		return errors.New("the RDMA device ended the connection, as it does after an invalid access by the peer or a reset")
-	case C.RV_IBV_WC_RETRY_EXC_ERR:
+	case wc.status == C.RV_IBV_WC_RETRY_EXC_ERR:
 		return fmt.Errorf("the peer stopped acknowledging RDMA packets; check the link, and that its MTU carries %d bytes of payload", c.info.MTU)
 	}
-	return fmt.Errorf("RDMA transfer failed: %s (vendor code %#x)", C.GoString(C.rv_ibv_wc_status_str(C.uint(wc.status))), wc.vendor_err)
+	return fmt.Errorf("RDMA transfer failed: %w", status)
 }
 
 // Wait blocks until there may be new completions. Call it only after a Poll that
@@ -147,10 +166,7 @@ func (c *Conn) Wait() error {
 	if err == nil {
 		return c.takeErr
 	}
-	if ended := c.ended.Load(); ended != nil {
-		return *ended
-	}
-	return err
+	return c.cause(err)
 }
 
 func (q *queues) takeEvent(uintptr) bool {

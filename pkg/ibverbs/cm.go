@@ -13,20 +13,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// events is a channel of the connection manager. Each connection and listener has its own.
-type events struct {
+// cmChannel carries events of the connection manager. Each connection and listener has its own.
+type cmChannel struct {
 	*waiter
 	channel *C.struct_rv_rdma_event_channel
 }
 
-// event is a copy of an event that has been acknowledged.
-type event struct {
+// cmEvent is a copy of an event that has been acknowledged.
+type cmEvent struct {
 	kind, status C.int
 	id           *C.struct_rv_rdma_cm_id
 	private      []byte
 }
 
-func newEvents() (*events, error) {
+func newCMChannel() (*cmChannel, error) {
 	if err := Load(); err != nil {
 		return nil, err
 	}
@@ -43,18 +43,26 @@ func newEvents() (*events, error) {
 		C.rv_rdma_destroy_event_channel(channel)
 		return nil, err
 	}
-	return &events{w, channel}, nil
+	return &cmChannel{w, channel}, nil
 }
 
-func (e *events) newID() (*C.struct_rv_rdma_cm_id, error) {
+// newID returns an id whose route will have the type of service tos.
+func (e *cmChannel) newID(tos uint8) (*C.struct_rv_rdma_cm_id, error) {
 	var id *C.struct_rv_rdma_cm_id
 	if rc, errno := C.rv_rdma_create_id(e.channel, &id, nil, C.RV_RDMA_PS_TCP); rc != 0 {
 		return nil, failed("rdma_create_id", errno)
 	}
+	if tos == 0 {
+		return id, nil // setting it would override the device's default
+	}
+	if rc, errno := C.rv_rdma_set_option(id, C.RV_RDMA_OPTION_ID, C.RV_RDMA_OPTION_ID_TOS, unsafe.Pointer(&tos), 1); rc != 0 {
+		C.rv_rdma_destroy_id(id)
+		return nil, failed("set the RDMA type of service", errno)
+	}
 	return id, nil
 }
 
-func (e *events) next() (ev event, err error) {
+func (e *cmChannel) next() (ev cmEvent, err error) {
 	waitErr := e.until(func(uintptr) bool {
 		var raw *C.struct_rv_rdma_cm_event
 		if rc, errno := C.rv_rdma_get_cm_event(e.channel, &raw); rc != 0 {
@@ -64,7 +72,7 @@ func (e *events) next() (ev event, err error) {
 			err = failed("rdma_get_cm_event", errno)
 			return true
 		}
-		ev = event{kind: raw.event, status: raw.status, id: raw.id}
+		ev = cmEvent{kind: raw.event, status: raw.status, id: raw.id}
 		if raw.private_data != nil {
 			ev.private = bytes.Clone(unsafe.Slice((*byte)(raw.private_data), raw.private_data_len))
 		}
@@ -73,13 +81,13 @@ func (e *events) next() (ev event, err error) {
 		return true
 	})
 	if waitErr != nil {
-		return event{}, waitErr
+		return cmEvent{}, waitErr
 	}
 	return ev, err
 }
 
 // close follows the destruction of the channel's id.
-func (e *events) close() {
+func (e *cmChannel) close() {
 	e.waiter.close()
 	C.rv_rdma_destroy_event_channel(e.channel)
 }
@@ -91,7 +99,7 @@ const (
 )
 
 // err explains an event that ends a connection or an attempt at one.
-func (ev event) err() error {
+func (ev cmEvent) err() error {
 	detail := fmt.Errorf("status %d", ev.status)
 	if ev.status < 0 {
 		detail = unix.Errno(-ev.status)
@@ -104,7 +112,7 @@ func (ev event) err() error {
 	case C.RV_RDMA_CM_EVENT_DISCONNECTED:
 		return ErrDisconnected
 	case C.RV_RDMA_CM_EVENT_DEVICE_REMOVAL:
-		return errors.New("the RDMA device was removed")
+		return errRemoved
 	case C.RV_RDMA_CM_EVENT_ADDR_CHANGE:
 		return errors.New("the address has moved to another RDMA device")
 	case C.RV_RDMA_CM_EVENT_REJECTED:
