@@ -31,6 +31,11 @@ type Config struct {
 	// SessionTimeout is the same when no path answers. The default is twice
 	// PathTimeout.
 	SessionTimeout time.Duration
+
+	// RDMATOS is the type of service of the RDMA packets that the endpoint
+	// sends, by which a lossless RoCE network sorts them. With 0, a session takes
+	// the device's default, and a server answers with its client's.
+	RDMATOS uint8
 }
 
 // Endpoint is what the sessions and servers of one process share.
@@ -89,7 +94,7 @@ func NewEndpoint(cfg Config) *Endpoint {
 		log:       cfg.Log,
 		heartbeat: newHeartbeatRules(cfg.PathTimeout, cfg.SessionTimeout),
 		memory:    a,
-		rdma:      rdma.New(a, cfg.Log),
+		rdma:      rdma.New(a, cfg.RDMATOS, cfg.Log),
 	}
 	if cfg.Mem != nil {
 		e.memory = cfg.Mem.host.NewArena(arena.Size)

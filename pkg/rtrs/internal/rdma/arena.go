@@ -41,7 +41,8 @@ func (c *conn) registerSegment(index int, mem []byte) {
 	c.registering.Go(func() {
 		key, err := c.link.RegisterShared(mem)
 		if err != nil {
-			if !c.stack.arenaWarned.Swap(true) {
+			warned := c.stack.arenaWarned.Swap(true)
+			if !warned {
 				c.stack.log.Warn().Err(err).Str("device", c.link.Info().Device).
 					Msg("cannot register payload memory; RDMA goes on, with a copy for each peer")
 			}
@@ -49,6 +50,7 @@ func (c *conn) registerSegment(index int, mem []byte) {
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.segments[index].key, c.segments[index].ready = key, true
+		c.segments[index].key = key
+		c.segments[index].ready = true
 	})
 }

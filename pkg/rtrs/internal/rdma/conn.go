@@ -1,13 +1,9 @@
 package rdma
 
 import (
-	"errors"
-	"fmt"
+	"cmp"
 	"net"
 	"sync"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/rmr-nbd/rmr/pkg/ibverbs"
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
@@ -18,17 +14,17 @@ type conn struct {
 	stack *Stack
 	link  *ibverbs.Conn
 
-	// Set before start, and constant until release.
+	// Set before Start, and constant until Release.
 	hello    ibverbs.Buffer // all that is registered for a peer not yet authenticated
-	g        transport.Geometry
+	geo      transport.Geometry
 	layout   layout
 	reserved int64
 	local    ibverbs.Buffer
 	exposed  ibverbs.Buffer
-	buffers  []transport.Buffer // a server's, each with one reference of ours until release
+	buffers  []transport.Buffer // a server's, each with one reference of ours until Release
 	peer     memoryKeys
 
-	// mu covers the link's Send and Poll. Nobody but release uses the link once cause is set.
+	// mu covers the link's Send and Poll. Nobody but Release uses the link once cause is set.
 	mu       sync.Mutex
 	cause    error
 	released bool
@@ -47,12 +43,10 @@ func (c *conn) Abort(cause error) {
 	_ = c.fail(cause)
 }
 
-// fail is abort with mu held. It returns the first cause.
+// fail is Abort with mu held. It returns the first cause.
 func (c *conn) fail(cause error) error {
 	if c.cause == nil {
-		if c.cause = cause; cause == nil {
-			c.cause = net.ErrClosed
-		}
+		c.cause = cmp.Or(cause, net.ErrClosed)
 		c.link.Interrupt()
 	}
 	return c.cause
@@ -74,35 +68,9 @@ func (c *conn) Release() {
 
 	unmapRDMA(c.hello.Mem)
 	unmapRDMA(c.local.Mem)
-	if c.buffers == nil {
-		unmapRDMA(c.exposed.Mem)
-	}
+	// A server's slots go one by one, each when its handler has finished with it.
+	unmapRDMA(c.exposed.Mem[len(c.buffers)*c.layout.step:])
 	for i := range c.buffers {
 		c.buffers[i].Drop()
 	}
-}
-
-// mapRDMA maps memory that can be unmapped a page at a time.
-func mapRDMA(size int) ([]byte, error) {
-	p, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	if err != nil {
-		return nil, fmt.Errorf("map %d bytes for RDMA: %w; lower the queue depth, or add memory", size, err)
-	}
-	mem := unsafe.Slice((*byte)(p), size)
-	// Before Linux 5.12 a fork could leave the NIC with the child's copy of a page.
-	if err := unix.Madvise(mem, unix.MADV_DONTFORK); err != nil && !errors.Is(err, unix.EINVAL) {
-		unmapRDMA(mem)
-		return nil, fmt.Errorf("map %d bytes for RDMA: %w", size, err)
-	}
-	return mem, nil
-}
-
-func unmapRDMA(mem []byte) {
-	if len(mem) > 0 {
-		_ = unix.MunmapPtr(unsafe.Pointer(&mem[0]), uintptr(len(mem))) // cannot fail on whole pages of ours
-	}
-}
-
-func partOf(b ibverbs.Buffer, offset, size int) ibverbs.Buffer {
-	return ibverbs.Buffer{Mem: b.Mem[offset : offset+size : offset+size], Key: b.Key}
 }

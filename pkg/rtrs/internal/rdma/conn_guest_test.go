@@ -75,14 +75,17 @@ func (e *rdmaEnd) locked(f func() bool) func() bool {
 	}
 }
 
-const rdmaTestData = 128 << 10
+const (
+	rdmaTestData = 128 << 10
+	probeMark    = 0xa5
+)
 
 // rdmaPair connects over path 0. The client's arena is registered already.
 func rdmaPair(t *testing.T, slots int) (client, server *rdmaEnd, arena oneSegment) {
 	arena, err := mapRDMA(rdmaTestData)
 	must(t, err)
 	t.Cleanup(func() { unmapRDMA(arena) })
-	stack := New(arena, zerolog.Nop())
+	stack := New(arena, 0, zerolog.Nop())
 	l, err := stack.Listen(netip.MustParseAddrPort("10.0.0.1:0"))
 	must(t, err)
 	defer l.Close()
@@ -100,6 +103,7 @@ func rdmaPair(t *testing.T, slots int) (client, server *rdmaEnd, arena oneSegmen
 		keys[i], err = c.Prepare(transport.Geometry{Server: i == 1, Slots: slots, MaxData: rdmaTestData})
 		must(t, err)
 	}
+	ends[0].exposed.Mem[0] = probeMark // the probe sends the start of the reply ring
 	for i, e := range ends {
 		must(t, e.Start(keys[1-i]))
 		var running sync.WaitGroup
@@ -119,6 +123,18 @@ func rdmaPair(t *testing.T, slots int) (client, server *rdmaEnd, arena oneSegmen
 }
 
 func filled(value byte) []byte { return bytes.Repeat([]byte{value}, rdmaTestData) }
+
+// With relaxed ordering, a probe in a slot could land on top of the first request.
+func TestGuestRDMAProbeAvoidsTheSlots(t *testing.T) {
+	const slots = 2
+	client, server, _ := rdmaPair(t, slots)
+	if !client.link.Info().RelaxedOrdering {
+		t.Fatal("the ends have not agreed on relaxed ordering")
+	}
+	if at, end := bytes.IndexByte(server.exposed.Mem, probeMark), slots*server.layout.step; at < end {
+		t.Errorf("the probe landed at %d, and the slots end at %d", at, end)
+	}
+}
 
 func TestGuestRDMARepliesWaitForASlowClient(t *testing.T) {
 	const slots = 2 * replyRingSize / rdmaTestData
@@ -195,7 +211,8 @@ func TestGuestRDMAReleaseOnACutPath(t *testing.T) {
 	if !bytes.Equal(kept.Mem, filled(7)) || mapped(&server.buffers[0]) || mapped(&server.buffers[2]) {
 		t.Error("a retained buffer must stay, and only that one")
 	}
-	if kept.Drop(); mapped(kept) {
+	kept.Drop()
+	if mapped(kept) {
 		t.Error("the buffer outlives its last reference")
 	}
 }

@@ -39,7 +39,8 @@ func (c *portCounters) Baseline(device string, port int) map[string]uint64 {
 func (c *portCounters) Counters(device string, port int) map[string]uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	key, start := devicePort{device, port}, time.Now()
+	key := devicePort{device, port}
+	start := time.Now()
 	r := c.readings[key]
 	if !start.Before(r.expires) {
 		r.counters = ibverbs.Counters(device, port)

@@ -14,4 +14,9 @@
 //
 // Each accepted connection has a protection domain to itself. Dialled ones share
 // theirs, for the arena's sake, and ibverbs keeps each reply ring to its own peer.
+//
+// The devices may store writes in any order (relaxed ordering), but a completion
+// follows all the data before it. That is enough here: nobody reads a frame before
+// its completion, and its place is written again only after a reply or a credit
+// has said that it was read. probe.go has the one write without a completion.
 package rdma

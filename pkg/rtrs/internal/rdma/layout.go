@@ -62,18 +62,22 @@ type layout struct {
 	receives, bounce, local int
 	// Exposed memory. On a client, step is the size of the reply ring. On a server
 	// it goes from slot to slot: a page that ends with the head, then the buffer.
+	// After the last slot comes one more page, for the probe.
 	step, exposed int
 }
 
 func layOut(g transport.Geometry) layout {
-	page, piece := os.Getpagesize(), ringCost(g.MaxData)
-	ring := func(most int) int { return max(2*piece, min(most, g.Slots*piece)) }
+	page := os.Getpagesize()
+	piece := ringCost(g.MaxData)
+	ringSize := func(most int) int { return max(2*piece, min(most, g.Slots*piece)) }
 	l := layout{receives: g.Slots + spareReceives}
 	if g.Server {
-		l.bounce, l.step = ring(serverBounceSize), page+roundUp(max(g.MaxData, 1), page)
-		l.exposed = g.Slots * l.step
+		l.bounce = ringSize(serverBounceSize)
+		l.step = page + roundUp(max(g.MaxData, 1), page)
+		l.exposed = g.Slots*l.step + page
 	} else {
-		l.bounce, l.step = ring(clientBounceSize), ring(replyRingSize)
+		l.bounce = ringSize(clientBounceSize)
+		l.step = ringSize(replyRingSize)
 		l.exposed = roundUp(l.step+piece, page)
 	}
 	l.local = roundUp(l.receives*headLen+l.bounce+piece, page)
@@ -101,7 +105,8 @@ func parseKeys(p []byte, g transport.Geometry) (memoryKeys, error) {
 	if len(p) != keysLen {
 		return memoryKeys{}, fmt.Errorf("%w: memory keys of %d bytes, not %d", transport.ErrProtocol, len(p), keysLen)
 	}
-	step, least := binary.LittleEndian.Uint32(p[12:]), ringCost(g.MaxData)
+	step := binary.LittleEndian.Uint32(p[12:])
+	least := ringCost(g.MaxData)
 	if g.Server {
 		least *= 2
 	}

@@ -84,7 +84,7 @@ func TestRDMASaysWhatIsMissing(t *testing.T) {
 	} else if _, err := ibverbs.Devices(); err != nil {
 		want = "no RDMA device"
 	}
-	stack := New(nil, zerolog.Nop())
+	stack := New(nil, 0, zerolog.Nop())
 	defer stack.Close()
 	addr := netip.MustParseAddrPort("127.0.0.1:1234")
 	_, dial := stack.Dial(t.Context(), netip.Addr{}, addr)

@@ -18,14 +18,14 @@ const (
 
 // receiver is the receiving half of a connection.
 type receiver struct {
-	// Under mu, since heard and detach poll too.
+	// Under mu, since Heard and Detach poll too.
 	polled  []ibverbs.Completion
-	arrived []ibverbs.Completion // receives that run has not taken
-	busy    bool                 // run is passing some to the sink
-	alive   bool                 // some have come since heard was last called
+	arrived []ibverbs.Completion // receives that Run has not taken
+	busy    bool                 // Run is passing some to the sink
+	alive   bool                 // some have come since Heard was last called
 	ended   error                // why no more will come; those in arrived are still good
 
-	// run's own.
+	// Run's own.
 	head    [headLen]byte
 	used    []ibverbs.Receive
 	read    ring   // a client's place in the reply ring
@@ -34,19 +34,30 @@ type receiver struct {
 
 // poll empties the completion queue, with mu held.
 func (c *conn) poll() {
-	for full := true; full && c.cause == nil; {
+	for c.cause == nil {
 		done, err := c.link.Poll(c.polled)
 		for _, d := range done {
 			if d.Received {
-				c.arrived, c.alive = append(c.arrived, d), true
+				c.arrived = append(c.arrived, d)
+				c.alive = true
 			} else {
 				c.sent(d.ID)
 			}
 		}
-		if c.ended == nil {
-			c.ended = err
+		if err != nil {
+			c.end(err)
+			return
 		}
-		full = len(done) == pollBatch
+		if len(done) < pollBatch {
+			return
+		}
+	}
+}
+
+// end notes, with mu held, the first reason why nothing more will arrive.
+func (c *conn) end(err error) {
+	if c.ended == nil {
+		c.ended = err
 	}
 }
 
@@ -70,8 +81,8 @@ func (c *conn) await(ready func() bool) error {
 			err = transport.ErrHungUp
 		}
 		c.mu.Lock()
-		if c.ended == nil && c.cause == nil {
-			c.ended = err
+		if err != nil && c.cause == nil {
+			c.end(err)
 		}
 	}
 }
@@ -86,19 +97,28 @@ func (c *conn) Heard() bool {
 }
 
 func (c *conn) Run(s transport.Sink) error {
-	c.read.size = c.layout.step
-	var batch []ibverbs.Completion
-	var err error
-	for err == nil {
-		if batch, err = c.nextBatch(batch[:0]); err == nil {
-			err = c.deliver(batch, s)
-			s.Drained()
-		}
-	}
+	err := c.receiveAll(s)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.busy = false
 	return c.fail(err)
+}
+
+// receiveAll passes frames to s until something fails.
+func (c *conn) receiveAll(s transport.Sink) (err error) {
+	c.read.size = c.layout.step
+	var batch []ibverbs.Completion
+	for {
+		batch, err = c.nextBatch(batch[:0])
+		if err != nil {
+			return err
+		}
+		err = c.deliver(batch, s)
+		s.Drained()
+		if err != nil {
+			return err
+		}
+	}
 }
 
 // nextBatch passes what the last batch has freed to the sending half, and waits
@@ -108,7 +128,7 @@ func (c *conn) nextBatch(spare []ibverbs.Completion) ([]ibverbs.Completion, erro
 	defer c.mu.Unlock()
 	c.busy = false
 	switch {
-	case !c.g.Server:
+	case !c.geo.Server:
 		c.replies.head = c.read.head
 	case c.credits < c.replies.tail || c.credits > c.replies.head:
 		return nil, fmt.Errorf("%w: it has read %d bytes of replies, but %d were sent", transport.ErrProtocol, c.credits, c.replies.head)
@@ -119,7 +139,8 @@ func (c *conn) nextBatch(spare []ibverbs.Completion) ([]ibverbs.Completion, erro
 		return nil, err
 	}
 	batch := c.arrived
-	c.arrived, c.busy = spare, true
+	c.arrived = spare
+	c.busy = true
 	for _, d := range batch {
 		// A reply frees the request's data, even if it comes before the request has left.
 		if d.Written && d.Imm < uint32(len(c.reading)) {
@@ -141,7 +162,8 @@ func (c *conn) deliver(batch []ibverbs.Completion, s transport.Sink) error {
 		if err != nil {
 			return err
 		}
-		if c.used = append(c.used, ibverbs.Receive{ID: d.ID, Into: cell}); len(c.used) == repostAfter {
+		c.used = append(c.used, ibverbs.Receive{ID: d.ID, Into: cell})
+		if len(c.used) == repostAfter {
 			if err := c.link.Receive(c.used); err != nil {
 				return err
 			}
@@ -155,12 +177,12 @@ func (c *conn) deliver(batch []ibverbs.Completion, s transport.Sink) error {
 func (c *conn) parseHead(p []byte) (f transport.Frame, size int, err error) {
 	c.head = [headLen]byte(p)
 	c.credits = binary.LittleEndian.Uint64(c.head[creditAt:])
-	return transport.ParseFrame(c.head[:], c.g)
+	return transport.ParseFrame(c.head[:], c.geo)
 }
 
 // deliverSent takes a heartbeat or a bare credit.
 func (c *conn) deliverSent(p []byte, s transport.Sink) error {
-	if len(p) == creditLen && c.g.Server {
+	if len(p) == creditLen && c.geo.Server {
 		c.credits = binary.LittleEndian.Uint64(p)
 		return nil
 	}
@@ -179,11 +201,11 @@ func (c *conn) deliverSent(p []byte, s transport.Sink) error {
 
 // deliverWritten takes a request or a reply.
 func (c *conn) deliverWritten(slot uint32, s transport.Sink) error {
-	if slot >= uint32(c.g.Slots) {
-		return fmt.Errorf("%w: permit %d in a session that has %d", transport.ErrProtocol, slot, c.g.Slots)
+	if slot >= uint32(c.geo.Slots) {
+		return fmt.Errorf("%w: permit %d in a session that has %d", transport.ErrProtocol, slot, c.geo.Slots)
 	}
 	offset := c.read.take(0)
-	if c.g.Server {
+	if c.geo.Server {
 		offset = int(slot)*c.layout.step + os.Getpagesize() - headLen
 	}
 	f, size, err := c.parseHead(c.exposed.Mem[offset:])
@@ -193,7 +215,7 @@ func (c *conn) deliverWritten(slot uint32, s transport.Sink) error {
 	if f.Heartbeat() || f.Slot != int(slot) {
 		return fmt.Errorf("%w: a frame of kind %d for permit %d where one for %d was announced", transport.ErrProtocol, f.Kind, f.Slot, slot)
 	}
-	if c.g.Server {
+	if c.geo.Server {
 		f.Buf = &c.buffers[slot]
 		f.Buf.Retain()
 		f.Data = f.Buf.Mem[:size]

@@ -1,5 +1,10 @@
 package rdma
 
+// Send only queues a frame. flush turns queued frames into work requests, in
+// order, for as long as the send queue, the bounce ring and a server's reply ring
+// have room, and rings one doorbell for them all. Few requests ask for a
+// completion; one that arrives frees the room of all before it.
+
 import (
 	"bytes"
 	"encoding/binary"
@@ -16,8 +21,8 @@ const (
 	sendDepth = 127
 	// signalEvery spares the receiving goroutine a wake-up for most sends.
 	signalEvery = 32
-	// maxQueuedBeats keeps heartbeats from filling the queue of a stalled connection.
-	maxQueuedBeats = 8
+	// maxQueuedHeartbeats keeps heartbeats from filling the queue of a stalled connection.
+	maxQueuedHeartbeats = 8
 	// copyBelow is the size under which a copy is cheaper than a second read by the NIC.
 	copyBelow = 512
 
@@ -35,17 +40,17 @@ type outgoing struct {
 
 // sender is the sending half of a connection, under its mu.
 type sender struct {
-	queue []outgoing // from next on
-	next  int
-	beats int // heartbeats in the queue
-	work  []ibverbs.Work
+	queue      []outgoing // from next on
+	next       int
+	heartbeats int // in the queue
+	work       []ibverbs.Work
 
 	// Work requests are numbered from 1.
 	posted, signalled, completed uint64
 	// reading has, for each of a client's slots, the work request that reads the
 	// caller's data, or stillQueued.
-	reading []uint64
-	nudge   bool // detach waits for a completion that nothing has asked for
+	reading        []uint64
+	needCompletion bool // Detach waits for a completion that nothing has asked for
 
 	bounce          ring
 	bounceAfter     [sendDepth]uint64 // its head, by work request
@@ -63,28 +68,37 @@ func (c *conn) Send(f transport.Frame) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
-	case c.cause != nil, f.Heartbeat() && c.beats == maxQueuedBeats:
+	case c.cause != nil:
 		return
-	case len(f.Data) > c.g.MaxData:
-		_ = c.fail(fmt.Errorf("a payload of %d bytes, the limit is %d", len(f.Data), c.g.MaxData))
+	case f.Heartbeat() && c.heartbeats == maxQueuedHeartbeats:
 		return
-	case len(c.queue)-c.next >= c.g.QueueLimit():
+	case len(f.Data) > c.geo.MaxData:
+		_ = c.fail(fmt.Errorf("a payload of %d bytes, the limit is %d", len(f.Data), c.geo.MaxData))
+		return
+	case len(c.queue)-c.next >= c.geo.QueueLimit():
 		_ = c.fail(fmt.Errorf("%w: it sends requests but takes no replies", transport.ErrProtocol))
 		return
+	}
+	c.enqueue(&f)
+}
+
+func (c *conn) enqueue(f *transport.Frame) {
+	switch {
 	case f.Heartbeat():
-		c.beats++
+		c.heartbeats++
 	case f.Buf != nil:
 		f.Buf.Retain()
-	case !c.g.Server:
+	case !c.geo.Server:
 		c.reading[f.Slot] = stillQueued
 	}
 	if len(c.queue) == cap(c.queue) && c.next >= len(c.queue)/2 {
 		n := copy(c.queue, c.queue[c.next:])
 		clear(c.queue[n:])
-		c.queue, c.next = c.queue[:n], 0
+		c.queue = c.queue[:n]
+		c.next = 0
 	}
 	c.queue = append(c.queue, outgoing{heartbeat: f.Heartbeat(), slot: f.Slot, data: f.Data, buf: f.Buf})
-	transport.AppendFrame(c.queue[len(c.queue)-1].head[:0], &f)
+	transport.AppendFrame(c.queue[len(c.queue)-1].head[:0], f)
 }
 
 func (c *conn) Flush() {
@@ -94,41 +108,58 @@ func (c *conn) Flush() {
 }
 
 // flush gives the NIC all that there is room for, with one doorbell. Whatever
-// makes room wakes run, which flushes again.
+// makes room wakes Run, which flushes again.
 func (c *conn) flush() {
 	if c.cause != nil || c.ended != nil || c.peer.step == 0 {
 		return
 	}
-	for c.next < len(c.queue) && c.stageFrame(&c.queue[c.next]) {
+	for c.next < len(c.queue) {
+		staged := c.stageFrame(&c.queue[c.next])
+		if !staged {
+			break
+		}
 		c.dequeue()
 	}
-	if !c.g.Server && (c.nudge || c.replies.due(c.replies.tail, c.replies.head)) && c.hasRoom(headLen) {
+	if c.owesCredit() && c.hasRoom(headLen) {
 		credit := c.takeBounce(creditLen)
 		c.putCredit(credit.Mem)
-		c.stage(ibverbs.Work{Op: ibverbs.OpSend, Parts: [2]ibverbs.Buffer{credit}}, c.nudge)
-		c.nudge = false
+		c.stage(ibverbs.Work{Op: ibverbs.OpSend, Parts: [2]ibverbs.Buffer{credit}}, c.needCompletion)
+		c.needCompletion = false
 	}
 	if err := c.ringDoorbell(); err != nil {
 		_ = c.fail(err)
 	}
 }
 
+// owesCredit says whether a client should send its credit now, without a frame to carry it.
+func (c *conn) owesCredit() bool {
+	if c.geo.Server {
+		return false
+	}
+	return c.needCompletion || c.replies.due(c.replies.tail, c.replies.head)
+}
+
 // stageFrame turns o into a work request, unless there is no room for it yet.
 func (c *conn) stageFrame(o *outgoing) bool {
-	direct, copied := ibverbs.Buffer{}, o.data
+	// The NIC reads the data where it lies, or else from a copy behind the head.
+	var direct ibverbs.Buffer
+	copied := o.data
 	if key, ok := c.keyOf(o); ok {
-		direct, copied = ibverbs.Buffer{Mem: o.data, Key: key}, nil
+		direct = ibverbs.Buffer{Mem: o.data, Key: key}
+		copied = nil
 	}
 	if !c.hasRoom(ringCost(len(copied))) {
 		return false
 	}
 	w := ibverbs.Work{Op: ibverbs.OpWriteImm, Imm: uint32(o.slot)}
-	switch cost := ringCost(len(o.data)); {
+	cost := ringCost(len(o.data))
+	switch {
 	case o.heartbeat:
 		w.Op = ibverbs.OpSend
-	case !c.g.Server:
+	case !c.geo.Server:
 		w.To = c.peer.at(o.slot * c.peer.step)
-		if c.reading[o.slot] = 0; direct.Mem != nil {
+		c.reading[o.slot] = 0
+		if direct.Mem != nil {
 			c.reading[o.slot] = c.posted + 1
 		}
 	case c.replies.fits(cost):
@@ -136,7 +167,7 @@ func (c *conn) stageFrame(o *outgoing) bool {
 	default:
 		return false
 	}
-	if !c.g.Server {
+	if !c.geo.Server {
 		c.putCredit(o.head[creditAt:])
 	}
 	bounced := c.takeBounce(headLen + len(copied))
@@ -148,13 +179,13 @@ func (c *conn) stageFrame(o *outgoing) bool {
 }
 
 // keyOf returns the key under which the NIC can read o's data where it lies.
-// Our own buffer needs no reference meanwhile: it stays mapped until release,
+// Our own buffer needs no reference meanwhile: it stays mapped until Release,
 // and the client leaves it alone until it has the reply.
 func (c *conn) keyOf(o *outgoing) (key uint32, ok bool) {
 	switch {
 	case len(o.data) < copyBelow:
 		return 0, false
-	case c.g.Server:
+	case c.geo.Server:
 		return c.exposed.Key, o.buf == &c.buffers[o.slot]
 	}
 	return c.arenaKey(o.data)
@@ -178,9 +209,12 @@ func (c *conn) putCredit(p []byte) {
 func (c *conn) stage(w ibverbs.Work, signal bool) {
 	c.posted++
 	c.bounceAfter[c.posted%sendDepth] = c.bounce.head
-	w.ID, w.Inline = c.posted, true
+	w.ID = c.posted
+	w.Inline = true
 	if signal || c.posted-c.signalled >= signalEvery || c.bounce.due(c.bounceSignalled, c.bounce.head) {
-		w.Signal, c.signalled, c.bounceSignalled = true, c.posted, c.bounce.head
+		w.Signal = true
+		c.signalled = c.posted
+		c.bounceSignalled = c.bounce.head
 	}
 	c.work = append(c.work, w)
 }
@@ -193,19 +227,23 @@ func (c *conn) ringDoorbell() error {
 
 // sent notes that the work requests up to id are complete.
 func (c *conn) sent(id uint64) {
-	c.completed, c.bounce.tail = id, c.bounceAfter[id%sendDepth]
+	c.completed = id
+	c.bounce.tail = c.bounceAfter[id%sendDepth]
 }
 
 func (c *conn) dequeue() {
 	o := &c.queue[c.next]
 	if o.heartbeat {
-		c.beats--
+		c.heartbeats--
 	} else if o.buf != nil {
 		o.buf.Drop()
 	}
-	o.data, o.buf = nil, nil
-	if c.next++; c.next == len(c.queue) {
-		c.queue, c.next = c.queue[:0], 0
+	o.data = nil
+	o.buf = nil
+	c.next++
+	if c.next == len(c.queue) {
+		c.queue = c.queue[:0]
+		c.next = 0
 	}
 }
 
@@ -215,15 +253,18 @@ func (c *conn) dropQueue() {
 	}
 }
 
+// Detach guards against the NIC reading a caller's data after the caller has it
+// back. A frame that is only queued gets a copy. One that is posted cannot be
+// recalled, so Detach reports false until its completion, and makes sure of one.
 func (c *conn) Detach(slot int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.released || c.g.Server {
+	if c.released || c.geo.Server {
 		return true
 	}
 	c.copyIfQueued(slot)
 	if c.reading[slot] > c.signalled {
-		c.nudge = true
+		c.needCompletion = true
 		c.flush()
 	}
 	c.poll()

@@ -2,10 +2,10 @@ package rdma
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/ibverbs"
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
@@ -13,30 +13,47 @@ import (
 
 const (
 	// helloReceives take the handshake's messages. They stay ahead of the small
-	// cells that prepare posts, so that so many messages may still follow it.
+	// cells that Prepare posts, so that so many messages may still follow it.
 	helloReceives = 3
 	helloSize     = (helloReceives + 1) * transport.MaxMsg
 
 	maxReceives = helloReceives + transport.MaxQueueDepth + transport.MaxControlDepth + spareReceives
-
-	// The probe's time is counted in ticks, so that a pause of this process is not blamed on the MTU.
-	probeTicks = 30
-	probeTick  = 100 * time.Millisecond
 )
 
+func (c *conn) connect(ctx context.Context) error {
+	if err := c.open(&c.stack.group); err != nil {
+		return err
+	}
+	return c.link.Connect(ctx)
+}
+
+func (c *conn) accept() error {
+	if err := c.open(nil); err != nil {
+		return err
+	}
+	return c.link.Accept()
+}
+
 // open makes the connection ready for the handshake.
-func (c *conn) open(group *ibverbs.Group) (err error) {
-	if err := c.link.Open(ibverbs.Options{Sends: sendDepth, Receives: maxReceives, Group: group}); err != nil {
+func (c *conn) open(group *ibverbs.Group) error {
+	if err := c.link.Open(ibverbs.Options{Sends: sendDepth, Receives: maxReceives, Group: group, RelaxedOrdering: true}); err != nil {
 		return err
 	}
 	c.polled = make([]ibverbs.Completion, 0, pollBatch)
-	if c.hello.Mem, err = mapRDMA(helloSize); err != nil {
-		return err
-	}
-	if c.hello.Key, err = c.link.Register(c.hello.Mem); err != nil {
+	if err := c.mapAndRegister(&c.hello, helloSize); err != nil {
 		return err
 	}
 	return c.postReceives(0, helloReceives)
+}
+
+// mapAndRegister fills in b. Release unmaps it, even after a failure.
+func (c *conn) mapAndRegister(b *ibverbs.Buffer, size int) (err error) {
+	b.Mem, err = mapRDMA(size)
+	if err != nil {
+		return err
+	}
+	b.Key, err = c.link.Register(b.Mem)
+	return err
 }
 
 // cell returns the buffer of the receive with this id.
@@ -56,7 +73,7 @@ func (c *conn) postReceives(first uint64, n int) error {
 	return c.link.Receive(receives)
 }
 
-// WriteMsg returns once the peer's NIC has p, so that a refusal survives release.
+// WriteMsg returns once the peer's NIC has p, so that a refusal survives Release.
 func (c *conn) WriteMsg(p []byte) error {
 	if len(p) == 0 || len(p) > transport.MaxMsg {
 		return fmt.Errorf("a handshake message of %d bytes, the limit is %d", len(p), transport.MaxMsg)
@@ -65,7 +82,7 @@ func (c *conn) WriteMsg(p []byte) error {
 	copy(out.Mem, p)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	err := c.perform(ibverbs.Work{Op: ibverbs.OpSend, Parts: [2]ibverbs.Buffer{out}})
+	err := c.sendAndWait(ibverbs.Work{Op: ibverbs.OpSend, Parts: [2]ibverbs.Buffer{out}})
 	if len(c.arrived) > 0 && c.cause == nil {
 		return nil // the peer answered and left before its acknowledgement came
 	}
@@ -85,14 +102,14 @@ func (c *conn) ReadMsg() ([]byte, error) {
 		return nil, fmt.Errorf("%w: no handshake message where one was due", transport.ErrProtocol)
 	}
 	msg := bytes.Clone(cell[:got.Len])
-	if err := c.postReceives(got.ID, 1); err != nil && c.ended == nil {
-		c.ended = err
+	if err := c.postReceives(got.ID, 1); err != nil {
+		c.end(err) // the message may say why, so it goes first
 	}
 	return msg, nil
 }
 
-// perform sends one work request and waits for it, with mu held.
-func (c *conn) perform(w ibverbs.Work) error {
+// sendAndWait sends one work request and waits for it, with mu held.
+func (c *conn) sendAndWait(w ibverbs.Work) error {
 	if c.cause != nil {
 		return c.cause
 	}
@@ -104,10 +121,12 @@ func (c *conn) perform(w ibverbs.Work) error {
 }
 
 func (c *conn) Prepare(g transport.Geometry) ([]byte, error) {
-	c.g, c.layout = g, layOut(g)
+	c.geo = g
+	c.layout = layOut(g)
 	total := c.layout.total()
 	c.reserved = total
-	if held := c.stack.reserved.Add(total); held > maxRegistered {
+	held := c.stack.reserved.Add(total)
+	if held > maxRegistered {
 		return nil, fmt.Errorf("a connection with %d permits of %d bytes would bring registered memory to %d MiB, the limit is %d MiB; "+
 			"lower the queue depth, or use fewer paths", g.Slots, g.MaxData, held>>20, maxRegistered>>20)
 	}
@@ -127,17 +146,18 @@ func (c *conn) Prepare(g transport.Geometry) ([]byte, error) {
 		c.reading = make([]uint64, g.Slots)
 	}
 	c.bounce.size = c.layout.bounce
-	return memoryKeys{first, c.layout.step}.encode(), c.postReceives(helloReceives, c.layout.receives)
+	if err := c.postReceives(helloReceives, c.layout.receives); err != nil {
+		return nil, err
+	}
+	return memoryKeys{first, c.layout.step}.encode(), nil
 }
 
 func (c *conn) register() (remote ibverbs.Remote, err error) {
-	if c.local.Mem, err = mapRDMA(c.layout.local); err != nil {
+	if err := c.mapAndRegister(&c.local, c.layout.local); err != nil {
 		return remote, err
 	}
-	if c.local.Key, err = c.link.Register(c.local.Mem); err != nil {
-		return remote, err
-	}
-	if c.exposed.Mem, err = mapRDMA(c.layout.exposed); err != nil {
+	c.exposed.Mem, err = mapRDMA(c.layout.exposed)
+	if err != nil {
 		return remote, err
 	}
 	c.exposed.Key, remote, err = c.link.Expose(c.exposed.Mem)
@@ -145,55 +165,27 @@ func (c *conn) register() (remote ibverbs.Remote, err error) {
 }
 
 func (c *conn) makeBuffers() {
-	c.buffers = make([]transport.Buffer, c.g.Slots)
+	c.buffers = make([]transport.Buffer, c.geo.Slots)
 	for i := range c.buffers {
 		slot := partOf(c.exposed, i*c.layout.step, c.layout.step)
 		b := &c.buffers[i]
-		b.Mem = partOf(slot, os.Getpagesize(), c.g.MaxData).Mem
+		b.Mem = partOf(slot, os.Getpagesize(), c.geo.MaxData).Mem
 		b.Free = func(*transport.Buffer) { unmapRDMA(slot.Mem) }
 		b.Retain()
 	}
 }
 
 func (c *conn) Start(keys []byte) error {
-	peer, err := parseKeys(keys, c.g)
+	peer, err := parseKeys(keys, c.geo)
 	if err != nil {
 		return err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.peer = peer
-	if c.g.Server {
+	if c.geo.Server {
 		c.replies.size = peer.step
 		return nil
 	}
 	return c.probe()
-}
-
-// probe writes one full packet to the first slot. The ends have agreed on an
-// MTU, but a switch between them may have a smaller one; heartbeats would then
-// pass and data vanish. It needs mu.
-func (c *conn) probe() error {
-	var timer *time.Timer
-	left := probeTicks // under mu; 0 once the probe is over
-	timer = time.AfterFunc(probeTick, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if left--; left > 0 {
-			timer.Reset(probeTick)
-		} else if left == 0 {
-			_ = c.fail(os.ErrDeadlineExceeded)
-		}
-	})
-	defer func() {
-		left = 0
-		timer.Stop()
-	}()
-	size := min(c.link.Info().MTU, ringCost(c.g.MaxData))
-	err := c.perform(ibverbs.Work{Op: ibverbs.OpWrite, To: c.peer.first, Parts: [2]ibverbs.Buffer{partOf(c.exposed, 0, size)}})
-	if err != nil && c.ended == nil {
-		return fmt.Errorf("small packets get through but one with %d bytes of payload did not (%w); "+
-			"give every switch on the path the interfaces' MTU, or lower theirs", size, err)
-	}
-	return err
 }

@@ -20,17 +20,19 @@ const memlockReason = "memlock: "
 // Stack is an endpoint's access to RDMA.
 type Stack struct {
 	portCounters
-	arena Segments
-	log   zerolog.Logger
-	group ibverbs.Group
+	arena  Segments
+	config ibverbs.Config
+	log    zerolog.Logger
+	group  ibverbs.Group
 
 	reserved    atomic.Int64 // bytes of prepared connections, up to maxRegistered
 	arenaWarned atomic.Bool
 }
 
 // New is cheap: libraries, devices and registrations wait for their first use.
-func New(arena Segments, log zerolog.Logger) *Stack {
-	return &Stack{arena: arena, log: log}
+// tos is the type of service of all that the stack sends; see [ibverbs.Config].
+func New(arena Segments, tos uint8, log zerolog.Logger) *Stack {
+	return &Stack{arena: arena, config: ibverbs.Config{TOS: tos}, log: log}
 }
 
 func (*Stack) Route(src, dst netip.Addr) (string, error) {
@@ -41,24 +43,22 @@ func (*Stack) Serves(local netip.Addr) (string, error) {
 	return usable(ibverbs.DeviceFor(local))
 }
 
-// usable loads rdma-core only on a host that has a device for it.
+// usable loads rdma-core only on a host that has a device for it. In a build
+// without cgo, that is the first thing to say.
 func usable(device string, err error) (string, error) {
-	if err == nil || !ibverbs.Supported {
-		err = ibverbs.Load()
+	if err != nil && ibverbs.Supported {
+		return "", err
 	}
-	return device, err
+	return device, ibverbs.Load()
 }
 
 func (s *Stack) Dial(ctx context.Context, src netip.Addr, dst netip.AddrPort) (transport.Conn, error) {
-	link, err := ibverbs.Resolve(ctx, src, dst)
+	link, err := s.config.Resolve(ctx, src, dst)
 	if err != nil {
 		return nil, err
 	}
 	c := &conn{stack: s, link: link}
-	if err = c.open(&s.group); err == nil {
-		err = link.Connect(ctx)
-	}
-	if err != nil {
+	if err := c.connect(ctx); err != nil {
 		c.Release()
 		return nil, markMemlock(err)
 	}
@@ -66,7 +66,7 @@ func (s *Stack) Dial(ctx context.Context, src netip.Addr, dst netip.AddrPort) (t
 }
 
 func (s *Stack) Listen(local netip.AddrPort) (transport.Listener, error) {
-	l, err := ibverbs.Listen(local)
+	l, err := s.config.Listen(local)
 	if err != nil {
 		return nil, err
 	}
@@ -90,26 +90,28 @@ func (l *listener) Accept() (transport.Conn, error) {
 		return nil, err
 	}
 	c := &conn{stack: l.stack, link: link}
-	if err = c.open(nil); err == nil {
-		err = link.Accept()
+	if err := c.accept(); err != nil {
+		link.Reject(rejection(err))
+		c.Release()
+		return nil, fmt.Errorf("RDMA connection from %s: %w", link.Info().Remote, markMemlock(err))
 	}
-	if err == nil {
-		return c, nil
-	}
+	return c, nil
+}
+
+// rejection tells a client why its connection could not be accepted.
+func rejection(err error) string {
 	if m, ok := errors.AsType[*ibverbs.MemlockError](err); ok {
-		link.Reject(fmt.Sprintf("%sit needs at least %d bytes, and its limit is %d; set LimitMEMLOCK=infinity there", memlockReason, m.Need, m.Limit))
-	} else {
-		link.Reject("it could not set up a queue pair; see its log")
+		return fmt.Sprintf("%sit needs at least %d bytes, and its limit is %d; set LimitMEMLOCK=infinity there", memlockReason, m.Need, m.Limit)
 	}
-	c.Release()
-	return nil, fmt.Errorf("RDMA connection from %s: %w", link.Info().Remote, markMemlock(err))
+	return "it could not set up a queue pair; see its log"
 }
 
 // markMemlock wraps either end's failure to lock memory in transport.ErrMemlock.
 func markMemlock(err error) error {
 	_, ours := errors.AsType[*ibverbs.MemlockError](err)
 	rejected, ok := errors.AsType[*ibverbs.RejectedError](err)
-	if ours || ok && strings.HasPrefix(rejected.Reason, memlockReason) {
+	theirs := ok && strings.HasPrefix(rejected.Reason, memlockReason)
+	if ours || theirs {
 		return fmt.Errorf("%w: %w", transport.ErrMemlock, err)
 	}
 	return err
