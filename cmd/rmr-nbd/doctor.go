@@ -76,7 +76,7 @@ func patient(c *urfave.Context, pool string) (doctor.Pool, error) {
 	}
 	p := doctor.Pool{
 		Name: pool, Members: config.Addrs(s.Members), Device: s.Device.Path != "", KeyFiles: s.KeyPaths(), Flags: reachFlags(c),
-		Client: gateway.ClientConfig{Log: zerolog.Nop(), Plaintext: s.Plaintext(), QueueDepth: s.QueueDepth.N},
+		Client: gateway.ClientConfig{Log: zerolog.Nop(), Plaintext: s.Plaintext(), RDMATOS: s.RDMATOS.Byte, QueueDepth: s.QueueDepth.N},
 	}
 	if pool == "" {
 		return p, nil

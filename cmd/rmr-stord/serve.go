@@ -25,6 +25,7 @@ func serveCommand() *urfave.Command {
 			},
 			&urfave.StringFlag{Name: "io", Usage: "open stores for `MODE` I/O: direct, buffered or auto", DefaultText: "direct for devices, buffered for files"},
 			&urfave.StringFlag{Name: "metrics", Usage: "serve /metrics and /healthz on `HOST:PORT`"},
+			cli.TOSFlag(),
 			cli.ProfileFlag(),
 		), cli.SecurityFlags(), cli.LogFlags()),
 		Action: serve,
@@ -73,13 +74,14 @@ func serveConfig(c *urfave.Context) (stord.Config, error) {
 		cli.OverrideList(c, "listen", &s.Listen),
 		cli.OverrideText(c, "io", &s.IO),
 		cli.OverrideText(c, "metrics", &s.Metrics),
+		cli.OverrideText(c, "rdma-tos", &s.RDMATOS),
 	)
 	if err != nil {
 		return stord.Config{}, err
 	}
 	cfg := stord.Config{
 		Dir: s.Dir.path, Listen: slices.Concat(config.Addrs(s.Listen)...), IO: s.IO.mode, Metrics: s.Metrics,
-		Insecure: s.Insecure, Plaintext: s.Plaintext(),
+		Insecure: s.Insecure, Plaintext: s.Plaintext(), RDMATOS: s.RDMATOS.Byte,
 	}
 	for _, a := range cfg.Listen {
 		if a.Source != "" {

@@ -21,6 +21,7 @@ type settings struct {
 	Listen  []config.Paths `toml:"listen"`
 	IO      ioMode         `toml:"io"`
 	Metrics metrics.Addr   `toml:"metrics"`
+	RDMATOS cli.TOS        `toml:"rdma-tos"`
 	cli.Security
 	cli.Logging
 }

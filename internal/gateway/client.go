@@ -21,7 +21,7 @@ func NewClient(c ClientConfig, pools int) (*Client, error) {
 		return nil, fmt.Errorf("this host's name: %w", err)
 	}
 	endpoint := rtrs.NewEndpoint(rtrs.Config{
-		Log: c.Log, Name: holderName(host), Keys: c.Keys, Plaintext: c.Plaintext,
+		Log: c.Log, Name: holderName(host), Keys: c.Keys, Plaintext: c.Plaintext, RDMATOS: c.RDMATOS,
 	})
 	client, err := rmr.NewClient(rmr.ClientConfig{
 		Endpoint: endpoint, Log: c.Log, Name: host, Pools: pools,

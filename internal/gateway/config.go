@@ -46,6 +46,7 @@ type ClientConfig struct {
 	Log           zerolog.Logger
 	Keys          *rtrs.Keyring
 	Plaintext     bool
+	RDMATOS       uint8
 	QueueDepth    int
 	IOTimeout     time.Duration
 	Policy        rtrs.Policy

@@ -37,6 +37,7 @@ type Config struct {
 	Log       zerolog.Logger
 	Keys      *rtrs.Keyring
 	Plaintext bool
+	RDMATOS   uint8
 	Insecure  bool
 	IO        disk.Mode
 	Metrics   metrics.Addr
@@ -118,7 +119,7 @@ func (d *Daemon) start() error {
 // startNode attaches the stores before it listens, or gateways would find them missing.
 func (d *Daemon) startNode(listen []rtrs.Addr) error {
 	host, _ := os.Hostname()
-	d.endpoint = rtrs.NewEndpoint(rtrs.Config{Log: d.cfg.Log, Name: host, Keys: d.cfg.Keys, Plaintext: d.cfg.Plaintext})
+	d.endpoint = rtrs.NewEndpoint(rtrs.Config{Log: d.cfg.Log, Name: host, Keys: d.cfg.Keys, Plaintext: d.cfg.Plaintext, RDMATOS: d.cfg.RDMATOS})
 	n, err := node.New(node.Config{Endpoint: d.endpoint, Log: d.cfg.Log, Listen: listen, Storage: d.catalog})
 	if err != nil {
 		return err

@@ -27,7 +27,7 @@ const maxPools = 64
 func (p Process) Client(log zerolog.Logger) (gateway.ClientConfig, error) {
 	keys, err := p.Keys()
 	return gateway.ClientConfig{
-		Log: log, Keys: keys, Plaintext: p.Plaintext(), QueueDepth: p.QueueDepth.N,
+		Log: log, Keys: keys, Plaintext: p.Plaintext(), RDMATOS: p.RDMATOS.Byte, QueueDepth: p.QueueDepth.N,
 		IOTimeout: p.IOTimeout.Duration.Duration, Policy: p.Policy.Value, MaxReconnects: p.MaxReconnects.N,
 	}, err
 }

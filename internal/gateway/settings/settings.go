@@ -42,6 +42,7 @@ type Process struct {
 	IOTimeout     ioTimeout    `toml:"io-timeout"`
 	Policy        Policy       `toml:"path-policy"`
 	MaxReconnects Count        `toml:"max-reconnects"`
+	RDMATOS       cli.TOS      `toml:"rdma-tos"`
 	Metrics       metrics.Addr `toml:"metrics"`
 	TLSCert       string       `toml:"tls-cert"`
 	TLSKey        string       `toml:"tls-key"`
@@ -127,6 +128,7 @@ func (s *Settings) override(c *urfave.Context) error {
 		cli.OverrideText(c, "wait-timeout", &s.WaitTimeout),
 		cli.OverrideText(c, "queue-depth", &s.QueueDepth),
 		cli.OverrideText(c, "io-timeout", &s.IOTimeout),
+		cli.OverrideText(c, "rdma-tos", &s.RDMATOS),
 		cli.OverrideText(c, "path-policy", &s.Policy),
 		cli.OverrideText(c, "max-reconnects", &s.MaxReconnects),
 		cli.OverrideText(c, "metrics", &s.Metrics),
