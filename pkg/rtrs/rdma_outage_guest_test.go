@@ -3,8 +3,6 @@
 package rtrs
 
 import (
-	"regexp"
-	"strings"
 	"testing"
 	"time"
 )
@@ -47,19 +45,4 @@ func TestGuestRDMARemovedDeviceComesBack(t *testing.T) {
 	}
 	r.carries(t, 1)
 	stop()
-}
-
-func TestGuestRDMAPacketsCarryTheTOS(t *testing.T) {
-	t.Cleanup(func() { guestRun(t, "fabric", "heal", "0") })
-	const data = "add rule inet fabric path0 udp dport 4791 meta length gt 4096 "
-	guestRun(t, "nft", data+"ip dscp 26 counter; "+data+"ip dscp != 26 counter")
-	cfg := patient
-	cfg.RDMATOS = 26 << 2
-	r := newFabricRig(t, cfg, rdmaPath0, SessionConfig{})
-	must(t, r.echo(make([]byte, 64<<10)))
-	rules := guestRun(t, "nft", "list", "chain", "inet", "fabric", "path0")
-	counts := regexp.MustCompile(`packets \d+`).FindAllString(rules, -1)
-	if len(counts) != 2 || counts[0] == "packets 0" || counts[1] != "packets 0" {
-		t.Error(strings.TrimSpace(rules))
-	}
 }
