@@ -38,7 +38,7 @@ func (w *world) isolate() {
 		w.note("%s is a bystander", p.name)
 		p.bystander = true
 	}
-	if behind != nil && hungResyncs {
+	if behind != nil {
 		sick.resyncFromHungDisks(behind)
 	}
 	sick.ail()

@@ -1,10 +1,6 @@
 package sim
 
-import (
-	"time"
-
-	"github.com/rmr-nbd/rmr/pkg/rmr"
-)
+import "time"
 
 // load has every gateway that thinks it serves submit some requests.
 func (w *world) load() {
@@ -45,7 +41,7 @@ func (a *attachment) drawRequest() {
 		a.read(first, n)
 	case roll < 0.88:
 		a.write(first, n, fua)
-	case roll < 0.96 || opTrim == rmr.OpZero:
+	case roll < 0.96:
 		a.zero(first, n, fua)
 	default:
 		a.trim(first, n, fua)

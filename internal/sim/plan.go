@@ -83,7 +83,7 @@ func (w *world) drawPrelude() {
 	switch {
 	case roll < 0.06:
 		p.prelude = (*world).rollBack
-	case roll < 0.06+recoveryShare:
+	case roll < 0.14:
 		p.prelude = (*world).loseAndRecover
 	case roll > 0.65 && p.pools > 1:
 		p.prelude = (*world).isolate

@@ -141,8 +141,8 @@ func (r *recovery) call(f func()) {
 // attempt asks for a plan, and has it carried out by one call or by two at once.
 func (r *recovery) attempt(a *attachment) {
 	w := r.w
-	plan, err := planRecovery(context.Background(), a.open, r.id)
-	w.note("%s < plan for member %d: %+v, %v", a.name, r.id, plan, err)
+	plan, err := a.open.RecoveryPlan(context.Background(), r.id)
+	w.note("%s < plan for member %d: stale %v, unknown: %v: %v", a.name, r.id, plan.Stale, plan.Unknown, err)
 	if r.survivor.info().State == "new" {
 		r.refuseNewcomer(err)
 		return
@@ -180,7 +180,7 @@ func (r *recovery) refuseNewcomer(answer error) {
 }
 
 // recoverImpatiently is a second call, which in half of the cases is interrupted.
-func (r *recovery) recoverImpatiently(a *attachment, plan recoveryPlan) {
+func (r *recovery) recoverImpatiently(a *attachment, plan rmr.RecoveryPlan) {
 	w := r.w
 	w.count("recoveries with two calls")
 	ctx, cancel := w.rt.WithCancel()
@@ -190,7 +190,7 @@ func (r *recovery) recoverImpatiently(a *attachment, plan recoveryPlan) {
 	r.recover(ctx, a, plan)
 }
 
-func (r *recovery) recover(ctx context.Context, a *attachment, plan recoveryPlan) {
+func (r *recovery) recover(ctx context.Context, a *attachment, plan rmr.RecoveryPlan) {
 	w := r.w
 	if !a.alive() {
 		return
@@ -200,7 +200,7 @@ func (r *recovery) recover(ctx context.Context, a *attachment, plan recoveryPlan
 	err := a.open.Recover(ctx, r.id)
 	w.note("%s < recover: %v", a.name, err)
 	switch {
-	case errors.Is(err, errRecoveryNeedless):
+	case errors.Is(err, rmr.ErrRecoveryNeedless):
 		w.count("recoveries that were needless")
 		r.begun--
 	case err != nil:

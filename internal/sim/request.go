@@ -87,7 +87,7 @@ func (a *attachment) trim(first, n int, fua bool) {
 	if c.optional {
 		a.w.count("trims over disks that cannot punch")
 	}
-	a.change(rangeRequest(opTrim, first, n, fua), c, a.w.label("trim sectors %d+%d, FUA: %v", first, n, fua))
+	a.change(rangeRequest(rmr.OpTrim, first, n, fua), c, a.w.label("trim sectors %d+%d, FUA: %v", first, n, fua))
 }
 
 func (a *attachment) change(r *rmr.Request, c *change, what string) {

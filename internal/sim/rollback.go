@@ -46,7 +46,7 @@ func (p *pool) recoverIfWaiting(from int) {
 		return
 	}
 	w.count("recoveries after a rollback")
-	if err := a.open.Recover(context.Background(), from); err != nil && !errors.Is(err, errRecoveryNeedless) {
+	if err := a.open.Recover(context.Background(), from); err != nil && !errors.Is(err, rmr.ErrRecoveryNeedless) {
 		p.fail("recover: %w", err)
 	}
 }

@@ -22,9 +22,9 @@ type evidence struct {
 	// told has the durable floors at the survivor's join, if it is syncing.
 	told []int
 
-	plans     []recoveryPlan // that the operator has accepted
-	begun     int            // calls of Recover that may have changed something
-	confirmed bool           // one of them has succeeded
+	plans     []rmr.RecoveryPlan // that the operator has accepted
+	begun     int                // calls of Recover that may have changed something
+	confirmed bool               // one of them has succeeded
 
 	held   []byte // the survivor's data at the last call
 	heldAt int    // that moment, by the oracle's clock
@@ -34,7 +34,7 @@ type evidence struct {
 }
 
 // begin precedes each call of Recover.
-func (r *recovery) begin(a *attachment, plan recoveryPlan) {
+func (r *recovery) begin(a *attachment, plan rmr.RecoveryPlan) {
 	r.pool.causes.recovered = true
 	r.plans = append(r.plans, plan)
 	r.begun++
@@ -49,7 +49,7 @@ func (r *recovery) noteHeld() {
 
 // checkKnownRanges demands that a plan lists what a syncing survivor has been told
 // that it lacks, even if the plan also says that anything may be lost.
-func (r *recovery) checkKnownRanges(plan recoveryPlan) {
+func (r *recovery) checkKnownRanges(plan rmr.RecoveryPlan) {
 	if r.told == nil {
 		return
 	}
@@ -63,7 +63,7 @@ func (r *recovery) checkKnownRanges(plan recoveryPlan) {
 }
 
 // listed reports whether one of the plans calls a sector out of date.
-func listed(plans []recoveryPlan, sector int) bool {
+func listed(plans []rmr.RecoveryPlan, sector int) bool {
 	at := int64(sector) * sectorSize
 	for _, plan := range plans {
 		var end int64
@@ -157,6 +157,6 @@ func (r *recovery) admitted(sector int) bool {
 	if r.oldImage && len(r.lost) == len(r.w.hosts)-1 {
 		return true
 	}
-	anywhere := slices.ContainsFunc(r.plans, func(plan recoveryPlan) bool { return plan.Unknown })
+	anywhere := slices.ContainsFunc(r.plans, func(plan rmr.RecoveryPlan) bool { return plan.Unknown })
 	return anywhere || listed(r.plans, sector)
 }
