@@ -166,7 +166,7 @@ func (p *pool) causeOf(err error) (kind string, explained bool) {
 	contested := p.causes.rivals || len(p.attachments) > 2
 	switch {
 	case errors.Is(err, rmr.ErrFenced):
-		return "fenced", contested
+		return "fenced", contested || p.causes.recovered
 	case errors.Is(err, rmr.ErrHeld):
 		return "held", contested
 	case errors.Is(err, rmr.ErrDataLost):

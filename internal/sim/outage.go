@@ -10,8 +10,8 @@ import (
 	"github.com/rmr-nbd/rmr/internal/sim/simdisk"
 )
 
-// longResyncChunks is the size of a pool whose resync can stop comparing for half of it.
-const longResyncChunks = 128
+// longResyncChunks is the size of a pool whose resync can stop comparing for the last third.
+const longResyncChunks = 104
 
 var longOutage = fault{"long outage", oneHost, missEverything}
 
@@ -23,13 +23,15 @@ func missEverything(p *pool, h *host) {
 	if !a.alive() {
 		return
 	}
-	a.write(a.sectors()/2, a.sectors()/2, false)
+	tail := a.sectors() / 4
+	a.write(a.sectors()-tail, tail, false)
 	a.drain(time.Second)
 	h.kill(false)
 	a.write(0, a.sectors(), true)
-	for range w.rng.IntN(4) {
-		n := 1 + w.rng.IntN(16)
-		a.zero(a.sectors()-n-w.rng.IntN(a.sectors()/4), n, true)
+	for range 1 + w.rng.IntN(2) {
+		const block = 4096 / sectorSize
+		first := (a.sectors() - block - w.rng.IntN(tail)) / block * block
+		a.zero(first, block, true)
 	}
 	a.drain(time.Second)
 	if a.alive() && a.inFlight == 0 && h.proc == nil {

@@ -105,8 +105,8 @@ func (w *world) drawShape() {
 		p.size = 640 << 10
 		p.longest = 700
 	case p.pools == 1 && roll < 0.04 && p.members > 1:
-		p.chunk = 4096
-		p.size = longResyncChunks * 4096
+		p.chunk = 8192
+		p.size = longResyncChunks * 8192
 		p.faults = append(p.faults, longOutage, longOutage)
 	}
 	p.size -= pick[int64](w, 0, 0, sectorSize)

@@ -26,7 +26,8 @@ type recovery struct {
 	lost     []*host
 	returns  moment
 
-	calls int // of the operator, under way
+	calls   int  // of the operator, under way
+	changed bool // one of them has not been needless
 	evidence
 }
 
@@ -49,12 +50,16 @@ func (w *world) loseAndRecover() {
 	w.count("disasters: members return " + string(r.returns))
 	usual := w.plan.weather
 	w.plan.weather = weather{faults: r.faultsDuring(), budget: w.rng.IntN(4), aim: 0.3}
+	copies := r.pool.current.status().MinCopies
 	r.loseMembers()
 
 	w.stormy = true
 	r.pool.recovery = r
 	r.bringBack()
 	r.pool.recovery = nil
+	if now := r.pool.current.status().MinCopies; now != copies && !r.changed {
+		r.pool.fail("P1: recovery was called needless, and yet W went from %d to %d", copies, now)
+	}
 
 	w.plan.weather = weather{faults: r.faultsAfter(), budget: w.rng.IntN(4), aim: 0.6}
 	for w.plan.budget > 0 && !w.failed() {
@@ -205,8 +210,10 @@ func (r *recovery) recover(ctx context.Context, a *attachment, plan rmr.Recovery
 		r.begun--
 	case err != nil:
 		w.count("recoveries cut short")
+		r.changed = true
 	default:
 		w.count("recoveries")
+		r.changed = true
 		r.confirmed = true
 	}
 }

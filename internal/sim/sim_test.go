@@ -27,6 +27,11 @@ func TestSchedules(t *testing.T) {
 					t.Errorf("no schedule drew the fault %q", f.name)
 				}
 			}
+			for _, what := range []string{"schedules with several pools", "switches at unlocks", "trims over disks that cannot punch", "recoveries judged"} {
+				if total[what] == 0 {
+					t.Errorf("no schedule has %s", what)
+				}
+			}
 		})
 	}
 }

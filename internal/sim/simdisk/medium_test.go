@@ -76,6 +76,18 @@ func (r *rig) show() (s string) {
 }
 
 // Each story must end in every one of its outcomes under some seed, and in no other.
+func TestFirstDifference(t *testing.T) {
+	a, b := simdisk.New(simdisk.Options{}), simdisk.New(simdisk.Options{})
+	a.Poke(make([]byte, 4096), 0) // zeros are the same as a hole
+	b.Poke([]byte{1}, 9000)
+	if at, differ := a.FirstDifference(b, 100, 8900); differ {
+		t.Errorf("a difference at %d, before the only one", at)
+	}
+	if at, differ := a.FirstDifference(b, 100, 8901); !differ || at != 9000 {
+		t.Errorf("got %d, %v, want 9000", at, differ)
+	}
+}
+
 func TestOutcomes(t *testing.T) {
 	for name, c := range map[string]struct {
 		story func(*rig)
