@@ -20,7 +20,6 @@ var onlyFolder = flag.String("folder", "", "check only this `FOLDER` of the modu
 var exempt = []string{
 	"internal/bench",
 	"internal/rig",
-	"internal/sim",
 	"pkg/bitmap",
 	"pkg/ibverbs",
 	"pkg/nbd",

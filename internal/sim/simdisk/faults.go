@@ -95,7 +95,8 @@ func (m *Medium) writePart(p []byte, off int64, f fate) {
 func (m *Medium) zeroPart(off, n int64, punch bool) {
 	share := drawShare(m.rand)
 	for _, i := range m.pagesIn(touched(off, n, pageSize)) {
-		if pc := clip(off, n, i); m.rand.Float64() < share {
+		if m.rand.Float64() < share {
+			pc := clip(off, n, i)
 			m.zero(pc.off, pc.n, punch)
 		}
 	}
