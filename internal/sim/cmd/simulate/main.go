@@ -34,7 +34,9 @@ func main() {
 		printHistory()
 		return
 	}
-	debug.SetGCPercent(800)
+	// A schedule leaves megabytes of garbage and keeps little, so rare collections are cheapest.
+	debug.SetGCPercent(-1)
+	debug.SetMemoryLimit(int64(*workers+1) * 128 << 20)
 	start := time.Now()
 	r := results{total: sim.Tally{}}
 	var next atomic.Uint64
