@@ -34,7 +34,7 @@ func TestVerdict(t *testing.T) {
 			p.oracle.acknowledge(p.oracle.submit(1, 0, 1, false, false), true, true)
 		}
 		r := &recovery{w: w, pool: p, survivor: &store{name: "n1"}}
-		r.evidence = evidence{plans: []rmr.RecoveryPlan{c.plan}, begun: c.begun, confirmed: c.confirmed, held: sectorOf(1)}
+		r.evidence = evidence{plans: []rmr.RecoveryPlan{c.plan}, begun: c.begun, confirmed: c.confirmed, held: sectorOf(1), caller: 2}
 		err := r.verdict(sectorOf(c.served))
 		if (err == nil) != (c.says == "") || err != nil && !strings.Contains(err.Error(), c.says) {
 			t.Errorf("%s: got %v, want %q", name, err, c.says)
