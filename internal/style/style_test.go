@@ -21,7 +21,6 @@ var exempt = []string{
 	"internal/bench",
 	"internal/rig",
 	"pkg/bitmap",
-	"pkg/ibverbs",
 	"pkg/nbd",
 	"pkg/rmr",
 	"pkg/rtrs",

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/rdma"
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/tcp"
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
@@ -103,6 +104,15 @@ func (a *attempt) connectIP(scheme Scheme, src netip.Addr, dst netip.AddrPort) (
 	if scheme == SchemeAuto {
 		return a.connectAuto(src, dst)
 	}
+	c, err := a.connectOnce(scheme, src, dst)
+	if errors.Is(err, rdma.ErrRedial) {
+		// Now, or a bare host would settle for TCP.
+		return a.connectOnce(scheme, src, dst)
+	}
+	return c, err
+}
+
+func (a *attempt) connectOnce(scheme Scheme, src netip.Addr, dst netip.AddrPort) (transport.Conn, error) {
 	dial := tcp.Dial
 	if scheme == SchemeRDMA {
 		dial = a.ep.rdma.Dial

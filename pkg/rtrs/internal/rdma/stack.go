@@ -17,6 +17,10 @@ import (
 // memlockReason starts the reason of a server that cannot lock memory even for a handshake.
 const memlockReason = "memlock: "
 
+// ErrRedial marks a handshake that failed over a feature which the device has
+// now given up, so that a second try should succeed.
+var ErrRedial = ibverbs.ErrWindow
+
 // Stack is an endpoint's access to RDMA.
 type Stack struct {
 	portCounters
