@@ -182,8 +182,8 @@ func (c *Conn) RegisterShared(mem []byte) (key uint32, err error) {
 // Expose is Register, and also lets this connection's peer write to mem: no
 // other peer can, even with the key. Call it once, when connected and not beside
 // Send, and tell the peer through this connection, which orders the two.
-// If the device's memory windows turn out not to work, this call or a later
-// [Conn.Poll] fails with [ErrWindow].
+// If the device's memory windows turn out not to work, this call or one of the
+// next fails with [ErrWindow].
 func (c *Conn) Expose(mem []byte) (key uint32, remote Remote, err error) {
 	if !c.connected || c.exposed {
 		return 0, Remote{}, errors.New("expose memory once, on a connection that is connected")
@@ -203,22 +203,22 @@ func (c *Conn) Expose(mem []byte) (key uint32, remote Remote, err error) {
 	c.exposed = true
 	remote = Remote{Addr: address(mem), Key: uint32(mr.rkey)}
 	if c.window != nil {
-		remote.Key, err = c.bindWindow(mr)
+		remote.Key, err = c.bindWindow(mr, mem)
 	}
 	return uint32(mr.lkey), remote, err
 }
 
-// bindWindow opens all of mr to this queue pair, and returns the key for the peer.
-func (c *Conn) bindWindow(mr *C.struct_rv_ibv_mr) (uint32, error) {
+// bindWindow opens mem, which is all of mr, to this queue pair, and returns the key for the peer.
+func (c *Conn) bindWindow(mr *C.struct_rv_ibv_mr, mem []byte) (uint32, error) {
 	// As ibv_inc_rkey: the low byte is ours, and must change with each binding.
 	rkey := c.window.rkey&^0xff | (c.window.rkey+1)&0xff
 	bind := C.struct_rv_ibv_send_wr{
 		wr_id: bindID, opcode: C.RV_IBV_WR_BIND_MW, mw: c.window, mw_rkey: rkey, mw_mr: mr,
-		mw_addr: C.uint64_t(uintptr(mr.addr)), mw_length: C.uint64_t(mr.length), mw_access: C.RV_IBV_ACCESS_REMOTE_WRITE,
+		mw_addr: C.uint64_t(address(mem)), mw_length: C.uint64_t(len(mem)), mw_access: C.RV_IBV_ACCESS_REMOTE_WRITE,
 	}
 	c.binding.Store(true)
 	if err := check("ibv_post_send", C.rv_post_send(c.qp, &bind)); err != nil {
-		return 0, c.adapter.giveUpWindows(err)
+		return 0, c.failedPost(err)
 	}
 	return uint32(rkey), nil
 }

@@ -40,7 +40,7 @@ func (c *Conn) Send(work []Work) error {
 			}
 		}
 		if err := check("ibv_post_send", C.rv_post_send(c.qp, first)); err != nil {
-			return err
+			return c.failedPost(err)
 		}
 		work = work[n:]
 	}
@@ -98,11 +98,20 @@ func (c *Conn) Receive(receives []Receive) error {
 			}
 		}
 		if err := check("ibv_post_recv", C.rv_post_recv(c.qp, first)); err != nil {
-			return err
+			return c.failedPost(err)
 		}
 		receives = receives[n:]
 	}
 	return nil
+}
+
+// failedPost covers a bind that fails the queue pair before Poll has seen it:
+// some devices then refuse the next request.
+func (c *Conn) failedPost(err error) error {
+	if c.binding.Load() {
+		return c.adapter.giveUpWindows(err)
+	}
+	return err
 }
 
 // Poll appends up to 64 completions to done, as far as its capacity goes, and

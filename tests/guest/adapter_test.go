@@ -10,7 +10,7 @@ import (
 )
 
 // The members take their type of service from a file, and the gateway from its flag.
-func TestGuestDaemonsMarkPacketsAndOutliveAnAdapter(t *testing.T) {
+func TestGuestPathsCarryTheTOSAndOutliveAnAdapter(t *testing.T) {
 	configs := t.TempDir()
 	t.Setenv("RMR_CONFIG_DIR", configs)
 	must(t, os.WriteFile(filepath.Join(configs, "stord.toml"), []byte("rdma-tos = 162\n"), 0o600))

@@ -32,13 +32,12 @@ func eventually(t testing.TB, what string, ready func() bool) {
 	}
 }
 
-func guestRun(t testing.TB, name string, args ...string) string {
+func guestRun(t testing.TB, name string, args ...string) {
 	t.Helper()
 	out, err := exec.Command(name, args...).CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s %v: %v\n%s", name, args, err, out)
 	}
-	return string(out)
 }
 
 // impair cuts or narrows a path of the fabric until heal is called or the test ends.
