@@ -20,8 +20,6 @@ var onlyFolder = flag.String("folder", "", "check only this `FOLDER` of the modu
 var exempt = []string{
 	"internal/bench",
 	"internal/rig",
-	"pkg/bitmap",
-	"pkg/nbd",
 	"pkg/rmr",
 	"pkg/rtrs",
 }

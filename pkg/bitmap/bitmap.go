@@ -20,7 +20,7 @@ type Bitmap struct {
 	count int64
 	stamp uint64
 	pages []page   // reaches only as far as bits have ever been set
-	spare []uint64 // spares a page that keeps emptying and filling an allocation each time
+	spare []uint64 // kept so that a page that keeps emptying and filling does not allocate each time
 }
 
 // New returns n clear bits. It panics unless n is between 0 and [MaxLen].
@@ -83,10 +83,12 @@ func (b *Bitmap) Any(from, to int64) bool {
 
 // NextSet returns the first set bit at or after i, or Len if there is none.
 func (b *Bitmap) NextSet(i int64) int64 {
-	if end := b.end(); b.count > 0 {
-		if i = b.find(i, end, true); i < end {
-			return i
-		}
+	if b.count == 0 {
+		return b.n
+	}
+	end := b.end()
+	if next := b.find(i, end, true); next < end {
+		return next
 	}
 	return b.n
 }
@@ -128,12 +130,14 @@ func (b *Bitmap) end() int64 { return min(b.n, int64(len(b.pages))*PageBits) }
 
 func (b *Bitmap) assign(from, to int64, set bool) bool {
 	before := b.stamp
-	if from = max(from, 0); from < to {
-		b.page((to - 1) / PageBits) // extends the table in one step
+	from = max(from, 0)
+	if from < to {
+		b.extendTo((to - 1) / PageBits) // in one step, not page by page
 	}
 	for from < to {
 		i := from / PageBits
-		start, size := i*PageBits, b.pageLen(i)
+		start := i * PageBits
+		size := b.pageLen(i)
 		lo, hi := from-start, min(to-start, size)
 		from = start + hi
 
@@ -145,9 +149,10 @@ func (b *Bitmap) assign(from, to int64, set bool) bool {
 		switch {
 		case p.count == goal:
 		case hi-lo == size:
-			b.settle(i, goal-p.count)
+			b.account(i, goal-p.count)
 		default:
-			b.settle(i, assignWords(b.unpack(i), lo, hi, set))
+			delta := assignWords(b.unpack(i), lo, hi, set)
+			b.account(i, delta)
 		}
 	}
 	return b.stamp != before

@@ -25,17 +25,19 @@ func (b *Bitmap) Encode(dst []byte, from int64, since uint64) (n int, next int64
 	}
 	out := dst[:0:len(dst)]
 	for i := max(from, 0) / PageBits; i < int64(len(b.pages)); i++ {
-		p, start := &b.pages[i], i*PageBits
+		p := &b.pages[i]
+		start := i * PageBits
 		if p.count == 0 || p.stamp <= since {
 			continue
 		}
-		asWords, asRuns := maxRecordHead+8*len(p.words), maxRecordHead*countRuns(p.words)
+		asWords := maxRecordHead + 8*len(p.words)
+		asRuns := maxRecordHead * countRuns(p.words)
 		if cap(out)-len(out) < max(maxRecordHead, min(asWords, asRuns)) {
 			return len(out), start
 		}
 		switch {
 		case p.words == nil:
-			for i+1 < int64(len(b.pages)) && b.pages[i+1].count == b.pageLen(i+1) && b.pages[i+1].stamp > since {
+			for b.filledSince(i+1, since) { // full pages that follow share the record
 				i++
 			}
 			out = appendHead(out, kindRun, start, i*PageBits+b.pageLen(i)-start)
@@ -54,6 +56,11 @@ func (b *Bitmap) Encode(dst []byte, from int64, since uint64) (n int, next int64
 		}
 	}
 	return len(out), b.n
+}
+
+// filledSince reports whether page i is all set, and has changed since the given stamp.
+func (b *Bitmap) filledSince(i int64, since uint64) bool {
+	return i < int64(len(b.pages)) && b.pages[i].count == b.pageLen(i) && b.pages[i].stamp > since
 }
 
 func countRuns(words []uint64) (n int) {
@@ -102,7 +109,8 @@ func decode(encoded []byte, visit func(record)) error {
 			return fmt.Errorf("bitmap: malformed record at byte %d of %d", len(encoded)-len(rest), len(encoded))
 		}
 		visit(r)
-		floor, rest = r.to, rest[size:]
+		floor = r.to
+		rest = rest[size:]
 	}
 	return nil
 }
@@ -116,7 +124,8 @@ func decodeRecord(p []byte) (r record, size int) {
 		if k <= 0 || v > MaxLen {
 			return r, 0
 		}
-		field[i], size = int64(v), size+k
+		field[i] = int64(v)
+		size += k
 	}
 	at, n := field[0], field[1]
 	switch {

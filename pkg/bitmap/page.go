@@ -28,7 +28,10 @@ func (b *Bitmap) Changed(since uint64) iter.Seq[int64] {
 			return
 		}
 		for i := range b.pages {
-			if b.pages[i].stamp > since && !yield(int64(i)) {
+			if b.pages[i].stamp <= since {
+				continue
+			}
+			if !yield(int64(i)) {
 				return
 			}
 		}
@@ -52,34 +55,37 @@ func (b *Bitmap) OrWords(at int64, words []uint64) {
 		if at+int64(len(words)) <= 0 {
 			return
 		}
-		at, words = 0, words[-at:]
+		words = words[-at:]
+		at = 0
 	}
 	for len(words) > 0 && at < wordsFor(b.n) {
 		i, first := at/pageWords, at%pageWords
 		size := b.pageLen(i)
 		n := min(int64(len(words)), wordsFor(size)-first)
-		if b.page(i).count < size {
-			dst, added := b.unpack(i), 0
+		b.extendTo(i)
+		if b.pages[i].count < size {
+			dst := b.unpack(i)
+			added := 0
 			for k, w := range words[:n] {
 				j := first + int64(k)
 				w &= lowBits(size-j*64) &^ dst[j]
 				dst[j] |= w
 				added += bits.OnesCount64(w)
 			}
-			b.settle(i, int64(added))
+			b.account(i, int64(added))
 		}
-		at, words = at+n, words[n:]
+		at += n
+		words = words[n:]
 	}
 }
 
 func (b *Bitmap) pageLen(i int64) int64 { return min(PageBits, b.n-i*PageBits) }
 
-// page extends the table as far as page i.
-func (b *Bitmap) page(i int64) *page {
+// extendTo makes the table reach page i.
+func (b *Bitmap) extendTo(i int64) {
 	if short := i + 1 - int64(len(b.pages)); short > 0 {
 		b.pages = append(b.pages, make([]page, short)...)
 	}
-	return &b.pages[i]
 }
 
 // unpack gives page i words, if it has none.
@@ -87,7 +93,8 @@ func (b *Bitmap) unpack(i int64) []uint64 {
 	p := &b.pages[i]
 	if p.words == nil {
 		if n := wordsFor(b.pageLen(i)); n <= int64(cap(b.spare)) {
-			p.words, b.spare = b.spare[:n], nil
+			p.words = b.spare[:n]
+			b.spare = nil
 			clear(p.words)
 		} else {
 			p.words = make([]uint64, n)
@@ -97,9 +104,9 @@ func (b *Bitmap) unpack(i int64) []uint64 {
 	return p.words
 }
 
-// settle accounts for page i having gained delta bits, and drops words that it
-// no longer needs.
-func (b *Bitmap) settle(i, delta int64) {
+// account notes that page i has gained delta bits, and drops words that it no
+// longer needs.
+func (b *Bitmap) account(i, delta int64) {
 	p := &b.pages[i]
 	if delta != 0 {
 		b.stamp++
@@ -108,7 +115,8 @@ func (b *Bitmap) settle(i, delta int64) {
 		p.stamp = b.stamp
 	}
 	if p.words != nil && (p.count == 0 || p.count == b.pageLen(i)) {
-		b.spare, p.words = p.words, nil
+		b.spare = p.words
+		p.words = nil
 	}
 }
 

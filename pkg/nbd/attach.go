@@ -52,11 +52,13 @@ type Attachment struct {
 	resumed bool
 	log     zerolog.Logger
 
-	leaving, aborted context.Context
-	beginDrain, cut  context.CancelFunc
-	resizes          chan resizeCall
-	done             chan struct{}
-	err              error // set before done
+	leaving    context.Context // ends with beginDrain or beginAbort
+	aborted    context.Context // ends with beginAbort
+	beginDrain context.CancelFunc
+	beginAbort context.CancelFunc
+	resizes    chan resizeCall
+	done       chan struct{}
+	err        error // set before done
 }
 
 // Attach makes the export a kernel device, or resumes the one that has
@@ -70,7 +72,7 @@ func (e *Export) Attach(config AttachConfig) (*Attachment, error) {
 	config.Grace = positiveOr(config.Grace, 2*time.Minute)
 	config.Timeout = positiveOr(config.Timeout, 5*time.Second)
 	a := &Attachment{export: e, config: config, resizes: make(chan resizeCall), done: make(chan struct{})}
-	a.aborted, a.cut = context.WithCancel(context.Background())
+	a.aborted, a.beginAbort = context.WithCancel(context.Background())
 	a.leaving, a.beginDrain = context.WithCancel(a.aborted)
 	if err := a.start(); err != nil {
 		return nil, fmt.Errorf("attach export %q: %w", e.config.Name, err)
@@ -84,28 +86,39 @@ func (a *Attachment) start() (err error) {
 	}
 	index := anyIndex
 	if a.config.Path != "" {
-		if index, err = ParseDevicePath(a.config.Path); err != nil {
+		index, err = ParseDevicePath(a.config.Path)
+		if err != nil {
 			return err
 		}
 	}
 	s := &supervisor{Attachment: a, timeout: a.config.Timeout}
-	if s.driver, err = openDriver(); err != nil {
+	s.driver, err = openDriver()
+	if err != nil {
 		return err
 	}
-	if s.release, err = claim(a.config.ID); err != nil {
+	s.release, err = claim(a.config.ID)
+	if err != nil {
 		s.driver.close()
 		return err
 	}
-	if err = a.export.join(a); err == nil {
-		if err = s.setUp(index); err == nil {
-			go s.run()
-			return nil
-		}
-		a.export.leave(a)
+	if err := s.joinAndSetUp(index); err != nil {
+		s.driver.close()
+		s.release()
+		return err
 	}
-	s.driver.close()
-	s.release()
-	return err
+	go s.run()
+	return nil
+}
+
+func (s *supervisor) joinAndSetUp(index int) error {
+	if err := s.export.join(s.Attachment); err != nil {
+		return err
+	}
+	if err := s.setUp(index); err != nil {
+		s.export.leave(s.Attachment)
+		return err
+	}
+	return nil
 }
 
 // setUp resumes or connects the device, and makes the first generation.
@@ -117,7 +130,8 @@ func (s *supervisor) setUp(index int) error {
 	for _, d := range devices {
 		switch {
 		case d.ID == s.config.ID && (index == anyIndex || index == d.Index):
-			s.device, s.resumed = d, true
+			s.device = d
+			s.resumed = true
 		case d.ID == s.config.ID:
 			return fmt.Errorf("%w: %q is attached as %s; resume that, or detach it first", ErrBusy, d.ID, d.Path())
 		case d.Index == index:
@@ -144,39 +158,55 @@ func (s *supervisor) setUp(index int) error {
 	return nil
 }
 
-func (s *supervisor) resume() (_ []*socket, err error) {
-	d, e := s.device, s.export
+// checkResume says why the export cannot stand behind a device that is set up already.
+func (e *Export) checkResume(d KernelDevice) error {
 	switch {
 	case d.BlockSize != e.config.BlockSize:
-		err = fmt.Errorf("its blocks have %d bytes and the export's %d", d.BlockSize, e.config.BlockSize)
+		return fmt.Errorf("its blocks have %d bytes and the export's %d", d.BlockSize, e.config.BlockSize)
 	case d.Size > e.Size():
-		err = fmt.Errorf("it has %d bytes and the export only %d", d.Size, e.Size())
+		return fmt.Errorf("it has %d bytes and the export only %d", d.Size, e.Size())
 	case e.config.ReadOnly && !d.ReadOnly:
-		err = errors.New("it is writable and the export is read-only")
+		return errors.New("it is writable and the export is read-only")
 	}
-	if err != nil {
+	return nil
+}
+
+func (s *supervisor) resume() ([]*socket, error) {
+	d := s.device
+	if err := s.export.checkResume(d); err != nil {
 		return nil, fmt.Errorf("cannot resume %s: %w; serve it as before, or detach it first", d.Path(), err)
 	}
-	if s.sockets, err = socketCount(d.Index); err != nil {
+	count, err := socketCount(d.Index)
+	if err != nil {
 		return nil, err
 	}
-	if s.sockets < 1 || s.sockets > maxKernelConns {
-		return nil, fmt.Errorf("cannot resume %s: it has %d queues; detach it first", d.Path(), s.sockets)
+	if count < 1 || count > maxKernelConns {
+		return nil, fmt.Errorf("cannot resume %s: it has %d queues; detach it first", d.Path(), count)
 	}
+	s.sockets = count
 	s.expectRepeats(requestTimeout(d.Index))
 	return s.reconnect()
 }
 
 func (s *supervisor) connect(index int) ([]*socket, error) {
-	e := s.export
 	s.sockets = s.config.Connections
 	sockets, err := newSockets(s.sockets)
 	if err != nil {
 		return nil, err
 	}
-	d := KernelDevice{ID: s.config.ID, Size: e.Size(), BlockSize: e.config.BlockSize, ReadOnly: e.config.ReadOnly}
+	s.device, err = s.newDevice(index, sockets)
+	if err != nil {
+		closeSockets(sockets)
+		return nil, err
+	}
+	return sockets, nil
+}
+
+func (s *supervisor) newDevice(index int, sockets []*socket) (d KernelDevice, err error) {
+	e := s.export
+	d = KernelDevice{ID: s.config.ID, Size: e.Size(), BlockSize: e.config.BlockSize, ReadOnly: e.config.ReadOnly}
 	// udev opens a device for a moment after each change, which makes it busy.
-	for deadline := time.Now().Add(time.Second); ; time.Sleep(10 * pollInterval) {
+	for deadline := time.Now().Add(openPatience); ; time.Sleep(10 * pollInterval) {
 		d.Index, err = s.driver.connectWithoutScheduler(index, d.ID, settings{
 			size: d.Size, blockSize: d.BlockSize, flags: e.flags(false),
 			timeout: s.timeout, grace: s.config.Grace, sockets: sockets,
@@ -187,18 +217,14 @@ func (s *supervisor) connect(index int) ([]*socket, error) {
 	}
 	switch {
 	case errors.Is(err, unix.EBUSY):
-		err = fmt.Errorf("%w: a process has %s open; close it, or choose another device", ErrBusy, s.config.Path)
+		return d, fmt.Errorf("%w: a process has %s open; close it, or choose another device", ErrBusy, s.config.Path)
 	case err != nil:
-		err = fmt.Errorf("the nbd driver refused the device: %w; dmesg has its reason", err)
+		return d, fmt.Errorf("the nbd driver refused the device: %w; dmesg has its reason", err)
 	case !d.current():
-		err = errors.Join(errors.New("the kernel keeps no identifier for NBD devices; use Linux 5.14 or later"),
-			s.driver.disconnect(d.Index))
-	default:
-		s.device = d
-		return sockets, nil
+		undoErr := s.driver.disconnect(d.Index)
+		return d, errors.Join(errors.New("the kernel keeps no identifier for NBD devices; use Linux 5.14 or later"), undoErr)
 	}
-	closeSockets(sockets)
-	return nil, err
+	return d, nil
 }
 
 // Device describes the kernel device as it was when attached or resumed.
@@ -235,4 +261,4 @@ func (a *Attachment) Handover(ctx context.Context) error {
 }
 
 func (a *Attachment) drain()      { a.beginDrain() }
-func (a *Attachment) abort(error) { a.cut() }
+func (a *Attachment) abort(error) { a.beginAbort() }

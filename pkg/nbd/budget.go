@@ -1,5 +1,10 @@
 package nbd
 
+// A request is admitted before its payload is read or allocated, and released when
+// its reply has left. In between it counts against its connection's limits and,
+// beyond a small reserve, against the budget that all connections share. A
+// connection that cannot admit its next request stops reading, which slows the client.
+
 import (
 	"slices"
 	"sync"
@@ -19,12 +24,15 @@ func (c *conn) admit(size int) *Command {
 	}
 	c.batch.Flush()
 	s := c.export.server
-	defer s.budget.withdraw(c)
+	defer s.budget.leaveQueue(c)
 	var tick <-chan time.Time
 	for {
 		cmd, short := c.tryAdmit(cost, true)
-		if cmd != nil || c.stopping.Load() {
+		if cmd != nil {
 			return cmd
+		}
+		if c.stopping.Load() {
+			return nil
 		}
 		if short && tick == nil {
 			tick = c.stallTimer()
@@ -61,7 +69,11 @@ func (c *conn) tryAdmit(cost int, willWait bool) (cmd *Command, short bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.waiting = willWait
-	if c.requests >= s.limits.Requests || c.requests > 0 && c.bytes+cost > s.limits.ConnBytes {
+	if c.requests >= s.limits.Requests {
+		return nil, false
+	}
+	// A request that is larger than the limit goes alone.
+	if c.requests > 0 && c.bytes+cost > s.limits.ConnBytes {
 		return nil, false
 	}
 	charged := 0
@@ -76,13 +88,17 @@ func (c *conn) tryAdmit(cost int, willWait bool) (cmd *Command, short bool) {
 	c.held++
 	c.bytes += cost
 	if last := len(c.free) - 1; last >= 0 {
-		cmd, c.free = c.free[last], c.free[:last]
+		cmd = c.free[last]
+		c.free = c.free[:last]
 	} else {
 		cmd = c.export.newCommand()
 		cmd.conn = c
 	}
 	c.admitted++
-	cmd.pending, cmd.number, cmd.cost, cmd.charged = true, c.admitted, cost, charged
+	cmd.pending = true
+	cmd.number = c.admitted
+	cmd.cost = cost
+	cmd.charged = charged
 	return cmd, false
 }
 
@@ -98,8 +114,10 @@ func (b *budget) take(c *conn, n int, queue bool) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	turn := len(b.waiters) == 0 || b.waiters[0] == c
+	fits := b.used+n <= b.limit
 	// One export's device may hold everything for minutes; the others must still move.
-	if turn && b.used+n <= b.limit || c.export.charged == 0 {
+	exportHasNothing := c.export.charged == 0
+	if (turn && fits) || exportHasNothing {
 		b.used += n
 		c.export.charged += n
 		return true
@@ -110,17 +128,22 @@ func (b *budget) take(c *conn, n int, queue bool) bool {
 	return false
 }
 
-// withdraw takes c out of the queue, if it is there.
-func (b *budget) withdraw(c *conn) {
+// leaveQueue takes c out of the queue, if it is there.
+func (b *budget) leaveQueue(c *conn) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if i := slices.Index(b.waiters, c); i >= 0 {
-		if b.waiters = slices.Delete(b.waiters, i, i+1); len(b.waiters) > 0 {
-			b.waiters[0].signal()
-		}
+	i := slices.Index(b.waiters, c)
+	if i < 0 {
+		return
+	}
+	b.waiters = slices.Delete(b.waiters, i, i+1)
+	if len(b.waiters) > 0 {
+		b.waiters[0].signal()
 	}
 }
 
+// give returns n bytes of an export. It wakes the first waiter and, if the export
+// now has nothing, that export's waiters, who need not wait for their turn.
 func (b *budget) give(e *Export, n int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

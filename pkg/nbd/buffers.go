@@ -43,7 +43,8 @@ func (p *buffers) get(n int) []byte {
 func (p *buffers) pop(c int) []byte {
 	last := len(p.free[c]) - 1
 	buf := p.free[c][last]
-	p.free[c][last], p.free[c] = nil, p.free[c][:last]
+	p.free[c][last] = nil
+	p.free[c] = p.free[c][:last]
 	p.idle -= len(buf)
 	return buf
 }

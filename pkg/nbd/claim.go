@@ -25,11 +25,12 @@ func claim(id string) (release func(), err error) {
 		if pid, ok := claimant(id); ok {
 			return nil, fmt.Errorf("%w: process %d serves %q; stop it first", ErrBusy, pid, id)
 		}
-		if l, err = net.ListenUnix("unix", claimAddr(id)); errors.Is(err, unix.EADDRINUSE) {
-			// Anyone can take the name, and must not keep a disk from resuming.
-			// The driver still refuses sockets for a device that has its own.
-			return func() {}, nil
-		}
+		l, err = net.ListenUnix("unix", claimAddr(id)) // its holder may have just ended
+	}
+	if errors.Is(err, unix.EADDRINUSE) {
+		// Anyone can take the name, and must not keep a disk from resuming.
+		// The driver still refuses sockets for a device that has its own.
+		return func() {}, nil
 	}
 	if err != nil {
 		return nil, fmt.Errorf("claim %q: %w", id, err)
@@ -53,7 +54,7 @@ func claimant(id string) (pid int, ok bool) {
 		return 0, false
 	}
 	defer unix.Close(fd)
-	if unix.Connect(fd, &unix.SockaddrUnix{Name: claimAddr(id).Name}) != nil {
+	if err := unix.Connect(fd, &unix.SockaddrUnix{Name: claimAddr(id).Name}); err != nil {
 		return 0, false
 	}
 	cred, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)

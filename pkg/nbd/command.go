@@ -26,7 +26,8 @@ type slot struct {
 }
 
 func (c *Command) fill(h header) {
-	c.kind, c.cookie = h.kind, h.cookie
+	c.kind = h.kind
+	c.cookie = h.cookie
 	c.Offset, c.Length = int64(h.offset), int64(h.length)
 	c.FUA = h.flags&cmdFlagFUA != 0 && h.changesData()
 	c.NoHole = h.flags&cmdFlagNoHole != 0
@@ -37,7 +38,8 @@ func (c *Command) fill(h header) {
 	case cmdWrite:
 		c.Op = OpWrite
 	case cmdFlush:
-		c.Op, c.Offset, c.Length = OpFlush, 0, 0
+		c.Op = OpFlush
+		c.Offset, c.Length = 0, 0
 	case cmdTrim:
 		c.Op = OpTrim
 	case cmdZero:
@@ -50,14 +52,16 @@ func (c *Command) allocate(n int) {
 	if e.allocator != nil {
 		c.buf = e.allocator.Alloc(n)
 	}
-	if c.lent = c.buf != nil; !c.lent {
+	c.lent = c.buf != nil
+	if !c.lent {
 		c.buf = e.server.buffers.get(n)
 	}
 	c.Data = c.buf[:n]
 }
 
 func (c *Command) freePayload() {
-	switch e := c.conn.export; {
+	e := c.conn.export
+	switch {
 	case c.buf == nil:
 	case c.lent:
 		e.allocator.Free(c.buf)
@@ -78,8 +82,8 @@ func (c *Command) Complete(err error, b *sched.Batch) {
 	if err != nil && errors.Is(err, ErrDisconnect) {
 		c.conn.abort(err)
 	}
-	if g := c.conn.kernel; g != nil && err == nil && c.conn.aborted.Load() {
-		g.late.note(c)
+	if err == nil && c.conn.kernel != nil && c.conn.aborted.Load() {
+		c.conn.kernel.late.note(c)
 	}
 	c.answer(toErrno(err, c.FastZero), b)
 }
@@ -88,8 +92,9 @@ func (c *Command) answer(code errno, b *sched.Batch) {
 	if code == 0 && c.kind == cmdRead {
 		c.body = c.Data
 	}
+	structured := c.conn.structured && (c.kind == cmdRead || c.kind == cmdStatus)
 	switch {
-	case !c.conn.structured || c.kind != cmdRead && c.kind != cmdStatus:
+	case !structured:
 		head := be.AppendUint32(be.AppendUint32(c.headBuf[:0], magicSimple), uint32(code))
 		c.head = be.AppendUint64(head, c.cookie)
 	case code != 0:
@@ -111,8 +116,11 @@ func (c *Command) chunk(kind uint16, length int) []byte {
 	return be.AppendUint32(head, uint32(length))
 }
 
-// withdraw ends a request that was not read in full, with an empty reply.
-func (c *Command) withdraw() {
+// unsent is the number of bytes of the reply that have yet to leave.
+func (c *Command) unsent() int { return len(c.head) + len(c.body) }
+
+// discard ends a request that was not read in full, with an empty reply.
+func (c *Command) discard() {
 	c.head = nil
 	c.enqueue(&c.conn.batch)
 }
@@ -126,7 +134,8 @@ func (c *Command) enqueue(b *sched.Batch) {
 	}
 	c.pending = false
 	conn.out.queue = append(conn.out.queue, c)
-	if conn.held--; conn.held == 0 {
+	conn.held--
+	if conn.held == 0 {
 		conn.changed()
 	}
 	conn.mu.Unlock()

@@ -41,13 +41,13 @@ type conn struct {
 	fencedAt uint64      // in.reads when changes were last cleared to go
 	sawDisc  bool        // others may read it after readDone
 
-	ctx      context.Context // ends on abort
-	cancel   context.CancelCauseFunc
-	stopping atomic.Bool   // submit nothing more
-	aborted  atomic.Bool   // and answer nothing more
-	wake     chan struct{} // tells the goroutine in serve to look again
-	readDone chan struct{}
-	settled  chan struct{} // closed when the device has no request and will get none
+	ctx       context.Context // ends on abort
+	cancel    context.CancelCauseFunc
+	stopping  atomic.Bool   // submit nothing more
+	aborted   atomic.Bool   // and answer nothing more
+	wake      chan struct{} // tells the goroutine in serve to look again
+	readDone  chan struct{}
+	completed chan struct{} // closed when the device has no request and will get none
 
 	mu       sync.Mutex
 	waiting  bool // the goroutine in serve wants a wake-up
@@ -64,17 +64,19 @@ type conn struct {
 func newConn(e *Export, sock, stream net.Conn) *conn {
 	c := &conn{
 		export: e, sock: sock, stream: stream,
-		wake: make(chan struct{}, 1), readDone: make(chan struct{}), settled: make(chan struct{}),
+		wake: make(chan struct{}, 1), readDone: make(chan struct{}), completed: make(chan struct{}),
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	c.in.src, c.in.batch = stream, &c.batch
+	c.in.src = stream
+	c.in.batch = &c.batch
 	if s, ok := sock.(syscall.Conn); ok {
 		c.raw, _ = s.SyscallConn() // without it, the writer goroutine sends everything
 	}
 	if s, ok := sock.(*net.UnixConn); ok {
 		_ = s.SetWriteBuffer(socketBuffer) // only speed depends on it
 	}
-	if c.out.init(c); c.out.direct {
+	c.out.init(c)
+	if c.out.direct {
 		c.in.src = newReader(c.raw, nowait.Read)
 	}
 	return c
@@ -92,18 +94,27 @@ func (c *conn) serve() {
 	}
 	close(c.readDone)
 	c.await(func() bool { return c.held == 0 })
-	close(c.settled)
+	close(c.completed)
 	c.await(func() bool { return c.requests == 0 && !c.out.sending })
 	c.out.stop()
 
 	if cause := context.Cause(c.ctx); cause == nil {
 		c.linger()
-	} else if c.kernel == nil && !peerLeft(cause) && !errors.Is(cause, ErrDisconnect) && !errors.Is(cause, ErrClosed) {
-		c.export.server.peerLog.Warn().Str("peer", peerName(c.sock)).Str("export", c.export.config.Name).
-			Err(cause).Msg("dropped an NBD client")
+	} else {
+		c.reportAbort(cause)
 	}
 	c.cancel(nil)
 	c.sock.Close()
+}
+
+// reportAbort logs a client that was dropped for something that it did. The supervisor speaks for a kernel device.
+func (c *conn) reportAbort(cause error) {
+	ourChoice := errors.Is(cause, ErrDisconnect) || errors.Is(cause, ErrClosed)
+	if c.kernel != nil || ourChoice || peerLeft(cause) {
+		return
+	}
+	c.export.server.peerLog.Warn().Str("peer", peerName(c.sock)).Str("export", c.export.config.Name).
+		Err(cause).Msg("dropped an NBD client")
 }
 
 // linger keeps the last replies from being lost to the reset that TCP sends
@@ -114,11 +125,20 @@ func (c *conn) linger() {
 	if secure, ok := c.stream.(*tls.Conn); ok {
 		_ = secure.CloseWrite() // the peer may have gone
 	}
-	if tcp, ok := c.sock.(*net.TCPConn); ok && tcp.CloseWrite() == nil && !c.sawDisc {
-		if tcp.SetReadDeadline(time.Time{}) == nil {
-			_, _ = io.Copy(io.Discard, tcp)
-		}
+	tcp, ok := c.sock.(*net.TCPConn)
+	if !ok {
+		return
 	}
+	if err := tcp.CloseWrite(); err != nil {
+		return
+	}
+	if c.sawDisc { // no request follows that
+		return
+	}
+	if err := tcp.SetReadDeadline(time.Time{}); err != nil {
+		return
+	}
+	_, _ = io.Copy(io.Discard, tcp)
 }
 
 // await blocks until done, which is called with c.mu held, returns true.
@@ -156,7 +176,8 @@ func (c *conn) drain() {
 
 func (c *conn) abort(cause error) {
 	c.cancel(cause)
-	if c.aborted.Swap(true) {
+	already := c.aborted.Swap(true)
+	if already {
 		return
 	}
 	c.stopping.Store(true)

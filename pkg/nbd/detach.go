@@ -87,8 +87,8 @@ func hold(ctx context.Context, d KernelDevice, flag int, release <-chan struct{}
 		}
 		defer file.Close()
 		if served {
-			if err = file.Sync(); err != nil {
-				err = fmt.Errorf("%w; force the detach to give up what is not flushed", err)
+			if syncErr := file.Sync(); syncErr != nil {
+				err = fmt.Errorf("%w; force the detach to give up what is not flushed", syncErr)
 			}
 		}
 		result <- err
@@ -112,7 +112,11 @@ func hold(ctx context.Context, d KernelDevice, flag int, release <-chan struct{}
 
 func retryBusy(ctx context.Context, try func() error) error {
 	for deadline := time.Now().Add(openPatience); ; time.Sleep(10 * pollInterval) {
-		if err := try(); !errors.Is(err, ErrBusy) || ctx.Err() != nil || time.Now().After(deadline) {
+		err := try()
+		if !errors.Is(err, ErrBusy) {
+			return err
+		}
+		if ctx.Err() != nil || time.Now().After(deadline) {
 			return err
 		}
 	}

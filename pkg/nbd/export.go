@@ -183,7 +183,8 @@ func (e *Export) join(c client) error {
 			return fmt.Errorf("%w: the limit is %d; close some and try again", errTooMany, s.limits.Connections)
 		}
 		s.serial++
-		c.serial, s.conns[c] = s.serial, struct{}{}
+		c.serial = s.serial
+		s.conns[c] = struct{}{}
 	}
 	e.clients[c] = struct{}{}
 	return nil

@@ -4,6 +4,7 @@ import "fmt"
 
 const (
 	maxExtents = 8192
+	extentSize = 8 // on the wire: a length and a state
 	// statusCost stands for a reply and its goroutine, and so limits how many run at once.
 	statusCost = 1 << 20
 )
@@ -23,6 +24,10 @@ func (c *Command) status(one bool) {
 
 // encodeExtents merges equal neighbours and stops at length.
 func encodeExtents(extents []Extent, length, alignment int64, one bool) ([]byte, error) {
+	limit := maxExtents
+	if one {
+		limit = 1
+	}
 	var out []byte
 	for _, x := range extents {
 		n := min(x.Length, length)
@@ -36,21 +41,25 @@ func encodeExtents(extents []Extent, length, alignment int64, one bool) ([]byte,
 		if x.Zero {
 			state |= stateZero
 		}
-		if last := len(out) - 8; last >= 0 && be.Uint32(out[last+4:]) == state {
-			be.PutUint32(out[last:], be.Uint32(out[last:])+uint32(n))
-		} else if last >= 0 && one || len(out) == 8*maxExtents {
+		last := len(out) - extentSize
+		continuesLast := last >= 0 && be.Uint32(out[last+4:]) == state
+		if !continuesLast && len(out) == limit*extentSize {
 			break
+		}
+		if continuesLast {
+			be.PutUint32(out[last:], be.Uint32(out[last:])+uint32(n))
 		} else {
 			out = be.AppendUint32(be.AppendUint32(out, uint32(n)), state)
 		}
-		if length -= n; length == 0 {
+		length -= n
+		if length == 0 {
 			break
 		}
 	}
 	if len(out) == 0 {
 		return nil, fmt.Errorf("the device gave no extent for %d bytes", length)
 	}
-	for i := 0; i < len(out); i += 8 {
+	for i := 0; i < len(out); i += extentSize {
 		if n := int64(be.Uint32(out[i:])); n%alignment != 0 {
 			return nil, fmt.Errorf("the device gave an extent of %d bytes, not a multiple of %d", n, alignment)
 		}

@@ -121,11 +121,11 @@ func TestLateResults(t *testing.T) {
 		"the same with FUA": {&Command{Op: OpZero, FUA: true, Offset: 512, Length: 1024}, false},
 	} {
 		late.note(zero)
-		if late.repeats(c.between) || late.repeats(zero) != c.want || late.repeats(zero) {
+		if late.takeRepeat(c.between) || late.takeRepeat(zero) != c.want || late.takeRepeat(zero) {
 			t.Errorf("wrong after %s", name)
 		}
 	}
-	if late.note(write); late.repeats(write) {
+	if late.note(write); late.takeRepeat(write) {
 		t.Error("a write, whose data may differ, was taken for a repeat")
 	}
 }

@@ -31,7 +31,8 @@ func newGeneration(e *Export, sockets []*socket, late *lateResults) *generation 
 	g := &generation{sockets: sockets, late: late, dead: make(chan struct{}), done: make(chan struct{})}
 	for _, s := range sockets {
 		c := newConn(e, s.conn, s.conn)
-		c.kernel, c.in.src = g, s.reader
+		c.kernel = g
+		c.in.src = s.reader
 		g.conns = append(g.conns, c)
 	}
 	// The readers cannot do the watching: they may be waiting for memory.

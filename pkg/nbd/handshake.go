@@ -36,22 +36,26 @@ var (
 
 // run returns a connection that has joined its export, or closes the socket.
 func (h *handshake) run() *conn {
-	err := h.sock.SetDeadline(time.Now().Add(h.server.limits.Handshake))
-	if err == nil {
-		err = h.negotiate()
+	err := h.negotiateInTime()
+	if h.conn == nil {
+		h.report(err)
+		h.sock.Close()
+		return nil
 	}
-	if err == nil {
-		err = h.sock.SetDeadline(time.Time{})
+	if err != nil {
+		h.conn.abort(err) // It has joined, so it must still be served to its end, and leave.
 	}
-	if h.conn != nil {
-		if err != nil {
-			h.conn.abort(err)
-		}
-		return h.conn
+	return h.conn
+}
+
+func (h *handshake) negotiateInTime() error {
+	if err := h.sock.SetDeadline(time.Now().Add(h.server.limits.Handshake)); err != nil {
+		return err
 	}
-	h.report(err)
-	h.sock.Close()
-	return nil
+	if err := h.negotiate(); err != nil {
+		return err
+	}
+	return h.sock.SetDeadline(time.Time{})
 }
 
 // report logs at most one line for a failed handshake.
@@ -106,11 +110,12 @@ func (h *handshake) negotiate() error {
 			return foreignProtocol(buf[:8])
 		}
 		err := h.readOption(be.Uint32(buf[8:]), be.Uint32(buf[12:]))
-		if sendErr := h.send(); err == nil {
-			err = sendErr
-		}
+		sendErr := h.send() // also the last replies of a handshake that ends here
 		if err != nil {
 			return err
+		}
+		if sendErr != nil {
+			return sendErr
 		}
 	}
 	return nil
@@ -173,10 +178,11 @@ func (h *handshake) send() error {
 	return err
 }
 
-// enter makes the connection a client of e.
-func (h *handshake) enter(e *Export) error {
+// join makes the connection a client of e.
+func (h *handshake) join(e *Export) error {
 	c := newConn(e, h.sock, h.stream)
-	c.structured, c.mapped = h.structured, h.mapped == e
+	c.structured = h.structured
+	c.mapped = h.mapped == e
 	if err := e.join(c); err != nil {
 		return err
 	}

@@ -42,7 +42,8 @@ func (in *input) fill(limit int) (int, error) {
 	if in.end == len(in.buf) && len(in.buf) < maxReadBuffer {
 		in.buf = make([]byte, max(2*len(in.buf), minReadBuffer))
 	}
-	in.start, in.end = 0, copy(in.buf, rest)
+	in.start = 0
+	in.end = copy(in.buf, rest)
 	n, err := in.read(in.buf[in.end:min(in.end+limit, len(in.buf))])
 	in.end += n
 	return n, err
@@ -67,6 +68,7 @@ func (in *input) header() (header, error) {
 	return h, nil
 }
 
+// take copies what is buffered to dst, and returns the part of dst that is still to fill.
 func (in *input) take(dst []byte) []byte {
 	n := copy(dst, in.buf[in.start:in.end])
 	in.start += n
@@ -76,7 +78,8 @@ func (in *input) take(dst []byte) []byte {
 // payload fills dst.
 func (in *input) payload(dst []byte) error {
 	in.large = len(dst) >= directPayload
-	if dst = in.take(dst); len(dst) == 0 {
+	dst = in.take(dst)
+	if len(dst) == 0 {
 		return nil
 	}
 	in.pace.begin()
@@ -104,7 +107,8 @@ func (in *input) skip(n int64) error {
 	for {
 		have := min(n, int64(in.end-in.start))
 		in.start += int(have)
-		if n -= have; n == 0 {
+		n -= have
+		if n == 0 {
 			return nil
 		}
 		if _, err := in.fill(maxReadBuffer); err != nil {
@@ -126,16 +130,19 @@ type pace struct {
 
 func (p *pace) begin() {
 	p.bytes = 0
-	p.since.Store(int64(time.Since(epoch)) | 1)
+	p.since.Store(int64(time.Since(epoch)) | 1) // never 0
 }
 
 func (p *pace) moved(n int) {
-	if p.bytes += n; p.bytes >= paceStep {
+	p.bytes += n
+	if p.bytes >= paceStep {
 		p.begin()
 	}
 }
 
 func (p *pace) end() { p.since.Store(0) }
+
+func (p *pace) inTransfer() bool { return p.since.Load() != 0 }
 
 func (p *pace) stalled(limit time.Duration) bool {
 	since := p.since.Load()

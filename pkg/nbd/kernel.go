@@ -1,6 +1,7 @@
 package nbd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -81,50 +82,61 @@ func sysPath(index int, name string) string {
 
 // inspect describes a device, and reports whether it is set up.
 func inspect(index int) (d KernelDevice, ok bool, err error) {
-	text := func(name string) string {
-		b, readErr := os.ReadFile(sysPath(index, name))
-		if err == nil {
-			err = readErr
-		}
-		return strings.TrimSuffix(string(b), "\n")
-	}
-	number := func(name string) int64 {
-		n, parseErr := strconv.ParseInt(text(name), 10, 64)
-		if err == nil {
-			err = parseErr
-		}
-		return n
-	}
-	text("pid") // exists only while the device is set up
-	d = KernelDevice{
-		Index: index, Size: 512 * number("size"),
-		BlockSize: int(number("queue/logical_block_size")), ReadOnly: number("ro") != 0,
-	}
-	if err == nil {
-		if d.ID = text("backend"); errors.Is(err, fs.ErrNotExist) {
-			err = nil
-		}
-	}
+	d, err = readDevice(index)
 	switch {
-	case err == nil:
-		return d, true, nil
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ENODEV):
 		return KernelDevice{}, false, nil
+	case err != nil:
+		return KernelDevice{}, false, fmt.Errorf("inspect %s: %w", devicePath(index), err)
 	}
-	return KernelDevice{}, false, fmt.Errorf("inspect %s: %w", devicePath(index), err)
+	return d, true, nil
+}
+
+func readDevice(index int) (KernelDevice, error) {
+	// This file exists only while the device is set up.
+	if _, err := sysText(index, "pid"); err != nil {
+		return KernelDevice{}, err
+	}
+	sectors, sizeErr := sysNumber(index, "size")
+	blockSize, blockSizeErr := sysNumber(index, "queue/logical_block_size")
+	readOnly, readOnlyErr := sysNumber(index, "ro")
+	if err := cmp.Or(sizeErr, blockSizeErr, readOnlyErr); err != nil {
+		return KernelDevice{}, err
+	}
+	// A device without an identifier lacks this one.
+	id, err := sysText(index, "backend")
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return KernelDevice{}, err
+	}
+	return KernelDevice{Index: index, ID: id, Size: 512 * sectors, BlockSize: int(blockSize), ReadOnly: readOnly != 0}, nil
+}
+
+func sysText(index int, name string) (string, error) {
+	text, err := os.ReadFile(sysPath(index, name))
+	return strings.TrimSuffix(string(text), "\n"), err
+}
+
+func sysNumber(index int, name string) (int64, error) {
+	text, err := sysText(index, name)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseInt(text, 10, 64)
 }
 
 // current reports whether d's index still has d's identifier. If sysfs cannot
 // be read it says yes, as giving up on a device is the greater harm.
 func (d KernelDevice) current() bool {
 	now, ok, err := inspect(d.Index)
-	return err != nil || ok && now.ID == d.ID
+	if err != nil {
+		return true
+	}
+	return ok && now.ID == d.ID
 }
 
 // requestTimeout returns the time-out that a device's requests get now, or 0 if it cannot tell.
 func requestTimeout(index int) time.Duration {
-	text, _ := os.ReadFile(sysPath(index, "queue/io_timeout"))
-	ms, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	ms, _ := sysNumber(index, "queue/io_timeout")
 	return time.Duration(ms) * time.Millisecond
 }
 

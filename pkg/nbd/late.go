@@ -35,9 +35,9 @@ func (l *lateResults) note(c *Command) {
 	l.count.Store(int32(len(l.results)))
 }
 
-// repeats is told of each change, and reports whether it has been made already.
+// takeRepeat is told of each change, and reports whether it has been made already.
 // A result serves once, and not at all after another change to its range.
-func (l *lateResults) repeats(c *Command) bool {
+func (l *lateResults) takeRepeat(c *Command) bool {
 	if l.count.Load() == 0 {
 		return false
 	}

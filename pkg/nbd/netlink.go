@@ -51,19 +51,26 @@ func openDriver() (*driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open generic netlink: %w; allow AF_NETLINK for this process", err)
 	}
+	family, err := findFamily(conn)
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return &driver{conn, family}, nil
+}
+
+// findFamily fails unless the driver is there, and this process may use it.
+func findFamily(conn *genetlink.Conn) (genetlink.Family, error) {
 	family, err := conn.GetFamily("nbd")
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		err = ErrNoDriver
+		return family, ErrNoDriver
 	case err != nil:
-		err = fmt.Errorf("look for the nbd driver: %w", err)
+		return family, fmt.Errorf("look for the nbd driver: %w", err)
 	case !isAdmin():
-		err = errNoRights
-	default:
-		return &driver{conn, family}, nil
+		return family, errNoRights
 	}
-	conn.Close()
-	return nil, err
+	return family, nil
 }
 
 // isAdmin says yes if it cannot tell; the kernel has the last word.

@@ -10,7 +10,8 @@ var errMalformed = errors.New("the option's data is malformed")
 
 // option answers one option. An error ends the handshake.
 func (h *handshake) option(option uint32, data []byte) error {
-	if h.tlsConfig != nil && h.stream == h.sock && option != optStartTLS && option != optAbort {
+	needsTLS := h.tlsConfig != nil && h.stream == h.sock
+	if needsTLS && option != optStartTLS && option != optAbort {
 		if option == optExportName {
 			return errNeedsTLS
 		}
@@ -59,7 +60,7 @@ func (h *handshake) exportName(name string) error {
 	if e == nil {
 		return unknownExport(name)
 	}
-	if err := h.enter(e); err != nil {
+	if err := h.join(e); err != nil {
 		return err
 	}
 	h.replies = h.appendExport(h.replies, e)
@@ -91,7 +92,8 @@ func (h *handshake) startTLS() error {
 		h.refusal = fmt.Errorf("TLS failed: %w; check the certificates at both ends", err)
 		return h.refusal
 	}
-	h.stream, h.refusal = secure, nil
+	h.stream = secure
+	h.refusal = nil
 	return nil
 }
 
@@ -116,10 +118,12 @@ func (h *handshake) info(option uint32, data []byte) {
 		return
 	}
 	if option == optGo {
-		if err := h.enter(e); errors.Is(err, errTooMany) {
+		err := h.join(e)
+		if errors.Is(err, errTooMany) {
 			h.refuse(option, repPolicy, err)
 			return
-		} else if err != nil {
+		}
+		if err != nil {
 			h.refuse(option, repUnknown, err)
 			return
 		}
@@ -157,7 +161,8 @@ func (h *handshake) meta(option uint32, data []byte) {
 	if match && e.mapper != nil {
 		var id uint32
 		if option == optSetMeta {
-			id, h.mapped = allocationID, e
+			id = allocationID
+			h.mapped = e
 		}
 		h.reply(option, repMeta, append(be.AppendUint32(nil, id), allocationContext...))
 	}
@@ -170,14 +175,18 @@ func parseMeta(data []byte, wildcards bool) (name string, match, ok bool) {
 	if !ok || len(data) < 4 {
 		return "", false, false
 	}
-	count, data := be.Uint32(data), data[4:]
+	count := be.Uint32(data)
+	data = data[4:]
 	match = wildcards && count == 0
 	for range count {
 		var query string
-		if query, data, ok = cutString(data); !ok {
+		query, data, ok = cutString(data)
+		if !ok {
 			return "", false, false
 		}
-		match = match || query == allocationContext || wildcards && query == "base:"
+		if query == allocationContext || (wildcards && query == "base:") {
+			match = true
+		}
 	}
 	return name, match, len(data) == 0
 }

@@ -1,5 +1,13 @@
 package nbd
 
+// Replies are written by the goroutine that completed them, so that a request costs
+// no extra wake-up. That goroutine belongs to the device and must not block. So it
+// writes only what the socket takes at once, and passes the rest to a writer
+// goroutine, which is started when it is first needed and may wait for the client.
+//
+// A connection has one sender at a time. Others add to queue. The sender swaps queue
+// with taken under the lock, and writes taken without it.
+
 import (
 	"bufio"
 	"errors"
@@ -39,7 +47,9 @@ type output struct {
 }
 
 func (o *output) init(c *conn) {
-	o.conn, o.direct, o.writeFD = c, c.raw != nil && c.stream == c.sock, o.writev
+	o.conn = c
+	o.direct = c.raw != nil && c.stream == c.sock
+	o.writeFD = o.writev
 }
 
 // Flush sends what the socket takes at once, and leaves the rest to the writer goroutine.
@@ -55,11 +65,12 @@ func (o *output) Flush() {
 	c.mu.Unlock()
 
 	for round := 0; o.direct && round < inlineRounds; round++ {
-		full := !o.send(false)
-		if !o.advance() {
+		tookAll := o.send(false)
+		more := o.advance()
+		if !more {
 			return
 		}
-		if full {
+		if !tookAll {
 			break
 		}
 	}
@@ -72,8 +83,8 @@ func (o *output) Flush() {
 
 func (o *output) writer(kick <-chan struct{}) {
 	for range kick {
-		for more := true; more; more = o.advance() {
-			if o.pace.since.Load() == 0 {
+		for more := true; more; {
+			if !o.pace.inTransfer() {
 				o.pace.begin()
 			}
 			if o.direct {
@@ -81,6 +92,7 @@ func (o *output) writer(kick <-chan struct{}) {
 			} else {
 				o.stream()
 			}
+			more = o.advance()
 		}
 	}
 }
@@ -95,11 +107,13 @@ func (o *output) stop() {
 // advance releases the replies that are out. It reports whether there are more,
 // and if not gives up the sender's role.
 func (o *output) advance() bool {
-	c, end := o.conn, o.sent
-	for aborted := c.aborted.Load(); end < len(o.taken); end++ {
-		if cmd := o.taken[end]; !aborted && len(cmd.head)+len(cmd.body) > 0 {
-			break
-		}
+	c := o.conn
+	end := o.sent
+	if c.aborted.Load() { // nothing more will be sent
+		end = len(o.taken)
+	}
+	for end < len(o.taken) && o.taken[end].unsent() == 0 {
+		end++
 	}
 	done := o.taken[o.sent:end]
 	o.sent = end
@@ -128,7 +142,8 @@ func (o *output) advance() bool {
 		return true
 	}
 	o.pace.end()
-	o.taken, o.queue, o.sent = o.queue, o.taken[:0], 0
+	o.taken, o.queue = o.queue, o.taken[:0]
+	o.sent = 0
 	o.sending = len(o.taken) > 0
 	return o.sending
 }
@@ -141,13 +156,15 @@ func (o *output) send(wait bool) bool {
 	total := 0
 	o.iovecs = o.iovecs[:0]
 	for _, cmd := range o.taken[o.sent:min(len(o.taken), o.sent+maxIovecs/2)] {
-		o.iovecs = nowait.Append(nowait.Append(o.iovecs, cmd.head), cmd.body)
-		total += len(cmd.head) + len(cmd.body)
+		o.iovecs = nowait.Append(o.iovecs, cmd.head)
+		o.iovecs = nowait.Append(o.iovecs, cmd.body)
+		total += cmd.unsent()
 	}
 	if total == 0 {
 		return true
 	}
-	o.wait, o.written, o.err = wait, 0, nil
+	o.wait = wait
+	o.written, o.err = 0, nil
 	err := o.conn.raw.Write(o.writeFD)
 	clear(o.iovecs) // they would keep payloads alive
 	if err == nil && !errors.Is(o.err, unix.EAGAIN) {
@@ -164,7 +181,9 @@ func (o *output) send(wait bool) bool {
 		cmd := o.taken[i]
 		head := min(n, len(cmd.head))
 		body := min(n-head, len(cmd.body))
-		cmd.head, cmd.body, n = cmd.head[head:], cmd.body[body:], n-head-body
+		cmd.head = cmd.head[head:]
+		cmd.body = cmd.body[body:]
+		n -= head + body
 	}
 	return o.written == total
 }

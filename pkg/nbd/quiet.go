@@ -1,5 +1,9 @@
 package nbd
 
+// A hand-over and a resize must know that the driver has no request left whose timer
+// could kill a socket. The driver does not say so. It is inferred here, from the bytes
+// that wait in the sockets and the requests that the connections have not yet released.
+
 import (
 	"time"
 
@@ -26,14 +30,17 @@ func (g *generation) await(done func() bool, stop <-chan struct{}) bool {
 
 // awaitQuiet waits until the generation has been quiet for one interval.
 func (g *generation) awaitQuiet(stop <-chan struct{}) bool {
-	last := int64(-1)
+	const notQuiet = -1
+	last := int64(notQuiet)
 	return g.await(func() bool {
 		bytes, ok := g.quiet()
-		done := ok && bytes == last
-		if last = bytes; !ok {
-			last = -1
+		if !ok {
+			last = notQuiet
+			return false
 		}
-		return done
+		unchanged := bytes == last
+		last = bytes
+		return unchanged
 	}, stop)
 }
 
@@ -45,8 +52,9 @@ func (g *generation) quiet() (bytes int64, ok bool) {
 			return 0, false
 		}
 		// A parked socket may end in part of a write, which the driver has not counted as sent.
-		c, partial := g.conns[i], 0
-		if s.parked.Load() && c.in.pace.since.Load() != 0 {
+		c := g.conns[i]
+		partial := 0
+		if s.parked.Load() && c.in.pace.inTransfer() {
 			partial = 1
 		}
 		c.mu.Lock()
@@ -71,14 +79,16 @@ func (g *generation) awaitAnswers(stop <-chan struct{}) bool {
 			if first < 0 && total >= sent {
 				first = total
 			}
-			return s.caughtUp() || first >= 0 && total > first
+			readAgain := first >= 0 && total > first
+			return readAgain || s.caughtUp()
 		}
 		if !g.await(admitted, stop) {
 			return false
 		}
 		c := g.conns[i]
 		c.mu.Lock()
-		c.mark, c.marked = c.admitted, c.requests
+		c.mark = c.admitted
+		c.marked = c.requests
 		c.mu.Unlock()
 	}
 	for _, c := range g.conns {

@@ -22,21 +22,18 @@ func (c *conn) receive() error {
 	return nil
 }
 
+// request takes in one request, and reads its payload whatever becomes of it.
 func (c *conn) request(h header) error {
 	refusal := c.check(h)
-	if refusal == 0 && h.changesData() {
-		c.fence()
-	}
-	var size int
-	switch {
-	case refusal != 0:
-	case h.kind == cmdRead, h.kind == cmdWrite:
-		size = int(h.length)
-	case h.kind == cmdStatus:
-		size = statusCost
+	size := 0
+	if refusal == 0 {
+		size = h.memory()
+		if h.changesData() {
+			c.fence()
+		}
 	}
 	cmd := c.admit(size)
-	if cmd == nil {
+	if cmd == nil { // the connection is stopping
 		if c.kernel == nil {
 			return nil
 		}
@@ -44,32 +41,53 @@ func (c *conn) request(h header) error {
 	}
 	cmd.fill(h)
 
-	switch {
-	case refusal != 0 || h.length == 0 && h.kind != cmdFlush:
+	empty := h.length == 0 && h.kind != cmdFlush
+	if refusal != 0 || empty {
 		// Some clients cannot take an answer while they are still sending.
 		if err := c.in.skip(h.payload()); err != nil {
-			cmd.withdraw()
+			cmd.discard()
 			return err
 		}
 		cmd.answer(refusal, &c.batch)
 		return nil
-	case h.kind == cmdStatus:
+	}
+	if h.kind == cmdStatus {
 		go cmd.status(h.flags&cmdFlagOne != 0)
 		return nil
-	case c.kernel != nil && h.changesData() && c.kernel.late.repeats(cmd):
-		cmd.answer(0, &c.batch)
-		return nil
-	case size > 0:
+	}
+	if c.kernel != nil && h.changesData() {
+		if doneAlready := c.kernel.late.takeRepeat(cmd); doneAlready {
+			cmd.answer(0, &c.batch)
+			return nil
+		}
+	}
+	if size > 0 {
 		cmd.allocate(size)
 	}
 	if h.kind == cmdWrite {
-		if err := c.in.payload(cmd.Data); err != nil || c.aborted.Load() {
-			cmd.withdraw()
+		if err := c.in.payload(cmd.Data); err != nil {
+			cmd.discard()
 			return err
+		}
+		// While the payload came, the client may have repeated this write elsewhere and written newer data.
+		if c.aborted.Load() {
+			cmd.discard()
+			return nil
 		}
 	}
 	cmd.submit(&c.batch)
 	return nil
+}
+
+// memory is how many bytes a valid request needs until it is answered.
+func (h header) memory() int {
+	switch h.kind {
+	case cmdRead, cmdWrite:
+		return int(h.length)
+	case cmdStatus:
+		return statusCost
+	}
+	return 0
 }
 
 // check returns the error that a request gets without reaching the device, if any.
@@ -91,7 +109,8 @@ func (c *conn) check(h header) errno {
 	default:
 		return errInvalid
 	}
-	config, size := &c.export.config, uint64(c.export.Size())
+	config := &c.export.config
+	size := uint64(c.export.Size())
 	switch {
 	case config.ReadOnly && h.changesData():
 		return errPerm
@@ -124,22 +143,22 @@ func (c *conn) fence() {
 			c.abort(io.EOF)
 		}
 	case c.fencedAt == 0:
-		c.outwaitLostConns()
+		c.awaitLostConns()
 	}
 	c.fencedAt = c.in.reads
 }
 
-// outwaitLostConns waits until the export's closed connections have no request at the device.
-func (c *conn) outwaitLostConns() {
+// awaitLostConns waits until the export's closed connections have no request at the device.
+func (c *conn) awaitLostConns() {
 	c.batch.Flush()
 	for _, client := range c.export.snapshot() {
 		old, ok := client.(*conn)
-		if !ok || old == c || !c.mustOutwait(old) {
+		if !ok || old == c || !c.mustAwait(old) {
 			continue
 		}
-		for !isClosed(old.settled) && !c.stopping.Load() {
+		for !isClosed(old.completed) && !c.stopping.Load() {
 			select {
-			case <-old.settled:
+			case <-old.completed:
 			case <-c.wake:
 			case <-c.stallTimer():
 				// It reads on only as its replies leave.
@@ -152,8 +171,11 @@ func (c *conn) outwaitLostConns() {
 	}
 }
 
-func (c *conn) mustOutwait(old *conn) bool {
+func (c *conn) mustAwait(old *conn) bool {
+	if old.aborted.Load() || isClosed(old.readDone) {
+		return true
+	}
 	// One that is still reading what its peer left behind may itself be waiting
 	// here, so only the younger waits for the older.
-	return old.aborted.Load() || isClosed(old.readDone) || old.serial < c.serial && old.doneSending()
+	return old.serial < c.serial && old.doneSending()
 }

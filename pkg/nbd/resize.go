@@ -23,25 +23,31 @@ type resizeCall struct {
 // was set up. It waits while the [Device] does not answer, and for one request
 // time-out after the device was resumed or given new sockets. I/O goes on meanwhile.
 func (a *Attachment) Resize(ctx context.Context) error {
-	for {
-		call, err := resizeCall{ctx, make(chan error, 1)}, ErrClosed
-		select {
-		case a.resizes <- call:
-			select {
-			case err = <-call.result:
-			case <-ctx.Done():
-				err = ctx.Err()
-			}
-		case <-a.leaving.Done():
-		case <-ctx.Done():
-			err = ctx.Err()
-		}
-		if err == nil {
-			return nil
-		}
-		if !errors.Is(err, errNotAnswering) {
-			return fmt.Errorf("resize %s: %w", a.device.Path(), err)
-		}
+	err := a.tryResize(ctx)
+	for errors.Is(err, errNotAnswering) {
+		err = a.tryResize(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("resize %s: %w", a.device.Path(), err)
+	}
+	return nil
+}
+
+// tryResize has the supervisor make one attempt.
+func (a *Attachment) tryResize(ctx context.Context) error {
+	call := resizeCall{ctx, make(chan error, 1)}
+	select {
+	case a.resizes <- call:
+	case <-a.leaving.Done():
+		return ErrClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case err := <-call.result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 
@@ -51,7 +57,7 @@ func (a *Attachment) Resize(ctx context.Context) error {
 // its socket stalls for as long, so it does that only while requests are answered,
 // and for as short a time as it can.
 func (s *supervisor) resize(ctx context.Context) error {
-	size, g := s.export.Size(), s.current
+	size := s.export.Size()
 	if size == s.size {
 		return nil
 	}
@@ -60,7 +66,12 @@ func (s *supervisor) resize(ctx context.Context) error {
 	defer context.AfterFunc(s.leaving, cancel)()
 	stop := ctx.Done()
 
-	if !g.await(func() bool { return time.Now().After(s.lostUntil) }, stop) || !g.awaitAnswers(stop) {
+	g := s.current
+	lostAreRepeated := func() bool { return time.Now().After(s.lostUntil) }
+	if !g.await(lostAreRepeated, stop) {
+		return errNotAnswering
+	}
+	if !g.awaitAnswers(stop) {
 		return errNotAnswering
 	}
 

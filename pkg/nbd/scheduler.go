@@ -22,8 +22,8 @@ const schedulerFile = "queue/scheduler"
 
 // hasScheduler reports whether a device has a scheduler. If it cannot tell, it says no.
 func hasScheduler(index int) bool {
-	choices, _ := os.ReadFile(sysPath(index, schedulerFile))
-	return strings.Contains(string(choices), "[") && !strings.Contains(string(choices), "[none]")
+	choices, _ := sysText(index, schedulerFile) // such as "none [mq-deadline]"
+	return strings.Contains(choices, "[") && !strings.Contains(choices, "[none]")
 }
 
 // removeScheduler sets the scheduler of a device that is not set up to none.

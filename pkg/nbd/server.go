@@ -65,7 +65,7 @@ func (s *Server) Serve(l net.Listener) error { return s.serve(l, nil) }
 
 func (s *Server) serve(l net.Listener, tlsConfig *tls.Config) error {
 	defer l.Close()
-	if !s.addListener(&l) {
+	if closed := s.addListener(&l); closed {
 		return nil
 	}
 	for {
@@ -87,13 +87,13 @@ func (s *Server) serve(l net.Listener, tlsConfig *tls.Config) error {
 	}
 }
 
-func (s *Server) addListener(l *net.Listener) bool {
+func (s *Server) addListener(l *net.Listener) (closed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.closed {
 		s.listeners[l] = struct{}{}
 	}
-	return !s.closed
+	return s.closed
 }
 
 func (s *Server) removeListener(l *net.Listener) (closed bool) {
@@ -146,7 +146,10 @@ func (s *Server) dropStalled(only *Export) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for c := range s.conns {
-		if (only == nil || c.export == only) && (c.in.pace.stalled(s.limits.Stall) || c.out.pace.stalled(s.limits.Stall)) {
+		if only != nil && c.export != only {
+			continue
+		}
+		if c.in.pace.stalled(s.limits.Stall) || c.out.pace.stalled(s.limits.Stall) {
 			c.abort(errStalled)
 		}
 	}

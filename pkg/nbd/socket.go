@@ -37,7 +37,7 @@ func newSocket() (*socket, error) {
 		return nil, fmt.Errorf("set up a socket pair: %w", err)
 	}
 	for _, fd := range fds {
-		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, socketBuffer) != nil {
+		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, socketBuffer); err != nil {
 			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, socketBuffer) // only speed depends on it
 		}
 	}
@@ -57,7 +57,8 @@ func (s *socket) open() error {
 	}
 	file := os.NewFile(uintptr(fd), "nbd")
 	defer file.Close()
-	if s.conn, err = net.FileConn(file); err != nil {
+	s.conn, err = net.FileConn(file)
+	if err != nil {
 		return err
 	}
 	raw, err := s.conn.(syscall.Conn).SyscallConn()

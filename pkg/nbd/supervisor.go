@@ -37,7 +37,7 @@ func (s *supervisor) run() {
 		<-s.draining
 	}
 	s.release()
-	s.cut()
+	s.beginAbort() // nothing is left to abort, but this ends the contexts
 	s.export.leave(s.Attachment)
 	close(s.done)
 }
@@ -49,17 +49,17 @@ func (s *supervisor) supervise() error {
 			g.start()
 		}
 		var resizes chan resizeCall
-		var calm <-chan time.Time
+		var probationOver <-chan time.Time
 		if !g.started.IsZero() {
 			resizes = s.resizes
 			if s.timeout != s.config.Timeout {
-				calm = time.After(s.probation())
+				probationOver = time.After(s.probation())
 			}
 		}
 		select {
 		case <-s.draining:
 			s.draining = nil
-		case <-calm:
+		case <-probationOver:
 			s.timeout = s.config.Timeout
 			s.setTimeout(s.timeout)
 		case call := <-resizes:
@@ -68,8 +68,11 @@ func (s *supervisor) supervise() error {
 			s.handOver()
 			return nil
 		case <-g.dead:
-			if err := s.replace(); err != nil || s.current == nil {
+			if err := s.replace(); err != nil {
 				return err
+			}
+			if s.current == nil { // we are leaving
+				return nil
 			}
 		}
 	}
@@ -86,7 +89,8 @@ func (s *supervisor) setTimeout(d time.Duration) {
 
 // retire ends the current generation, and reports whether the device is being detached.
 func (s *supervisor) retire() (detached bool) {
-	g, served := s.current, !s.current.started.IsZero()
+	g := s.current
+	served := !g.started.IsZero()
 	s.current = nil
 	detached = g.end()
 	if served {
@@ -105,7 +109,7 @@ func (s *supervisor) replace() error {
 	if !started.IsZero() && time.Since(started) < s.probation() {
 		s.timeout = max(s.timeout, min(2*s.timeout, maxTimeout))
 	}
-	if s.retire() {
+	if detached := s.retire(); detached {
 		return ErrDetached
 	}
 	for pause := 5 * pollInterval; ; pause = time.Second {
@@ -118,16 +122,17 @@ func (s *supervisor) replace() error {
 			return ErrDetached
 		}
 		sockets, err := s.reconnect()
-		if err == nil {
-			if !started.IsZero() {
-				s.log.Warn().Msg("requests were not answered in time; replaced the kernel's sockets, and I/O waits without error")
+		if err != nil {
+			if s.device.current() {
+				s.log.Error().Err(err).Msg("cannot give the kernel new sockets; trying again")
 			}
-			s.current = newGeneration(s.export, sockets, &s.late)
-			return nil
+			continue
 		}
-		if s.device.current() {
-			s.log.Error().Err(err).Msg("cannot give the kernel new sockets; trying again")
+		if !started.IsZero() {
+			s.log.Warn().Msg("requests were not answered in time; replaced the kernel's sockets, and I/O waits without error")
 		}
+		s.current = newGeneration(s.export, sockets, &s.late)
+		return nil
 	}
 }
 
@@ -169,7 +174,7 @@ func (s *supervisor) handOver() {
 	for _, sock := range g.sockets {
 		sock.park()
 	}
-	if g.awaitQuiet(s.aborted.Done()) {
+	if quiet := g.awaitQuiet(s.aborted.Done()); quiet {
 		// One can still slip in before the sockets close. Its timer shall be short.
 		s.setTimeout(time.Second)
 		g.awaitQuiet(s.aborted.Done())

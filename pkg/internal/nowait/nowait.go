@@ -69,10 +69,12 @@ func transfer(trap, fd uintptr, iov []unix.Iovec, flags uintptr) (int, error) {
 
 func call(trap, fd uintptr, p unsafe.Pointer, third, fourth uintptr) (int, error) {
 	for {
-		switch n, _, errno := unix.RawSyscall6(trap, fd, uintptr(p), third, fourth, 0, 0); errno {
+		n, _, errno := unix.RawSyscall6(trap, fd, uintptr(p), third, fourth, 0, 0)
+		switch errno {
 		case 0:
 			return int(n), nil
 		case unix.EINTR:
+			continue
 		default:
 			return 0, errno
 		}
