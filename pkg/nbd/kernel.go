@@ -84,7 +84,7 @@ func sysPath(index int, name string) string {
 func inspect(index int) (d KernelDevice, ok bool, err error) {
 	d, err = readDevice(index)
 	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ENODEV):
+	case notSetUp(err):
 		return KernelDevice{}, false, nil
 	case err != nil:
 		return KernelDevice{}, false, fmt.Errorf("inspect %s: %w", devicePath(index), err)
@@ -92,10 +92,13 @@ func inspect(index int) (d KernelDevice, ok bool, err error) {
 	return d, true, nil
 }
 
+// notSetUp reports whether an error from sysfs means that the device is free or gone.
+func notSetUp(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) }
+
 func readDevice(index int) (KernelDevice, error) {
-	// This file exists only while the device is set up.
-	if _, err := sysText(index, "pid"); err != nil {
-		return KernelDevice{}, err
+	id, idErr := readID(index)
+	if idErr != nil {
+		return KernelDevice{}, idErr
 	}
 	sectors, sizeErr := sysNumber(index, "size")
 	blockSize, blockSizeErr := sysNumber(index, "queue/logical_block_size")
@@ -103,12 +106,20 @@ func readDevice(index int) (KernelDevice, error) {
 	if err := cmp.Or(sizeErr, blockSizeErr, readOnlyErr); err != nil {
 		return KernelDevice{}, err
 	}
-	// A device without an identifier lacks this one.
-	id, err := sysText(index, "backend")
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return KernelDevice{}, err
-	}
 	return KernelDevice{Index: index, ID: id, Size: 512 * sectors, BlockSize: int(blockSize), ReadOnly: readOnly != 0}, nil
+}
+
+// readID returns the identifier of a device that is set up, which may have none.
+func readID(index int) (string, error) {
+	// This file exists only while the device is set up.
+	if _, err := sysText(index, "pid"); err != nil {
+		return "", err
+	}
+	id, err := sysText(index, "backend")
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return id, err
 }
 
 func sysText(index int, name string) (string, error) {
@@ -126,12 +137,18 @@ func sysNumber(index int, name string) (int64, error) {
 
 // current reports whether d's index still has d's identifier. If sysfs cannot
 // be read it says yes, as giving up on a device is the greater harm.
+//
+// It reads nothing under queue/. On some kernels that would wait for a change of
+// scheduler, which waits for requests, which wait for the supervisor's new sockets.
 func (d KernelDevice) current() bool {
-	now, ok, err := inspect(d.Index)
-	if err != nil {
+	id, err := readID(d.Index)
+	switch {
+	case notSetUp(err):
+		return false
+	case err != nil:
 		return true
 	}
-	return ok && now.ID == d.ID
+	return id == d.ID
 }
 
 // requestTimeout returns the time-out that a device's requests get now, or 0 if it cannot tell.

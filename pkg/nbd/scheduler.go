@@ -11,7 +11,6 @@ package nbd
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 	"strings"
 
@@ -45,7 +44,7 @@ func writeNone(scheduler *os.File, index int) error {
 	if err := unix.Flock(int(scheduler.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		return err
 	}
-	if _, err := os.Stat(sysPath(index, "pid")); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := readID(index); !notSetUp(err) {
 		return ErrBusy
 	}
 	if !hasScheduler(index) {
