@@ -16,7 +16,8 @@ type sample struct {
 // result is the median of some samples, but for memory, where it is the peak.
 type result struct {
 	sample
-	spread float64 // from the least to the most IOPS, over the median
+	spread float64   // from the least to the most IOPS, over the median
+	rounds []float64 // the IOPS of each
 }
 
 // median is the lower one of an even number.
@@ -39,7 +40,7 @@ func summarise(samples []sample) result {
 		cpu:     median(column(samples, func(s sample) time.Duration { return s.cpu })),
 		largest: slices.Max(column(samples, func(s sample) int64 { return s.largest })),
 		memory:  slices.Max(column(samples, func(s sample) int64 { return s.memory })),
-	}, (slices.Max(iops) - slices.Min(iops)) / median(iops)}
+	}, (slices.Max(iops) - slices.Min(iops)) / median(iops), iops}
 }
 
 // results holds a figure for each row and system, by their names.

@@ -61,6 +61,7 @@ func count(n float64) string {
 }
 
 func ratio(x float64) string        { return fmt.Sprintf("%.2f×", x) }
+func percent(x float64) string      { return fmt.Sprintf("%.0f%%", 100*x) }
 func micros(d time.Duration) string { return count(float64(d)/1e3) + " µs" }
 func mebibytes(n int64) string      { return count(float64(n)/(1<<20)) + " MiB" }
 
@@ -77,7 +78,8 @@ func atLeast(got, target float64) string { return verdict(fmt.Sprintf("%g×", ta
 func (all results) printRatios(rows []row, peer *system, systems ...*system) {
 	g := grid{{"workload", systems[0].name + ", IOPS"}}
 	for _, s := range systems[1:] {
-		if g[0] = append(g[0], s.name, "× "+s.name); s == peer {
+		g[0] = append(g[0], s.name, "× "+s.name)
+		if s == peer {
 			g[0] = append(g[0], "target")
 		}
 	}
@@ -86,7 +88,8 @@ func (all results) printRatios(rows []row, peer *system, systems ...*system) {
 		line := []string{r.title, count(ours)}
 		for _, s := range systems[1:] {
 			theirs := all.of(r, s).iops
-			if line = append(line, count(theirs), ratio(ours/theirs)); s == peer {
+			line = append(line, count(theirs), ratio(ours/theirs))
+			if s == peer {
 				line = append(line, atLeast(ours/theirs, r.target))
 			}
 		}
@@ -100,7 +103,7 @@ func (all results) printCosts(rows []row, systems ...*system) {
 	for _, r := range rows {
 		for _, s := range systems {
 			m := all.of(r, s)
-			g.add(r.title, s.name, fmt.Sprintf("%.0f%%", 100*m.spread), micros(m.p99),
+			g.add(r.title, s.name, percent(m.spread), micros(m.p99),
 				fmt.Sprintf("%.1f µs", float64(m.cpu)/1e3), mebibytes(m.largest), mebibytes(m.memory))
 		}
 	}

@@ -29,8 +29,10 @@ func elapsed(f func()) time.Duration {
 func (s *system) requests() (n int64, at time.Time) {
 	for i, m := range s.pool.Members {
 		store := m.Store(s.pool.Name)
-		if n += store.Reads; i == 0 {
-			n, at = n+store.Writes, time.Now()
+		n += store.Reads
+		if i == 0 {
+			n += store.Writes
+			at = time.Now()
 		}
 	}
 	return n, at

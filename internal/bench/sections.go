@@ -3,6 +3,7 @@ package main
 var sections = []section{
 	{"table", "Three copies on tmpfs, against qemu's quorum and one nbdkit", table},
 	{"tls", "The cost of TLS between the gateway and the members", tls},
+	{"against", "This build against an older one, in alternating rounds", against},
 	{"direct", "Direct I/O on a real file system, against qemu's quorum", direct},
 	{"large", "Random writes over 1 TiB, warm and cold", large},
 	{"resync", "Resync alone, and beside a client", resync},

@@ -61,23 +61,36 @@ func (b *bench) served(name string, pool *rig.Pool) *system {
 	for _, m := range pool.Members {
 		s.daemons = append(s.daemons, m.Process)
 	}
-	b.Cleanup(func() { // in order, so that profiles are written
-		for _, p := range s.daemons {
-			if !b.Failed() && p.Running() {
-				p.Stop()
-			}
+	b.Cleanup(func() {
+		if !b.Failed() {
+			s.stop()
 		}
 	})
 	return s
 }
 
-// older is the build that -against names, if any. It gets none of the flags under trial.
+// stop ends the daemons in order, so that profiles are written.
+func (s *system) stop() {
+	for _, p := range s.daemons {
+		if p.Running() {
+			p.Stop()
+		}
+	}
+}
+
+// older is the build that -against names, if any.
 func (b *bench) older(parent string, s setup) []*system {
 	if b.against == "" {
 		return nil
 	}
-	host := rig.New(b, b.against, parent)
-	return []*system{b.served("older", host.Create("vol", s.size, host.Stords(3, s.stord...)).Serve()).fill()}
+	return []*system{b.olderPool(b.olderCommands(b.against), parent, s)}
+}
+
+// olderPool serves and fills a pool with the commands in bin. They get none of the flags under trial.
+func (b *bench) olderPool(bin, parent string, s setup) *system {
+	host := rig.New(b, bin, parent)
+	pool := host.Create("vol", s.size, host.Stords(3, s.stord...), s.client...)
+	return b.served("older", pool.Serve(s.client...)).fill()
 }
 
 func (b *bench) newFile(host *rig.Rig) string {

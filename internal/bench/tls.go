@@ -1,9 +1,16 @@
 package main
 
+import "github.com/rmr-nbd/rmr/internal/rig"
+
+// newKey returns the flags that give a daemon a new key.
+func newKey(host *rig.Rig) []string {
+	host.Run("rmr-nbd", "keygen", "key")
+	return []string{"--key-file", host.Path("key")}
+}
+
 func tls(b *bench) {
 	host := b.host(b.tmpfs)
-	host.Run("rmr-nbd", "keygen", "key")
-	key := []string{"--key-file", host.Path("key")}
+	key := newKey(host)
 	secure := b.newPool("TLS", host, setup{size: b.size, stord: key, client: key}).fill()
 	if !secure.pool.Status().Member(1).Paths[0].Encrypted {
 		b.Fatalf("the paths are not encrypted")

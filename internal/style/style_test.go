@@ -18,8 +18,6 @@ var onlyFolder = flag.String("folder", "", "check only this `FOLDER` of the modu
 
 // exempt lists the folders that are not checked yet, with all below them. Add none.
 var exempt = []string{
-	"internal/bench",
-	"internal/rig",
 	"pkg/rmr",
 	"pkg/rtrs",
 }
