@@ -14,9 +14,9 @@ import (
 
 // These tests change what all devices share, so none of them is parallel.
 
-func setScheduler(t *testing.T, index int, name string) {
+func setDeadlineScheduler(t *testing.T, index int) {
 	t.Helper()
-	check(t, os.WriteFile(sysPath(index, schedulerFile), []byte(name), 0))
+	check(t, os.WriteFile(sysPath(index, schedulerFile), []byte("mq-deadline"), 0))
 }
 
 func (d *daemon) hasScheduler(name string) bool {
@@ -32,14 +32,14 @@ func (d *daemon) expectScheduler(name string) {
 
 func TestGuestSchedulerIsRemoved(t *testing.T) {
 	for index := range 5 {
-		setScheduler(t, index, "mq-deadline")
+		setDeadlineScheduler(t, index)
 	}
 	// The first device is someone else's, and the second is open.
 	config := newDisk(t)
 	config.Attach.Path, config.Attach.Connections = "/dev/nbd0", 1
 	first := serve(t, config, false)
 	first.expectScheduler("none")
-	setScheduler(t, 0, "mq-deadline")
+	setDeadlineScheduler(t, 0)
 	unused, err := os.Open("/dev/nbd1")
 	check(t, err)
 	defer unused.Close()
@@ -74,7 +74,7 @@ func TestGuestSchedulerIsRemoved(t *testing.T) {
 func TestGuestSchedulerDoesNotHoldUpResume(t *testing.T) {
 	config := newDisk(t)
 	d := serve(t, config, false)
-	setScheduler(t, d.device.Index, "mq-deadline")
+	setDeadlineScheduler(t, d.device.Index)
 	file, buffer := openDirect(t, d.device.Path()), aligned(t, 4096)
 	d.ask("hold")
 	read := make(chan error)
@@ -94,7 +94,7 @@ func TestGuestSchedulerDoesNotHoldUpResume(t *testing.T) {
 }
 
 func TestGuestSchedulerUnderReadOnlySys(t *testing.T) {
-	setScheduler(t, 0, "mq-deadline")
+	setDeadlineScheduler(t, 0)
 	check(t, unix.Mount("", "/sys", "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
 	defer func() { check(t, unix.Mount("", "/sys", "", unix.MS_REMOUNT|unix.MS_BIND, "")) }()
 	d := serve(t, newDisk(t), false)
