@@ -38,6 +38,8 @@ const (
 	SettleFlushes        Rule = "settle: intent is cleared without a flush"
 	StopSavesTable       Rule = "stop: the table is forgotten"
 	FailureDropsTheCache Rule = "failure: the cache is kept"
+	TruncatedHasNoVote   Rule = "identity: a truncated store is trusted"
+	RefusedIntentRefuses Rule = "space: a write goes on without room for its intent"
 )
 
 // Rules lists the clauses whose loss the simulator must catch.

@@ -147,3 +147,23 @@ func TestFilesAreFoundWithoutTheList(t *testing.T) {
 		t.Error("the list was not saved")
 	}
 }
+
+func TestRoomIsThatOfTheFolderUnlessAnotherDiskIsListed(t *testing.T) {
+	r, x, _ := twoDisks(t)
+	r.must(os.Remove(x))
+	r.start()
+	if room, err := r.daemon.catalog.Room("new"); err != nil || room.Free <= 0 || room.Fixed || room.Sector != 512 {
+		t.Errorf("got %+v, %v", room, err)
+	}
+	_, err := r.daemon.catalog.Room("a")
+	r.refused(err, x+" does not exist")
+}
+
+func TestNoStoreIsMadeOnADeletedLabel(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.start()
+	r.add("vol", r.elsewhere("x"))
+	r.must(os.Remove(r.elsewhere("x")))
+	r.refused(r.tryCreate("vol"), "deleted")
+}

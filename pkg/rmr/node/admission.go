@@ -22,6 +22,7 @@ type admission struct {
 
 	standing standing
 	failure  error // why it is failed or halted, and otherwise nil
+	missing  error // why a restart would not find the store, and otherwise nil
 	// incarnation changes whenever the member is unjoined. It starts at random, so a
 	// gateway that repeats it as a token shows that nothing has come in between.
 	incarnation uint64
@@ -55,6 +56,8 @@ func (a *admission) refusal() error {
 	switch {
 	case a.failure != nil:
 		return a.failure
+	case a.missing != nil:
+		return a.missing
 	case a.mon.closed:
 		return errStopping
 	}
@@ -124,6 +127,26 @@ func (a *admission) fail(doing string, cause error) {
 		a.standing.moveTo(failed)
 	}
 	a.reincarnate()
+}
+
+// noteMissing unjoins the member, and keeps it out until noteFound. Its data and
+// its table stay good, so it then joins like any member that was out.
+func (a *admission) noteMissing(cause error) {
+	missing := wire.Refuse(wire.NoStore, "its store is not usable: %v", cause)
+	if a.missing == nil || a.missing.Error() != missing.Error() {
+		a.mon.log.Error().Err(cause).Msg("the store leaves the pool until it is back in its place")
+	}
+	a.missing = missing
+	if !a.mon.closed {
+		a.unjoin(unjoined)
+	}
+}
+
+func (a *admission) noteFound() {
+	if a.missing != nil {
+		a.mon.log.Info().Msg("the store is back in its place")
+	}
+	a.missing = nil
 }
 
 // healed follows the drop of a failed member's cache.

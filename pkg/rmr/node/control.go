@@ -75,6 +75,9 @@ func (c *control) takeTurn(h *wire.Header, r *rtrs.Incoming) (wire.Message, erro
 	if c.admission.is(halted) {
 		return nil, c.admission.failure
 	}
+	if c.admission.missing != nil {
+		return nil, c.admission.missing
+	}
 	return c.inTurn(h, r)
 }
 
@@ -131,11 +134,14 @@ func (c *control) release(req *wire.Grant) (wire.Message, error) {
 }
 
 // probe keeps up the hold of a gateway that is not polling, as while it waits for other members.
-func (c *control) probe(gateway uint64, from *rtrs.Peer) *wire.Report {
+func (c *control) probe(gateway uint64, from *rtrs.Peer) (wire.Message, error) {
+	if c.admission.missing != nil {
+		return nil, c.admission.missing
+	}
 	if gateway != 0 && gateway == c.holder.gateway {
 		c.holder.renew(gateway, from, c.mon.rt.Now())
 	}
-	return c.reporter.report(gateway, c.busy)
+	return c.reporter.report(gateway, c.busy), nil
 }
 
 // aside runs, without the lock, a request that may block and that a stop need not wait for.

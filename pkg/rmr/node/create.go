@@ -5,6 +5,7 @@ package node
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
@@ -61,7 +62,7 @@ func format(d Disk, origin origin, id wire.ID, shape wire.Shape) (*store.Store, 
 		state.Promised = 1 // so that it is never taken for a disk of zeros
 	}
 	h := store.Header{Name: shape.Name, Pool: shape.Pool, Store: id, Size: shape.Size, ChunkSize: shape.ChunkSize, BlockSize: shape.BlockSize}
-	s, err := store.Format(d, h, wire.Encode(&state))
+	s, err := store.Format(storeDisk{d}, h, wire.Encode(&state))
 	if errors.Is(err, store.ErrNoRoom) {
 		return nil, withLargestSize(err, d, shape.Size, func(device int64) int64 { return store.LargestSize(device, shape.ChunkSize) })
 	}
@@ -77,9 +78,22 @@ func (n *Node) diskFor(req *wire.Create) (Disk, origin, error) {
 		return nil, 0, err
 	}
 	if d := n.stores.label(pool); d != nil {
-		n.stores.removeLabel(pool)
-		return d, labelledDisk, nil
+		return n.takeLabel(pool, d)
 	}
+	return n.provide(pool)
+}
+
+func (n *Node) takeLabel(pool string, d Disk) (Disk, origin, error) {
+	if place, ok := d.(placedDisk); ok {
+		if err := place.Misplaced(); err != nil {
+			return nil, 0, fmt.Errorf("the disk that is set aside for the pool is not usable: %w", err)
+		}
+	}
+	n.stores.removeLabel(pool)
+	return d, labelledDisk, nil
+}
+
+func (n *Node) provide(pool string) (Disk, origin, error) {
 	if n.cfg.Storage == nil {
 		return nil, 0, errors.New("this node has no disk for the pool")
 	}
@@ -88,13 +102,17 @@ func (n *Node) diskFor(req *wire.Create) (Disk, origin, error) {
 }
 
 // reuse takes the disk of a store that has never held data, or of a former
-// member of the same pool.
+// member of the same pool. A store that is missing has no disk worth taking.
 func (n *Node) reuse(old *member, req *wire.Create) (Disk, origin, error) {
 	if _, err := old.serve(func() (wire.Message, error) { return nil, old.giveWay(req) }); err != nil {
 		return nil, 0, err
 	}
 	n.stores.remove(old)
 	_ = old.stop() // what it could not save is not wanted
+	if old.admission.missing != nil {
+		_ = old.disk.Close() // nothing more is asked of it
+		return n.provide(req.Shape.Name)
+	}
 	if old.meta.unused() && old.labelled {
 		return old.disk, labelledDisk, nil
 	}
@@ -115,6 +133,13 @@ func (n *Node) reuse(old *member, req *wire.Create) (Disk, origin, error) {
 func (m *member) giveWay(req *wire.Create) error {
 	asSeen := m.meta.id == req.Over && m.meta.mark() == req.Seen && m.control.idle()
 	spare := m.meta.unused() || m.meta.shape.Pool == req.Shape.Pool
+	if missing := m.admission.missing; missing != nil {
+		// Closing a deleted file destroys it, which only its own pool may ask for.
+		if !spare {
+			return fmt.Errorf("this node has another pool's store of that name, which is missing; if it is not wanted, remove it there: %s", missing.Error())
+		}
+		asSeen = m.control.idle() // all that the gateway saw is that it is missing
+	}
 	if !asSeen || !spare {
 		return errors.New("this node has a store of that name already; if it is not wanted, remove it there")
 	}

@@ -48,15 +48,21 @@ func (a dataArea) reserve(off, n int64) error {
 	return err
 }
 
-// write reserves the whole range before it changes a byte.
+// write reserves the whole range before it changes a byte. After errNoSpace, nothing has changed.
 func (a dataArea) write(p []byte, off int64, durable bool) error {
 	if err := a.reserve(off, int64(len(p))); err != nil {
 		return err
 	}
+	var err error
 	if durable {
-		return a.disk.WriteDurable(p, store.DataOffset+off)
+		err = a.disk.WriteDurable(p, store.DataOffset+off)
+	} else {
+		err = a.disk.WriteAt(p, store.DataOffset+off)
 	}
-	return a.disk.WriteAt(p, store.DataOffset+off)
+	if err != nil && refusedForSpace(err) {
+		return errNoSpace
+	}
+	return err
 }
 
 func (a dataArea) tryWrite(p []byte, off int64) bool {

@@ -1,6 +1,11 @@
 package node
 
-import "github.com/rmr-nbd/rmr/pkg/sched"
+import (
+	"errors"
+	"syscall"
+
+	"github.com/rmr-nbd/rmr/pkg/sched"
+)
 
 // Disk is the storage under one store: a file, a block device or a stand-in.
 // All methods are safe for concurrent use and take any offset, length and
@@ -17,6 +22,21 @@ import "github.com/rmr-nbd/rmr/pkg/sched"
 //	Room() (free int64, fixed bool, err error)
 //	// Allocated returns the bytes that the disk takes up.
 //	Allocated() (int64, error)
+//	// WriteMetadata is WriteDurable for what must be written on a full disk too.
+//	WriteMetadata(p []byte, off int64) error
+//
+// A write that finds no space although it was reserved is a failure of the disk,
+// unless its error has a method Unchanged that returns true.
+//
+// A disk that has all of the following is watched while it is attached:
+//
+//	IsDevice() bool
+//	// Misplaced says why a restart would not find the file.
+//	Misplaced() error
+//	// Truncated never waits. Once it would say true, no read returns what was cut
+//	// off, and durable writes fail, until AcceptTruncation.
+//	Truncated() bool
+//	AcceptTruncation() error
 type Disk interface {
 	ReadAt(p []byte, off int64) error
 	// WriteAt may leave the data in a volatile cache until Sync.
@@ -76,6 +96,15 @@ type (
 	allocatedDisk interface {
 		Allocated() (int64, error)
 	}
+	metadataDisk interface {
+		WriteMetadata(p []byte, off int64) error
+	}
+	placedDisk interface {
+		IsDevice() bool
+		Misplaced() error
+		Truncated() bool
+		AcceptTruncation() error
+	}
 	roomStorage interface {
 		Room(pool string) (Room, error)
 	}
@@ -87,4 +116,48 @@ func fastZeroing(d Disk) (punch, inPlace bool) {
 		return z.Zeroing()
 	}
 	return true, true
+}
+
+func isFile(d Disk) bool {
+	place, ok := d.(placedDisk)
+	return ok && !place.IsDevice()
+}
+
+func isTruncated(d Disk) bool {
+	place, ok := d.(placedDisk)
+	return ok && place.Truncated()
+}
+
+// refusedForSpace reports whether a write has found no space, and changed nothing.
+func refusedForSpace(err error) bool {
+	refusal, ok := errors.AsType[interface {
+		error
+		Unchanged() bool
+	}](err)
+	return ok && refusal.Unchanged() && errors.Is(err, syscall.ENOSPC)
+}
+
+// endGuard is how much longer than its store a file is kept. Nothing writes there.
+const endGuard = 4096
+
+// storeDisk is a disk as the store's own code gets it, which writes only metadata.
+type storeDisk struct{ Disk }
+
+func (d storeDisk) WriteDurable(p []byte, off int64) error {
+	if m, ok := d.Disk.(metadataDisk); ok {
+		return m.WriteMetadata(p, off)
+	}
+	return d.Disk.WriteDurable(p, off)
+}
+
+// Grow does without the guard where the file system allows no longer file.
+func (d storeDisk) Grow(size int64) error {
+	if !isFile(d.Disk) {
+		return d.Disk.Grow(size)
+	}
+	err := d.Disk.Grow(size + endGuard)
+	if errors.Is(err, syscall.EFBIG) {
+		return d.Disk.Grow(size)
+	}
+	return err
 }

@@ -5,6 +5,8 @@ package node
 // flush would not say so. The member is then failed until heal has dropped the cache.
 
 import (
+	"errors"
+
 	"github.com/rmr-nbd/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
@@ -23,6 +25,9 @@ type durability struct {
 	flushed    uint64 // how many of them are durable
 	flushing   bool
 	committing bool
+
+	truncated bool // and not yet repaired
+	repairs   uint64
 }
 
 // noteWritten follows a change of the data, which the next flush must cover.
@@ -68,6 +73,9 @@ func (d *durability) fail(doing string, cause error) error {
 }
 
 func (d *durability) markFailed(doing string, cause error) error {
+	if isTruncated(d.disk) {
+		d.distrustData()
+	}
 	d.traffic.Errors++
 	d.table.distrust()
 	d.meta.state.Failed = true
@@ -82,6 +90,7 @@ func (d *durability) quiesce() error {
 	if !knockout.Off(knockout.OlderWorkFinishes) {
 		d.mon.Until(d.admission.drained)
 	}
+	d.guardFile()
 	if d.admission.failure == nil {
 		return nil
 	}
@@ -91,6 +100,11 @@ func (d *durability) quiesce() error {
 // heal does for a failed member what a restart would.
 func (d *durability) heal() error {
 	invariant.Check(d.admission.drained(), "nothing runs while the cache is dropped")
+	if d.truncated || isTruncated(d.disk) {
+		if err := d.repair(); err != nil {
+			return err
+		}
+	}
 	// Once the cache is dropped nothing shows the loss but this record.
 	if err := d.saveState(); err != nil {
 		return err
@@ -103,6 +117,8 @@ func (d *durability) heal() error {
 		return err
 	}
 	d.flushed = d.written
+	d.truncated = false
+	d.repairs++
 	d.admission.healed()
 	return nil
 }
@@ -141,9 +157,13 @@ func (d *durability) write(c *store.Commit) error {
 	return nil
 }
 
-// commit writes metadata. It calls prepare when the earlier commits are done, so
+// tryCommit writes metadata. It calls prepare when the earlier commits are done, so
 // that an older snapshot never overwrites a newer one.
-func (d *durability) commit(prepare func() *store.Commit) error {
+//
+// If the disk refuses for space, it returns errNoSpace and the member goes on: nothing
+// has been lost, and the next commit makes up for this one. That suits only a caller
+// that has changed nothing in memory on which others rely before it is durable.
+func (d *durability) tryCommit(prepare func() *store.Commit) error {
 	if err := d.awaitCommits(); err != nil {
 		return err
 	}
@@ -153,26 +173,43 @@ func (d *durability) commit(prepare func() *store.Commit) error {
 	}
 	count := d.meta.count
 	invariant.Check(count >= d.meta.saved.Count, "a store's count never falls")
-	if err := d.write(c); err != nil {
+	err := d.write(c)
+	if refusedForSpace(err) {
+		return errNoSpace
+	}
+	if err != nil {
 		return d.markFailed("write metadata", err)
 	}
 	d.meta.saved.Count = count
 	return nil
 }
 
-func (d *durability) saveMaps(mask uint8) error {
-	return d.commit(func() *store.Commit { return d.meta.store.PrepareMaps(mask, d.meta.count) })
+// insist fails the member if a commit that it cannot do without has been refused.
+func (d *durability) insist(err error) error {
+	if errors.Is(err, errNoSpace) {
+		return d.markFailed("write metadata", err)
+	}
+	return err
 }
 
-func (d *durability) saveState() error {
+func (d *durability) saveMaps(mask uint8) error { return d.insist(d.trySaveMaps(mask)) }
+
+func (d *durability) saveState() error { return d.insist(d.trySaveState()) }
+
+func (d *durability) trySaveMaps(mask uint8) error {
+	return d.tryCommit(func() *store.Commit { return d.meta.store.PrepareMaps(mask, d.meta.count) })
+}
+
+func (d *durability) trySaveState() error {
 	var view wire.ViewID
-	err := d.commit(func() *store.Commit {
+	err := d.tryCommit(func() *store.Commit {
 		view = d.meta.view().ID
 		invariant.Check(!view.Less(d.meta.saved.View), "a store never goes back to an older view")
 		d.meta.unsavedMarks = false
 		return d.meta.store.PrepareState(d.meta.encodeState(), d.meta.count)
 	})
 	if err != nil {
+		d.meta.unsavedMarks = true
 		return err
 	}
 	d.meta.saved.View = view

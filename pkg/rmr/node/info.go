@@ -115,6 +115,12 @@ func describe(meta *metadata, runs int) Info {
 		info.Size = v.Size
 		info.State = stateIn(v, meta.self)
 	}
+	if info.State == "complete" && (meta.truncated || meta.state.Untrusted) {
+		info.State = "syncing"
+	}
+	if meta.truncated {
+		info.Problem = truncatedProblem
+	}
 	if err := checkNeeds(v); err != nil {
 		info.Problem = err.Error()
 	}

@@ -6,6 +6,7 @@ package node
 // data is flushed and the maps are saved.
 
 import (
+	"errors"
 	"time"
 
 	"github.com/rmr-nbd/rmr/internal/knockout"
@@ -41,7 +42,8 @@ func (in *intent) touch(chunks span) bool {
 func (in *intent) noteWrite() { in.wrote = true }
 
 // declare sets the intent for the chunks, in one commit with whatever else is
-// waiting. The caller looks at the result with touch.
+// waiting. The caller looks at the result with touch. After errNoSpace the bits stay
+// set in memory, and count once a later commit has succeeded.
 func (in *intent) declare(chunks span) error {
 	in.admission.enter()
 	defer in.admission.leave()
@@ -56,10 +58,13 @@ func (in *intent) declare(chunks span) error {
 	}
 	rs.begun++
 	this := rs.begun
-	err := in.durable.commit(func() *store.Commit {
+	err := in.durable.tryCommit(func() *store.Commit {
 		in.meta.count++
 		return in.meta.store.PrepareMaps(1<<intentMap, in.meta.count)
 	})
+	if errors.Is(err, errNoSpace) && knockout.Off(knockout.RefusedIntentRefuses) {
+		err = nil
+	}
 	if err != nil {
 		return err
 	}
@@ -79,10 +84,18 @@ func (in *intent) settleLoop() {
 
 // settle clears the intent of regions whose writes are durable here, and
 // acknowledged: at once, or only of those that have been idle for a round.
-//
-// The regions are chosen before the flush, and a write that comes during it keeps
-// its region. So no bit is cleared for data that the flush did not cover.
+// What a full disk does not take is left for a later round.
 func (in *intent) settle(atOnce bool) error {
+	err := in.settleOnce(atOnce)
+	if errors.Is(err, errNoSpace) {
+		return nil
+	}
+	return err
+}
+
+// settleOnce chooses the regions before the flush, and a write that comes during it
+// keeps its region. So no bit is cleared for data that the flush did not cover.
+func (in *intent) settleOnce(atOnce bool) error {
 	in.mon.Until(func() bool { return !in.settling })
 	if !in.admission.joined() {
 		return nil
@@ -112,7 +125,7 @@ func (in *intent) settle(atOnce bool) error {
 		return nil // the store has grown, and the regions are others
 	}
 	rs.clearUntouched(idle)
-	return in.durable.saveMaps(1 << intentMap)
+	return in.durable.trySaveMaps(1 << intentMap)
 }
 
 func (in *intent) saveWhatIntentCovers() error {
@@ -123,7 +136,7 @@ func (in *intent) saveWhatIntentCovers() error {
 	if err != nil {
 		return err
 	}
-	return in.durable.saveMaps(dirtyMaps)
+	return in.durable.trySaveMaps(dirtyMaps)
 }
 
 // saveMarks saves the marks that polls have brought, and raises the member's own.
@@ -136,7 +149,7 @@ func (in *intent) saveMarks() error {
 		in.meta.count++
 	}
 	in.wrote = false
-	return in.durable.saveState()
+	return in.durable.trySaveState()
 }
 
 // settleForGood clears the whole intent map of a member that has stopped. The table

@@ -10,6 +10,8 @@ package node
 //	table       the latest write of each of the gateway's slots
 //	durability  flushes, commits of metadata, and what follows a failure
 //	intent      the intent map: set before a write, cleared by settling
+//	watcher     notices that the store's file has been deleted, replaced or truncated
+//	shortage    tells that the disk is full, until it has room again
 //	growth      makes the store larger
 //	peers       calls to the other members
 //	syncer      fetches what the member lacks
@@ -70,6 +72,7 @@ func newMember(n *Node, d Disk, s *store.Store, lost bool) (*member, error) {
 	}
 	m.intent.load()
 	m.mon.spawn(m.intent.settleLoop)
+	m.startWatching()
 	return m, nil
 }
 
@@ -86,11 +89,12 @@ func connectParts(n *Node, d Disk, meta *metadata) *member {
 	growth := &growth{mon: mon, meta: meta, admission: admission, durable: durable, intent: intent, disk: d}
 	peers := &peers{mon: mon, meta: meta, admission: admission, sessions: n.sessions, abandoned: map[peerStore]int{}}
 	syncer := &syncer{mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, durable: durable, peers: peers}
-	reporter := &reporter{mon: mon, meta: meta, admission: admission, table: table, traffic: traffic, holder: holder, syncer: syncer, disk: d, boot: n.cfg.Boot}
+	shortage := &shortage{mon: mon, data: data}
+	reporter := &reporter{mon: mon, meta: meta, admission: admission, table: table, traffic: traffic, holder: holder, syncer: syncer, shortage: shortage, disk: d, boot: n.cfg.Boot}
 	return &member{
 		mon: mon, meta: meta, disk: d, data: data, admission: admission, traffic: traffic, holder: holder,
 		durable: durable, intent: intent, reporter: reporter,
-		writer: &writer{mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, durable: durable, intent: intent, syncer: syncer},
+		writer: &writer{mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, durable: durable, intent: intent, syncer: syncer, shortage: shortage},
 		reader: &reader{mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, durable: durable},
 		control: &control{
 			mon: mon, meta: meta, admission: admission, holder: holder, growth: growth, peers: peers, reporter: reporter,
@@ -104,6 +108,12 @@ func connectParts(n *Node, d Disk, meta *metadata) *member {
 // intent map goes first and the damaged maps last, so that a crash in between
 // leaves the damage to be found again.
 func (m *member) recordDamage(lost bool) error {
+	if m.meta.store.Lost() {
+		// The disk goes on showing that until a gateway has the member healed.
+		m.durable.distrustData()
+		_ = m.durable.markFailed("go on", errTruncated)
+		return nil
+	}
 	damaged := m.meta.store.Damaged()
 	if !damaged && !lost {
 		return nil
@@ -117,6 +127,19 @@ func (m *member) recordDamage(lost bool) error {
 	}
 	m.meta.state.Failed = true
 	return errors.Join(m.durable.saveMaps(1<<intentMap), m.durable.saveState(), m.durable.saveMaps(allMaps))
+}
+
+// startWatching does nothing on a disk that cannot tell where it is.
+func (m *member) startWatching() {
+	place, ok := m.disk.(placedDisk)
+	if !ok {
+		return
+	}
+	if !place.IsDevice() {
+		m.meta.store.Use()
+	}
+	w := &watcher{mon: m.mon, meta: m.meta, admission: m.admission, holder: m.holder, durable: m.durable, disk: m.disk, place: place}
+	m.mon.spawn(w.loop)
 }
 
 // serve runs a request with the lock held. If the member is halted, before or
@@ -142,11 +165,19 @@ func (m *member) stop() error {
 	wasJoined := m.admission.joined()
 	m.admission.unjoin(stopped)
 	m.mon.Until(func() bool { return m.mon.tasks == 0 && m.admission.drained() })
-	if !wasJoined || !m.admission.is(stopped) {
+	m.durable.checkLength()
+	if !m.admission.is(stopped) {
 		return nil
 	}
 	var err error
-	m.mon.guard(func() { err = m.intent.settleForGood() })
+	m.mon.guard(func() {
+		if wasJoined {
+			err = m.intent.settleForGood()
+		}
+		if err == nil {
+			err = m.durable.recordRest()
+		}
+	})
 	if m.admission.is(halted) {
 		return m.admission.failure
 	}

@@ -34,6 +34,8 @@ type metadata struct {
 	out   wire.Set // members that miss the writes of that view
 	count uint64   // of its mark
 
+	truncated bool // since it last joined, as far as this process knows
+
 	saved        wire.Mark // the mark that the disk shows
 	unsavedMarks bool      // the view has marks of members that the disk lacks
 }
@@ -47,6 +49,7 @@ func loadMetadata(s *store.Store) (*metadata, error) {
 	if err := errors.Join(meta.shape.Check(), wire.Decode(s.State(), &meta.state)); err != nil {
 		return nil, fmt.Errorf("%w: %w", store.ErrDamaged, err)
 	}
+	meta.truncated = s.Lost()
 	meta.hold(meta.view())
 	meta.saved = meta.mark()
 	return meta, nil

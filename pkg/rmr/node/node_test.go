@@ -41,6 +41,10 @@ type bench struct {
 
 // withMember runs test on a member that has joined in view 1.1.
 func withMember(t *testing.T, test func(b *bench)) {
+	withMemberOn(t, func(b *bench) Disk { return b.medium.Open(nil) }, test)
+}
+
+func withMemberOn(t *testing.T, open func(b *bench) Disk, test func(b *bench)) {
 	b := &bench{t: t, rt: simrt.New(1), medium: simdisk.New(simdisk.Options{Limit: 64 << 20})}
 	b.mon.Init(b.rt)
 	err := b.rt.Run(func() {
@@ -50,7 +54,7 @@ func withMember(t *testing.T, test func(b *bench)) {
 		b.node, err = New(Config{Endpoint: endpoint, Runtime: b.rt, Boot: [16]byte{1}, Listen: []rtrs.Addr{{Scheme: rtrs.SchemeMem, Host: "node", Port: 1}}})
 		b.want(wire.OK, err)
 		defer b.node.Close()
-		d := b.medium.Open(nil)
+		d := open(b)
 		b.want(wire.OK, errors.Join(Label(d, "vol"), b.node.Attach("vol", d), b.node.Listen()))
 		dialer := link.Dialer{Endpoint: endpoint, Runtime: b.rt}
 		defer dialer.Close()

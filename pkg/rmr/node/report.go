@@ -15,6 +15,7 @@ type reporter struct {
 	traffic   *traffic
 	holder    *holder
 	syncer    *syncer
+	shortage  *shortage
 	disk      Disk
 	boot      wire.ID // of the host
 }
@@ -39,10 +40,15 @@ func (rp *reporter) pulse() *wire.Pulse {
 }
 
 func (rp *reporter) problem() string {
-	if failure := rp.admission.failure; failure != nil {
-		return failure.Error()
+	switch {
+	case rp.admission.missing != nil:
+		return rp.admission.missing.Error()
+	case rp.admission.failure != nil:
+		return rp.admission.failure.Error()
+	case rp.meta.truncated:
+		return truncatedProblem
 	}
-	return rp.syncer.problem()
+	return cmp.Or(rp.syncer.problem(), rp.shortage.problem())
 }
 
 // report answers a gateway. busy says that a control request has its turn.
@@ -77,6 +83,9 @@ func (rp *reporter) info() Info {
 		info = describe(rp.meta, 0)
 		info.DirtyBytes = rp.syncer.bytesLeft()
 	})
+	if rp.admission.missing != nil {
+		info.State = "unavailable"
+	}
 	info.Holder = rp.holder.other(0, rp.mon.rt.Now())
 	info.Joined = rp.admission.joined()
 	info.Counters = rp.traffic.Counters

@@ -120,7 +120,7 @@ func (n *Node) probe(id wire.ID, req *wire.Probe, from *rtrs.Peer) (wire.Message
 	if m == nil || !id.IsZero() && id != m.meta.id {
 		return nil, wire.Refuse(wire.NoStore, "the node has no store of this pool")
 	}
-	return m.serve(func() (wire.Message, error) { return m.control.probe(req.Gateway, from), nil })
+	return m.serve(func() (wire.Message, error) { return m.control.probe(req.Gateway, from) })
 }
 
 func (n *Node) command(m *member, req *wire.Command) (wire.Message, error) {

@@ -19,7 +19,7 @@ func Label(d Disk, pool string) error {
 }
 
 // Erase removes the store or label from a disk. It leaves the data in place.
-func Erase(d Disk) error { return store.Erase(d) }
+func Erase(d Disk) error { return store.Erase(storeDisk{d}) }
 
 // Attach opens the pool's store or label on d, and on success owns d. It refuses
 // anything else without writing.
@@ -50,7 +50,7 @@ func (n *Node) open(pool string, d Disk) error {
 	if err := d.DropCache(); err != nil {
 		return err
 	}
-	s, err := store.Open(d)
+	s, err := store.Open(storeDisk{d})
 	if err != nil {
 		return err
 	}

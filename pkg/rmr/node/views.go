@@ -128,6 +128,7 @@ func (vs *views) forgetWhatTheJoinMends() {
 	state.Failed = false
 	state.Untrusted = false
 	state.Replaced = false
+	vs.meta.truncated = false
 }
 
 // save makes the view durable. A source clears its own map only then: until the view

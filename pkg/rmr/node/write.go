@@ -28,6 +28,7 @@ type writer struct {
 	durable   *durability
 	intent    *intent
 	syncer    *syncer
+	shortage  *shortage
 }
 
 func (w *writer) admit(h *wire.Header, p []byte) (chunks span, err error) {
@@ -80,6 +81,7 @@ func (w *writer) record(h *wire.Header, chunks span) {
 func (w *writer) change(h *wire.Header, p []byte) error {
 	chunks, err := w.admitWithIntent(h, p)
 	if err != nil {
+		w.shortage.note(h, err)
 		return err
 	}
 	w.record(h, chunks)
@@ -126,6 +128,7 @@ func (w *writer) apply(h *wire.Header, p []byte) error {
 		return w.data.punch(h.Offset, h.Length)
 	})
 	if errors.Is(err, errNoSpace) {
+		w.shortage.note(h, err)
 		return err
 	}
 	if err != nil {

@@ -36,6 +36,7 @@ type Commit struct {
 	hasState bool
 	state    []byte
 	required Features
+	inUse    bool
 	growth   *growth
 }
 
@@ -84,6 +85,7 @@ func (s *Store) PrepareState(state []byte, count uint64) *Commit {
 	c.hasState = true
 	c.state = bytes.Clone(state)
 	c.required = s.required
+	c.inUse = s.inUse
 	c.err = checkState(state)
 	return c
 }
@@ -182,6 +184,7 @@ func (c *Commit) Write() error {
 		sb := s.committed()
 		sb.state = c.state
 		sb.required = c.required
+		sb.inUse = c.inUse
 		sb.count = c.count
 		return s.writeSuper(sb)
 	}

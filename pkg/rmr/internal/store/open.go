@@ -27,16 +27,24 @@ func Open(d Disk) (*Store, error) {
 		return nil, v.readErr
 	case v.verdict != nil:
 		return nil, v.verdict
-	case v.diskSize < v.super.area.end():
+	case v.diskSize < v.super.area.end() && !v.super.inUse:
 		return nil, fmt.Errorf("%w: it needs %d bytes and the disk has only %d; was it truncated, or copied in part?",
 			ErrDamaged, v.super.area.end(), v.diskSize)
 	}
 	s := newStore(d, v.super)
 	s.first = v.worse
 	s.unequal = !v.agree
+	if v.diskSize < v.super.area.end() {
+		s.loseMaps()
+		return s, nil
+	}
 	l := loader{Store: s, area: v.super.area}
 	if err := l.summaries(); err != nil {
 		return nil, err
+	}
+	if s.damaged && mapsAreZeros(d, l.area) {
+		s.loseMaps()
+		return s, nil
 	}
 	for m, b := range s.maps {
 		if err := l.pages(m); err != nil {

@@ -82,6 +82,7 @@ type Store struct {
 	state   []byte
 	count   uint64
 	damaged bool
+	lost    bool
 
 	// The caller's mutex guards these.
 	maps     [NumMaps]*bitmap.Bitmap
@@ -89,6 +90,7 @@ type Store struct {
 	high     uint64 // the highest count so far
 	written  [NumMaps]written
 	required Features // by the next state record
+	inUse    bool     // says the next state record
 
 	// unsure holds the latest commit of each map until it has succeeded. One that is
 	// prepared meanwhile cannot build on it, and takes the map whole.

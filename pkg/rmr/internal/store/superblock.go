@@ -17,6 +17,9 @@ const (
 	blankMagic = "RMRBLANK"
 
 	copyStride = 512 << 10
+
+	// optionInUse is an optional feature: the store was not stopped in order.
+	optionInUse = 1
 )
 
 // The fields of a superblock. The first three keep their places in every version.
@@ -46,6 +49,7 @@ const (
 type superblock struct {
 	Header
 	required   Features
+	inUse      bool
 	generation uint64
 	count      uint64
 	area       area
@@ -58,8 +62,10 @@ func (sb *superblock) encode(p []byte, magic string) {
 	copy(p[sbMagic:], magic)
 	le.PutUint32(p[sbVersion:], FormatVersion)
 	le.PutUint64(p[sbRequired:], uint64(sb.required))
-	// No optional feature is known, and a writer drops those that it does not keep up.
-	le.PutUint64(p[sbOptional:], 0)
+	// A writer drops the optional features that it does not keep up.
+	if sb.inUse {
+		le.PutUint64(p[sbOptional:], optionInUse)
+	}
 	le.PutUint64(p[sbGeneration:], sb.generation)
 	le.PutUint64(p[sbCount:], sb.count)
 	copy(p[sbPool:], sb.Pool[:])
@@ -118,6 +124,7 @@ func decodeSuper(p []byte) (sb superblock, err error) {
 			BlockSize: int(le.Uint32(p[sbBlockSize:])),
 		},
 		required:   required,
+		inUse:      le.Uint64(p[sbOptional:])&optionInUse != 0,
 		generation: le.Uint64(p[sbGeneration:]),
 		count:      le.Uint64(p[sbCount:]),
 		area:       area{off: int64(le.Uint64(p[sbMapOffset:])), bits: int64(le.Uint64(p[sbMapBits:]))},
