@@ -5,7 +5,7 @@ package node
 // requests filled the session, no other pool could fetch from that node.
 //
 // So no request for data waits inside a session. It waits here, in line, until fewer than
-// sessionDepth requests to that node are awaited. Those that their senders have abandoned
+// maxAwaited requests to that node are awaited. Those that their senders have abandoned
 // do not count, and a member that awaits none need not wait: until its time-out, a request to
 // a stuck disk is awaited too. It then goes out on the first session that has a permit free, and if
 // abandoned requests hold the permits of all, on a further one. The peer takes no part in
@@ -23,7 +23,9 @@ import (
 )
 
 const (
-	sessionDepth  = 32
+	maxAwaited = 32
+	// sessionDepth leaves room for members that skip the line, which would else open a session.
+	sessionDepth  = maxAwaited + 16
 	sessionLinger = 10 * time.Second
 )
 
@@ -49,7 +51,7 @@ type peerNode struct {
 // admits reports whether a permit may be granted now.
 func (n *peerNode) admits(p *permit) bool {
 	hasOne := slices.ContainsFunc(n.awaited, func(other *permit) bool { return other.owner == p.owner })
-	return len(n.awaited) < sessionDepth || !hasOne
+	return len(n.awaited) < maxAwaited || !hasOne
 }
 
 // permit is the right to send one request. Its owner must call stopAwaiting, and if it
