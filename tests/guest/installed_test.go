@@ -20,6 +20,7 @@ func TestInstalled(t *testing.T) {
 	logJournalOnFailure(t)
 	step(t, "host", prepareHost)
 	step(t, "manual", testManual)
+	step(t, "system-call filter", testCallFilter)
 	step(t, "restarts", testRestarts)
 	step(t, "scrub unit", func(t *testing.T) {
 		sh(t, "systemctl start rmr-scrub@vol; systemctl is-active rmr-scrub@vol.timer")

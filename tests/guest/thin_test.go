@@ -76,11 +76,3 @@ func TestGuestZeroingKeepsThinDevicesThin(t *testing.T) {
 	eventually(t, "the member is back", func() bool { return poolStatus(t).Members[0].State == "normal" })
 	check("a zeroing and a resync", "0")
 }
-
-// testCallFilter makes the call that systemd's groups may lack, under the storage
-// daemon's filter. With a bad descriptor the kernel says EBADF, and the filter EPERM.
-func testCallFilter(t *testing.T) {
-	const cachestat = 451
-	sh(t, `systemd-run --wait --quiet -p "$(systemctl cat %s | grep ^SystemCallFilter=)" -p SystemCallErrorNumber=EPERM \
-		perl -e 'syscall(%d, -1, 0, 0, 0); exit($! != 9)'`, stordUnit, cachestat)
-}
