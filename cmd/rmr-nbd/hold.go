@@ -98,6 +98,7 @@ func holdConfig(c *urfave.Context, pool string) (gateway.Config, error) {
 		return gateway.Config{}, noMembers(pool, s)
 	}
 	client, members, err := memberConfig(c, pool, s)
+	client.Recovering = c.Command.Name == "recover"
 	return gateway.Config{ClientConfig: client, Pools: []gateway.PoolConfig{{Name: pool, Members: members}}}, err
 }
 

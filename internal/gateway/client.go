@@ -23,8 +23,12 @@ func NewClient(c ClientConfig, pools int) (*Client, error) {
 	endpoint := rtrs.NewEndpoint(rtrs.Config{
 		Log: c.Log, Name: holderName(host), Keys: c.Keys, Plaintext: c.Plaintext, RDMATOS: c.RDMATOS,
 	})
+	name := host
+	if c.Recovering {
+		name = "recover on " + host
+	}
 	client, err := rmr.NewClient(rmr.ClientConfig{
-		Endpoint: endpoint, Log: c.Log, Name: host, Pools: pools,
+		Endpoint: endpoint, Log: c.Log, Name: name, Pools: pools,
 		QueueDepth: c.QueueDepth, IOTimeout: c.IOTimeout, Policy: c.Policy, MaxReconnects: c.MaxReconnects,
 	})
 	if err != nil {

@@ -51,6 +51,9 @@ type ClientConfig struct {
 	IOTimeout     time.Duration
 	Policy        rtrs.Policy
 	MaxReconnects int
+	// Recovering says that the gateway is a command's own, for a recovery. It then goes by
+	// another name than its host, so that a device that waits there is not resumed onto old data.
+	Recovering bool
 }
 
 // ErrExposed refuses an NBD address that strangers could use.

@@ -1,7 +1,6 @@
 package style
 
 import (
-	"flag"
 	"fmt"
 	"go/ast"
 	"go/parser"
@@ -14,25 +13,13 @@ import (
 	"testing/fstest"
 )
 
-var onlyFolder = flag.String("folder", "", "check only this `FOLDER` of the module, such as pkg/nbd, even if it is exempt")
-
-// exempt lists the folders that are not checked yet, with all below them. Add none.
-var exempt = []string{
-	"pkg/rmr",
-	"pkg/rtrs",
-}
-
 const (
 	notADeclaration = "the statement before the semicolon is not a := declaration"
 	notAskedAbout   = "the condition uses nothing that is declared before the semicolon"
 )
 
 func TestConditionsOnlyAsk(t *testing.T) {
-	folder, skip := ".", exempt
-	if *onlyFolder != "" {
-		folder, skip = strings.Trim(*onlyFolder, "./"), nil
-	}
-	offences, err := checkTree(os.DirFS("../.."), folder, skip)
+	offences, err := checkTree(os.DirFS("../.."))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -71,7 +58,7 @@ func TestPlantedStatements(t *testing.T) {
 		if want != "" {
 			wanted = []string{"a.go:2: " + want}
 		}
-		got, err := checkTree(tree, ".", nil)
+		got, err := checkTree(tree)
 		if err != nil || !slices.Equal(got, wanted) {
 			t.Errorf("%s: got %q and error %v, want %q", statement, got, err, wanted)
 		}
@@ -82,26 +69,26 @@ func TestWhichFilesAreChecked(t *testing.T) {
 	bad := &fstest.MapFile{Data: []byte("//go:build guest\npackage a\nfunc _() { if f(); a {} }")}
 	tree := fstest.MapFS{
 		"new/a.go": bad, "new/a_test.go": bad, "new/testdata/a.go": bad, ".cache/a.go": bad,
-		"old/a.go": bad, "old/below/a.go": bad, "older/a.go": bad,
+		"old/below/a.go": bad,
 	}
-	want := []string{"new/a.go:3: " + notADeclaration, "older/a.go:3: " + notADeclaration}
-	if got, err := checkTree(tree, ".", []string{"old"}); err != nil || !slices.Equal(got, want) {
+	want := []string{"new/a.go:3: " + notADeclaration, "old/below/a.go:3: " + notADeclaration}
+	if got, err := checkTree(tree); err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q and error %v, want %q", got, err, want)
 	}
-	if _, err := checkTree(tree, "misspelt", nil); err == nil {
+	if _, err := checkTree(os.DirFS("misspelt")); err == nil {
 		t.Error("a folder that does not exist passes")
 	}
 }
 
 // checkTree lists the offences in a folder's non-test code, whatever its build tags.
-func checkTree(tree fs.FS, folder string, skip []string) ([]string, error) {
+func checkTree(tree fs.FS) ([]string, error) {
 	var offences []string
-	err := fs.WalkDir(tree, folder, func(path string, entry fs.DirEntry, err error) error {
+	err := fs.WalkDir(tree, ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
 		hidden := path != "." && strings.HasPrefix(entry.Name(), ".")
-		if entry.IsDir() && (hidden || entry.Name() == "testdata" || slices.Contains(skip, path)) {
+		if entry.IsDir() && (hidden || entry.Name() == "testdata") {
 			return fs.SkipDir
 		}
 		if !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {

@@ -234,3 +234,33 @@ func TestAReplacedStoreIsToldAndNamedBeforeItIsOverwritten(t *testing.T) {
 		}
 	})
 }
+
+func TestAMemberThatFailedAndHasBeenAwayWinsOverARecovery(t *testing.T) {
+	withCluster(t, 2, func(c *cluster) {
+		p, newer := c.serve(0), c.hosts[1]
+		c.must(p.DisableMember(ctx, 1))
+		c.write(p, []byte("new"), 0)
+		c.must(p.Flush())
+		newer.stick()
+		c.submit(p, rmr.Request{Op: rmr.OpWrite, Offset: chunk, Data: []byte("x"), FUA: true})
+		c.await(p, rmr.Waiting)
+		newer.hook.Store(nil)
+		newer.kill()
+		c.planRecovery(p, 1)
+
+		// The first attempt fails, and member 2 is back for the second.
+		c.hosts[0].setHook(func(op simdisk.Op, _, _ int64) error {
+			if op != simdisk.OpWriteDurable {
+				return nil
+			}
+			c.hosts[0].hook.Store(nil)
+			newer.start()
+			time.Sleep(3 * time.Second)
+			return syscall.EIO
+		})
+		if err := p.Recover(ctx, 1); !errors.Is(err, rmr.ErrRecoveryNeedless) {
+			c.Fatal(err)
+		}
+		c.expect(p, []byte("new"), 0)
+	})
+}

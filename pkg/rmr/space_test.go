@@ -117,3 +117,27 @@ func TestRequestsPassALongZeroingUnlessTheyOverlapIt(t *testing.T) {
 		c.expectStored([]byte("afterbeside"), zeroed-5, c.hosts...)
 	})
 }
+
+func TestASmallZeroingIsNotStarvedByTrims(t *testing.T) {
+	withCluster(t, 1, func(c *cluster) {
+		const size, trim = 4 << 30, 16 << 20
+		c.must(c.gateway().Create(ctx, rmr.CreateConfig{Name: "vol", Size: size, Members: c.members()}))
+		p := c.openHealthy()
+		c.hosts[0].setHook(func(op simdisk.Op, _, _ int64) error {
+			if op == simdisk.OpZero {
+				time.Sleep(25 * time.Millisecond)
+			}
+			return nil
+		})
+		var zeroed <-chan error
+		for i := range int64(100) {
+			c.submit(p, rmr.Request{Op: rmr.OpTrim, Offset: (1 + i) * trim, Length: trim})
+			if time.Sleep(10 * time.Millisecond); i == 5 {
+				zeroed = c.submit(p, rmr.Request{Op: rmr.OpZero, Length: 4096, NoHole: true})
+			}
+		}
+		if len(zeroed) == 0 {
+			c.Error("it is still waiting")
+		}
+	})
+}

@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rmr-nbd/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/internal/sim/simrt"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
@@ -112,15 +111,4 @@ func TestACancelEndsAWait(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestABrokenInvariantFailsTheRun(t *testing.T) {
-	r := simrt.New(1)
-	err := r.Run(func() {
-		defer invariant.Catch(r, func(*invariant.Failure) {})
-		invariant.Check(false, "water is wet")
-	})
-	if !errors.Is(err, simrt.ErrPanic) {
-		t.Fatalf("got %v", err)
-	}
 }

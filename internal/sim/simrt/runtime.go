@@ -63,7 +63,7 @@ func New(seed uint64) *Runtime {
 	return r
 }
 
-// PanicsAreFatal tells internal/invariant to catch no panic, so that a broken
+// PanicsAreFatal tells package invariant to catch no panic, so that a broken
 // invariant fails the run.
 func (*Runtime) PanicsAreFatal() {}
 

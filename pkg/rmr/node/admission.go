@@ -1,8 +1,8 @@
 package node
 
 import (
-	"github.com/rmr-nbd/rmr/internal/invariant"
-	"github.com/rmr-nbd/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 

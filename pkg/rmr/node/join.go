@@ -13,8 +13,8 @@ package node
 import (
 	"bytes"
 
-	"github.com/rmr-nbd/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/bitmap"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"

@@ -8,7 +8,7 @@ package node
 import (
 	"github.com/rs/zerolog"
 
-	"github.com/rmr-nbd/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rmr-nbd/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/pkg/bitmap"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
 )
 
 // maxHoleRun bounds the chunks that one fetch of a hole keeps writes from.

@@ -9,7 +9,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/rmr-nbd/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 

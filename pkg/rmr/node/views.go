@@ -1,7 +1,7 @@
 package node
 
 import (
-	"github.com/rmr-nbd/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )

@@ -38,6 +38,7 @@ type forcing struct {
 	begun int
 	// done counts those that were completed, and last is the source of the last.
 	done, last int
+	assemblies int // of any kind
 }
 
 // heartbeat follows another gateway's hold on a member. One that has just died looks
@@ -138,12 +139,14 @@ func (a *assembler) probe() (*plan.Census, []*survey.Node, error) {
 	c, nodes, err := a.Roster.Census(&a.view, &a.outage.cursor, a.Clock.Pace/5)
 	if err != nil {
 		a.outage.census = nil
+		a.outage.failed = 0
 		if all := a.view.All(); all != 0 && errors.Is(err, plan.ErrNoView) {
 			err = &plan.Shortfall{Needed: all, Count: a.view.W, Why: "no member has answered"}
 		}
 		return nil, nil, err
 	}
 	a.outage.census = &c
+	a.outage.failed &= c.Present // one that has been away gets a fresh chance
 	if !a.served {
 		a.view = c.View
 		a.shape = c.Shape
@@ -179,7 +182,7 @@ func (a *assembler) knowledge() plan.Gateway {
 	return g
 }
 
-// askForEpoch returns a census of the voters that have granted a new epoch, and the
+// askForEpoch returns a census of the members that have granted a new epoch, and the
 // refusal of the first that has not.
 func (a *assembler) askForEpoch(probed *plan.Census, nodes []*survey.Node, choice plan.Decision) (granted *plan.Census, refusal, err error) {
 	a.tried = a.now()
@@ -192,7 +195,7 @@ func (a *assembler) askForEpoch(probed *plan.Census, nodes []*survey.Node, choic
 
 	g := a.knowledge()
 	grants := make([]*wire.Report, len(nodes))
-	refusal = a.onEach(choice.Voters, func(id int) error {
+	refusal = a.onEach(choice.Asked, func(id int) error {
 		to := a.Roster.Target(&probed.View, id)
 		to.Node.Held = true
 		report := new(wire.Report)
@@ -245,7 +248,7 @@ func (a *assembler) build(c *plan.Census, d plan.Decision) error {
 	if d.Loss != nil {
 		// Should this gateway die before it has told its client, the next one on this host
 		// must not resume that client. Another host's name fences it.
-		v.Host += " (recovery)"
+		v.Host = "recover on " + v.Host
 	}
 	source := donor{Target: a.Roster.Target(v, d.Source), token: c.Reports[d.Source].Token, view: v.ID}
 	rest := v.Active &^ wire.One(d.Source)
@@ -257,7 +260,7 @@ func (a *assembler) build(c *plan.Census, d plan.Decision) error {
 	if err != nil {
 		return err
 	}
-	err = a.onEach(rest, func(id int) error { return a.joins.newJoiner(v, id, source).joinFirst(v, forced) })
+	err = a.onEach(rest, func(id int) error { return a.joins.newJoin(v, id, source).joinFirst(v, forced) })
 	if err != nil {
 		return err
 	}
@@ -277,7 +280,9 @@ func (a *assembler) build(c *plan.Census, d plan.Decision) error {
 }
 
 func (a *assembler) finish(c *plan.Census, d plan.Decision) {
+	a.forcing.from = 0
 	a.forcing.begun = 0
+	a.forcing.assemblies++
 	if d.Recovers {
 		a.forcing.done++
 		a.forcing.last = d.Source

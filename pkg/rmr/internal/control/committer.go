@@ -8,8 +8,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/rmr-nbd/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/datapath"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/plan"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
@@ -162,7 +162,7 @@ func (c *committer) adopt(v *wire.View) {
 
 // stopServing holds all requests until the pool has assembled again.
 func (c *committer) stopServing(why string) {
-	stillStalled := c.data.Halt()
+	stillStalled := c.data.Suspend()
 	c.watch.takeNews()
 	o := &c.outage
 	// To the client, an assembly after which nothing has finished is part of one wait.

@@ -135,7 +135,7 @@ func (r *Recovery) force(ctx context.Context, from int) error {
 		return err
 	}
 	f := &r.assembler.forcing
-	if f.callers > 0 && f.from != from {
+	if f.from != 0 && f.from != from {
 		return r.Errorf("a recovery from member %d is under way", f.from)
 	}
 	f.from = from
@@ -147,13 +147,15 @@ func (r *Recovery) force(ctx context.Context, from int) error {
 		}
 	}()
 
+	assemblies := f.assemblies
+	assembled := func() bool { return f.assemblies != assemblies }
 	giveUp := r.now().Add(maxRecoveryTimeouts * r.Clock.Timeout)
 	for {
 		attempts := r.outage.attempts
-		if err := r.await(ctx, func() bool { return r.serving || r.outage.attempts != attempts }); err != nil {
+		if err := r.await(ctx, func() bool { return assembled() || r.outage.attempts != attempts }); err != nil {
 			return err
 		}
-		if r.serving {
+		if assembled() {
 			return r.Errorf("%w", ErrNeedless)
 		}
 		if r.now().After(giveUp) {

@@ -97,7 +97,7 @@ func (r *recruiter) join(id int) error {
 	if source == 0 || !r.serving || r.Roster.Members[id].Node == nil {
 		return errOvertaken
 	}
-	j := r.newJoiner(&start, id, donor{Target: r.Roster.Target(&start, source), view: start.ID})
+	j := r.newJoin(&start, id, donor{Target: r.Roster.Target(&start, source), view: start.ID})
 	// The donor's maps are right only while it stays active.
 	donorLeft := r.watch.whenDeactivated(source)
 	overtaken := func() bool {
@@ -112,9 +112,9 @@ func (r *recruiter) join(id int) error {
 	return err
 }
 
-func (r *recruiter) newJoiner(v *wire.View, id int, from donor) *joiner {
+func (r *recruiter) newJoin(v *wire.View, id int, from donor) *memberJoin {
 	r.attempts++
-	return &joiner{
+	return &memberJoin{
 		state: r.state, views: r.views, id: id, to: r.Roster.Target(v, id), from: from,
 		epoch: wire.ViewID{Epoch: v.ID.Epoch}, attempt: r.attempts,
 	}

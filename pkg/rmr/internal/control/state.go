@@ -10,8 +10,8 @@
 //	watcher    polls the active members, and keeps track of those that fail
 //	announcer  draws the status, and logs its changes
 //	committer  changes the view, one change at a time
-//	assembler  makes the first view of an epoch; recovery forces one
-//	recruiter  finds members that are out; a joiner brings one in
+//	recruiter  finds members that are out; a memberJoin brings one in
+//	assembler  makes the first view of an epoch
 //	patrol     looks at addresses that no member uses
 //	Members, Settings, Paths, Recovery   an operator's commands
 //	Controller starts and ends the rest

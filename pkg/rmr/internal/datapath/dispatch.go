@@ -51,6 +51,9 @@ func (p *Path) startFrom(l *list, b *sched.Batch) obstacle {
 			continue
 		}
 		piece := p.nextPiece(r)
+		if l == &p.queue.waiting && r.Op.zeroes() && p.queue.setAside.len > 0 {
+			return zeroingsFull // zeroings keep their order, or a slow one could wait for ever
+		}
 		if stop := p.obstacleTo(r, piece); stop != noObstacle {
 			return stop
 		}

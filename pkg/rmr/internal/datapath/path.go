@@ -9,14 +9,14 @@
 //
 // When a member fails it becomes a suspect. It is sent nothing more, and the pieces
 // that it owes an answer stay in their slots until the controller either sets a view
-// without it, or halts the path to assemble again.
+// without it, or suspends the path to assemble again.
 package datapath
 
 import (
 	"errors"
 	"fmt"
 
-	"github.com/rmr-nbd/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/sched"
@@ -61,9 +61,9 @@ type Path struct {
 
 // gate says which requests may come in, and which may start.
 type gate struct {
-	open   bool // it has a view; otherwise it is halted
+	open   bool // it has a view; otherwise it is suspended
 	paused bool // writes wait
-	// stalled says that nothing has finished since a halt found pieces in flight.
+	// stalled says that nothing has finished since a suspension found pieces in flight.
 	stalled bool
 
 	slowPunch, slowZero bool
@@ -89,7 +89,7 @@ type ledger struct {
 	retries        uint64
 }
 
-// New returns a halted path.
+// New returns a suspended path.
 func New(cfg Config) *Path {
 	p := &Path{rt: cfg.Runtime, pool: cfg.Pool, clock: cfg.Clock}
 	p.mon.Init(cfg.Runtime)

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/rmr-nbd/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
@@ -26,4 +26,16 @@ func TestABrokenInvariantEndsThePathAndIsReported(t *testing.T) {
 		t.Error("the controller is not told")
 	}
 	p.AwaitEnd()
+}
+
+// A poll that retired the write would leave the members that took it in no doubt, and the
+// undo may never arrive.
+func TestAWriteIsNotRetiredWhileItIsUndone(t *testing.T) {
+	p := New(Config{Pool: "vol", Runtime: sched.OrSystem(nil), Depth: 4})
+	s := p.slots.take(p, &Request{Op: Write}, span{0, 512})
+	s.takeNumber()
+	s.takeNumber()
+	if upTo := p.State().AckedUpTo; upTo != 0 {
+		t.Errorf("writes up to %d count as ended", upTo)
+	}
 }

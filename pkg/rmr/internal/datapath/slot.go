@@ -9,8 +9,8 @@ package datapath
 import (
 	"syscall"
 
-	"github.com/rmr-nbd/rmr/internal/invariant"
-	"github.com/rmr-nbd/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
@@ -48,7 +48,7 @@ type piece struct {
 	place   int // in the busy list
 
 	attempt
-	void         bool // a halt has voided the attempt
+	void         bool // a suspension has voided the attempt
 	diskFailures int
 }
 
@@ -59,11 +59,12 @@ type attempt struct {
 	owed   wire.Set // must answer the step, or be dropped
 	ok     wire.Set // have done the step
 
-	number     uint64   // of its latest write
-	covers     uint64   // the acknowledged writes that a flush makes durable
-	unreadable wire.Set // could not read it
-	change     change
-	trouble    trouble
+	// The numbers of its first and its latest write. Members must remember the first until an undo has replaced it.
+	first, number uint64
+	covers        uint64   // the acknowledged writes that a flush makes durable
+	unreadable    wire.Set // could not read it
+	change        change
+	trouble       trouble
 }
 
 // trouble is what a voided attempt has met, and the next would meet again.

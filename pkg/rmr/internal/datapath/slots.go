@@ -1,8 +1,8 @@
 package datapath
 
 import (
-	"github.com/rmr-nbd/rmr/internal/invariant"
-	"github.com/rmr-nbd/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 )
 
 // slots holds the pieces in flight. Each member remembers the latest write of each
@@ -77,8 +77,8 @@ func (t *slots) ackedUpTo(last uint64) uint64 {
 		return last
 	}
 	for _, s := range t.busy {
-		if s.number != 0 {
-			last = min(last, s.number-1)
+		if s.first != 0 {
+			last = min(last, s.first-1)
 		}
 	}
 	return last

@@ -3,13 +3,13 @@ package datapath
 // These are the calls with which the controller steers the path. None of them waits.
 
 import (
-	"github.com/rmr-nbd/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
 // SetRoute gives the path a committed view. Pieces stop waiting for the members that
-// it has dropped. After a halt it is the first view of an assembly, and the pieces
+// it has dropped. After a suspension it is the first view of an assembly, and the pieces
 // that were in flight start again.
 func (p *Path) SetRoute(route *Route) {
 	p.mon.Lock()
@@ -66,18 +66,18 @@ func (p *Path) Resume() {
 	p.advanceAll()
 }
 
-// Halt voids every answer, and holds all requests until the next SetRoute. It reports
-// whether nothing has finished since the last halt, so that the client is still in the
+// Suspend voids every answer, and holds all requests until the next SetRoute. It reports
+// whether nothing has finished since the last suspension, so that the client is still in the
 // same wait.
-func (p *Path) Halt() (stillStalled bool) {
+func (p *Path) Suspend() (stillStalled bool) {
 	p.mon.Lock()
 	defer p.mon.Unlock()
 	stillStalled = p.gate.stalled
-	p.halt()
+	p.suspend()
 	return stillStalled
 }
 
-func (p *Path) halt() {
+func (p *Path) suspend() {
 	p.gate.open = false
 	p.gate.stalled = len(p.slots.busy) > 0
 	p.members.suspects = 0
@@ -87,11 +87,11 @@ func (p *Path) halt() {
 	p.cancelCalls(wire.Everyone)
 }
 
-// Expire fails the requests of a halted path, and all that come before the next SetRoute.
+// Expire fails the requests of a suspended path, and all that come before the next SetRoute.
 func (p *Path) Expire(err error) {
 	p.mon.Lock()
 	defer p.unlockForController()
-	invariant.Check(!p.gate.open, "only a halted path gives up on its requests")
+	invariant.Check(!p.gate.open, "only a suspended path gives up on its requests")
 	p.gate.expired = err
 	p.failAll(err)
 }
@@ -122,12 +122,12 @@ func (p *Path) end(err error) {
 		return
 	}
 	p.gate.ended = err
-	p.halt()
+	p.suspend()
 	p.failAll(err)
 	p.notify()
 }
 
-// failAll fails the requests of a halted path. Slots with calls outstanding follow as
+// failAll fails the requests of a suspended path. Slots with calls outstanding follow as
 // those come back.
 func (p *Path) failAll(err error) {
 	for _, l := range [...]*list{&p.queue.setAside, &p.queue.waiting} {

@@ -3,7 +3,7 @@ package datapath
 import (
 	"fmt"
 
-	"github.com/rmr-nbd/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
@@ -62,18 +62,18 @@ func (p *Path) notify() {
 func (p *Path) Suspect(id int) {
 	p.mon.Lock()
 	defer p.mon.Unlock()
-	if p.isTrusted(id) {
+	if p.isWell(id) {
 		p.exclude(id)
 	}
 }
 
-func (p *Path) isTrusted(id int) bool {
+func (p *Path) isWell(id int) bool {
 	return p.gate.open && (p.route.View.Active &^ p.members.suspects).Has(id)
 }
 
 func (p *Path) suspect(id int, cause error) {
 	p.noteLostCache(id, cause)
-	if !p.isTrusted(id) {
+	if !p.isWell(id) {
 		return
 	}
 	p.exclude(id)

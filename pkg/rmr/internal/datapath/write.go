@@ -4,10 +4,11 @@ package datapath
 // is sent to all at once, and all take it. The rest of this file is for full disks.
 
 import (
+	"cmp"
 	"syscall"
 
-	"github.com/rmr-nbd/rmr/internal/invariant"
-	"github.com/rmr-nbd/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/plan"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
@@ -26,6 +27,7 @@ type change struct {
 func (s *slot) takeNumber() {
 	s.path.ledger.last++
 	s.number = s.path.ledger.last
+	s.first = cmp.Or(s.first, s.number)
 }
 
 func (s *slot) startChange(b *sched.Batch) {

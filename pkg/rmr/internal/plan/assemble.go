@@ -10,7 +10,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/rmr-nbd/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
@@ -76,8 +76,8 @@ type Decision struct {
 	Outcome Outcome
 	Why     error
 
-	// Voters are asked for the epoch. Some may not become active.
-	Voters wire.Set
+	// Asked holds the members to ask for the epoch. Some may have no vote, or not become active.
+	Asked  wire.Set
 	Source int
 	// View is the first view, without its number and gateway.
 	View wire.View
@@ -125,7 +125,7 @@ func Choose(c *Census, g Gateway) Decision {
 	}
 	d := Assemble(c, g)
 	if errors.Is(d.Why, ErrDataLost) {
-		return Decision{Outcome: Go, Voters: c.Present} // only the grants may decide that
+		return Decision{Outcome: Go, Asked: c.Present} // only the grants may decide that
 	}
 	return d
 }
@@ -145,7 +145,7 @@ func Assemble(c *Census, g Gateway) Decision {
 
 	active := c.Present &^ voteOnly
 	source, lostCache := c.Source(active, g.LostCache, g.Failed)
-	d := Decision{Outcome: Go, Voters: c.Present, Source: source, View: c.first(active, source)}
+	d := Decision{Outcome: Go, Asked: c.Present, Source: source, View: c.first(active, source)}
 	if finishesRecovery(c, &g) {
 		d.Recovers = true
 		d.Loss = recoveryLoss(c, &g, source)

@@ -26,7 +26,7 @@ func (d Decision) String() string {
 		return fmt.Sprintf("%s: %v", map[Outcome]string{Wait: "wait", End: "end"}[d.Outcome], d.Why)
 	}
 	text := fmt.Sprintf("%s from %d, asking %s, with %s, W %d",
-		map[Outcome]string{Go: "go", Recover: "recover"}[d.Outcome], d.Source, d.Voters, d.View.Active, d.View.W)
+		map[Outcome]string{Go: "go", Recover: "recover"}[d.Outcome], d.Source, d.Asked, d.View.Active, d.View.W)
 	if d.Loss != nil {
 		text += fmt.Sprintf(", and then %v", d.Loss)
 	}

@@ -19,7 +19,8 @@ type Census struct {
 	Index   [wire.MaxMembers + 1]int
 	Reports [wire.MaxMembers + 1]*wire.Report
 	Present wire.Set
-	// Trusted members are present, and neither new nor rolled back.
+	// Trusted members are present, and their data is as their maps say. They are not new, not
+	// old images, and not in the middle of the join that makes up for being one, or for truncation.
 	Trusted wire.Set
 	// Voters would show it if they had stored a newer view: the trusted members, the new
 	// ones, and those that a recovery has left out. An old image may have forgotten one.

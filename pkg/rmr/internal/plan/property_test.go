@@ -74,8 +74,8 @@ func TestAnyReportsAtAllGiveASoundDecision(t *testing.T) {
 			continue
 		}
 		choice := Choose(&c, g)
-		if choice.Why == nil && (choice.Voters == 0 || choice.Voters&^c.Present != 0) {
-			t.Fatalf("round %d: it asks %s, and %s are here", round, choice.Voters, c.Present)
+		if choice.Why == nil && (choice.Asked == 0 || choice.Asked&^c.Present != 0) {
+			t.Fatalf("round %d: it asks %s, and %s are here", round, choice.Asked, c.Present)
 		}
 		decision := Assemble(&c, g)
 		seen[decision.Outcome]++

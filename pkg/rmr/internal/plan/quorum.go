@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/rmr-nbd/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
@@ -47,6 +47,12 @@ func (s *Shortfall) Naming(name func(id int) string) string {
 // hold such a view among themselves; or every complete member is here and holds
 // the view found, so none of them has stored a successor. The source is then taken
 // from that view's complete members, whatever a stale store believes of itself.
+//
+// Three other rules make this hold while views change. The members and W change by one
+// at a time (StepW, StepReplace), so the quorums of neighbouring views overlap. After a
+// failed change of that kind the gateway assembles (Reconfigures). And the view found
+// need not have been committed: a view after a failed one claims only what both do
+// (Retreat), so the complete members of any stored view have every acknowledged write.
 func (c *Census) Quorum(here, voteOnly wire.Set) *Shortfall {
 	v := &c.View
 	voters := here & c.Voters

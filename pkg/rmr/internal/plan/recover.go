@@ -3,8 +3,8 @@ package plan
 // A recovery makes one member's copy the pool's, although others may have newer
 // data. Those others may come back, and may even serve on their own for a while. So
 // a recovery takes an epoch that they cannot reach, and raises their marks to it:
-// whenever the two sides meet, the recovered view is the newest, and they count as
-// old images.
+// whenever the two sides meet, the recovered view is the newest, and their data
+// counts for nothing. Unlike old images they keep their votes, having forgotten no view.
 
 import (
 	"fmt"
@@ -37,7 +37,7 @@ func recoverFrom(c *Census, g *Gateway) Decision {
 	source := g.RecoverFrom
 	v := c.first(c.Survivors(source, g.Enabled), source)
 	v.W = min(v.W, v.Active.Len())
-	return Decision{Outcome: Recover, Voters: c.Present, Source: source, View: v, Recovers: true, Loss: recoveryLoss(c, g, source)}
+	return Decision{Outcome: Recover, Asked: c.Present, Source: source, View: v, Recovers: true, Loss: recoveryLoss(c, g, source)}
 }
 
 // ShutOut marks the members that are absent from a recovery's numbered view, so

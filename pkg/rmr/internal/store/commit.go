@@ -7,7 +7,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/rmr-nbd/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
 )
 
 const (

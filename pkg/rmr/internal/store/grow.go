@@ -3,7 +3,7 @@ package store
 import (
 	"fmt"
 
-	"github.com/rmr-nbd/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
 )
 
 type growth struct {

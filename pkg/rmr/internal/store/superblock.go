@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"hash/crc32"
 
-	"github.com/rmr-nbd/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/pkg/bitmap"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rmr-nbd/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 )
 
 // ID is the identity of a pool, a store or a boot.
@@ -169,7 +169,8 @@ type View struct {
 	Size    int64
 	W       int
 	AutoW   bool // W follows the default for the number of members
-	// Active members get every write, and complete ones serve reads.
+	// Active members get every write, and complete ones serve reads. Disabled members
+	// are in maintenance: they are out, and do not join until an operator enables them.
 	Active, Complete, Disabled Set
 	Members                    Members
 	Sync                       SyncSettings

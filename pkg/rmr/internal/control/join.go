@@ -14,22 +14,22 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/rmr-nbd/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
 var errOvertaken = errors.New("the pool changed during the join")
 
-// donor is the complete member whose maps a join copies.
+// donor is the complete member whose maps a join copies: in an assembly, the source.
 type donor struct {
 	survey.Target
 	token uint64      // of its grant, if it is the source of an assembly
 	view  wire.ViewID // it refuses if it has joined again since
 }
 
-// joiner takes one member through the steps of one join.
-type joiner struct {
+// memberJoin takes one member through the steps of one join. The member's side is in node/join.go.
+type memberJoin struct {
 	*state
 	views *committer
 
@@ -46,7 +46,7 @@ type joiner struct {
 
 // joinFirst has the member join from the source of an assembly, whose first view is v.
 // No write is in flight.
-func (j *joiner) joinFirst(v *wire.View, untrusted bool) error {
+func (j *memberJoin) joinFirst(v *wire.View, untrusted bool) error {
 	if err := j.begin(v, untrusted); err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (j *joiner) joinFirst(v *wire.View, untrusted bool) error {
 
 // joinServing has the member join a pool that serves. All that takes time is done
 // before writes are paused.
-func (j *joiner) joinServing(v *wire.View) error {
+func (j *memberJoin) joinServing(v *wire.View) error {
 	if err := j.begin(v, false); err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func (j *joiner) joinServing(v *wire.View) error {
 // enter copies what the maps have gained meanwhile, and commits the view. Writes are
 // paused for that: one sent after the last page and before the view would reach neither
 // the member nor its map. Reads and flushes go on, since they add nothing to a map.
-func (j *joiner) enter() error {
+func (j *memberJoin) enter() error {
 	j.data.Pause()
 	defer j.data.Resume()
 	overtaken := j.abort
@@ -99,11 +99,11 @@ func (j *joiner) enter() error {
 	return nil
 }
 
-func (j *joiner) ask(op wire.Op, view wire.ViewID, body, answer wire.Message) error {
+func (j *memberJoin) ask(op wire.Op, view wire.ViewID, body, answer wire.Message) error {
 	return j.Calls.Ask(j.to, survey.Question{Op: op, View: view, Body: body, Answer: answer, Abort: j.abort})
 }
 
-func (j *joiner) begin(v *wire.View, untrusted bool) error {
+func (j *memberJoin) begin(v *wire.View, untrusted bool) error {
 	j.to.Node.Held = true
 	request := wire.Join{Gateway: j.Gateway, Token: j.attempt, Size: v.Size, Untrusted: untrusted, Least: v.Members[j.id].Mark}
 	var answer wire.Join
@@ -114,7 +114,7 @@ func (j *joiner) begin(v *wire.View, untrusted bool) error {
 
 // copyMaps passes on what is new in the donor's maps for some members. With commit the
 // member makes each durable, so that little is left to write at the end.
-func (j *joiner) copyMaps(ids wire.Set, commit bool) error {
+func (j *memberJoin) copyMaps(ids wire.Set, commit bool) error {
 	if knockout.Off(knockout.JoinCopiesAllMaps) {
 		ids &= wire.One(j.id)
 	}
@@ -126,7 +126,7 @@ func (j *joiner) copyMaps(ids wire.Set, commit bool) error {
 	return nil
 }
 
-func (j *joiner) copyMap(id int, commit bool) error {
+func (j *memberJoin) copyMap(id int, commit bool) error {
 	since := j.stamps[id]
 	for from := int64(0); ; {
 		page, err := j.getPage(id, from, since)
@@ -147,7 +147,7 @@ func (j *joiner) copyMap(id int, commit bool) error {
 	}
 }
 
-func (j *joiner) getPage(id int, from int64, since uint64) (*wire.MapPage, error) {
+func (j *memberJoin) getPage(id int, from int64, since uint64) (*wire.MapPage, error) {
 	page := new(wire.MapPage)
 	err := j.Calls.Ask(j.from.Target, survey.Question{
 		Op: wire.OpMapGet, View: j.from.view, Body: &wire.MapPage{Token: j.from.token, Member: id, From: from, Stamp: since},
@@ -160,7 +160,7 @@ func (j *joiner) getPage(id int, from int64, since uint64) (*wire.MapPage, error
 	return page, nil
 }
 
-func (j *joiner) addPage(id int, page *wire.MapPage, commit bool) error {
+func (j *memberJoin) addPage(id int, page *wire.MapPage, commit bool) error {
 	if len(page.Bits) == 0 && !commit {
 		return nil
 	}
@@ -174,7 +174,7 @@ func (j *joiner) addPage(id int, page *wire.MapPage, commit bool) error {
 }
 
 // checkPeers keeps a member out that could not fetch, since writes would wait for it.
-func (j *joiner) checkPeers(v *wire.View) error {
+func (j *memberJoin) checkPeers(v *wire.View) error {
 	var answer wire.Reach
 	trial := wire.Reach{Peers: v.Complete, Any: true, Token: j.token, Members: v.Members}
 	if err := j.ask(wire.OpReach, j.epoch, &trial, &answer); err != nil {
@@ -188,7 +188,7 @@ func (j *joiner) checkPeers(v *wire.View) error {
 		peer, v.Members[peer].Addr, answer.Problems[peer])
 }
 
-func (j *joiner) end(v *wire.View) error {
+func (j *memberJoin) end(v *wire.View) error {
 	var pulse wire.Pulse
 	asked := j.Clock.Tick
 	if err := j.ask(wire.OpJoinEnd, v.ID, &wire.Join{Token: j.token, Size: v.Size}, &pulse); err != nil {

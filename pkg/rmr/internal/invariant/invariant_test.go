@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rmr-nbd/rmr/internal/sim/simrt"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -25,15 +26,9 @@ func TestABrokenInvariantIsCaughtWithItsClaimAndPlace(t *testing.T) {
 	}
 }
 
-type strict struct{ sched.Runtime }
-
-func (strict) PanicsAreFatal() {}
-
-func TestAStrictRuntimeCatchesNothing(t *testing.T) {
-	defer func() {
-		if recover() == nil {
-			t.Error("the panic was caught")
-		}
-	}()
-	_ = checkOn(strict{}, false)
+func TestABrokenInvariantFailsASimulatedRun(t *testing.T) {
+	rt := simrt.New(1)
+	if err := rt.Run(func() { _ = checkOn(rt, false) }); !errors.Is(err, simrt.ErrPanic) {
+		t.Fatalf("got %v", err)
+	}
 }

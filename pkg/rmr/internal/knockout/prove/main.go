@@ -1,5 +1,5 @@
-// Knockout shows that the simulator can fail. It builds the simulator with the
-// switches of internal/knockout, turns one clause of the replication rules off at a
+// Prove shows that the simulator can fail. It builds the simulator with the
+// switches of package knockout, turns one clause of the replication rules off at a
 // time, and exits with 1 unless each is caught. Run it from the root of the repository.
 package main
 
@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rmr-nbd/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 )
 
 func main() {

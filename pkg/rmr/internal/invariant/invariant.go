@@ -10,7 +10,7 @@ import (
 	"fmt"
 	"runtime/debug"
 
-	"github.com/rmr-nbd/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
