@@ -57,8 +57,9 @@ func explainResolve(ctx context.Context, src, dst netip.Addr, err error) error {
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return err
 	}
+	timedOut := ctx.Err() != nil // now, since Route can be slow
 	device, noRoute := Route(src, dst)
-	if noRoute != nil && ctx.Err() == nil {
+	if noRoute != nil && !timedOut {
 		return noRoute
 	}
 	if down := portDown(device); down != nil {

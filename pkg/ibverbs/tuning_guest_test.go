@@ -103,19 +103,21 @@ func TestGuestRelaxedOrderingNeedsBothEnds(t *testing.T) {
 }
 
 func TestGuestPacketsCarryTheTOS(t *testing.T) {
+	t.Cleanup(func() { run(t, "fabric heal 0") })
 	for _, c := range []struct{ client, server, fromClient, fromServer uint8 }{
 		{client: 106, fromClient: 106, fromServer: 106},
 		{server: 106, fromServer: 106},
 		{client: 104, server: 162, fromClient: 104, fromServer: 162},
 	} {
 		t.Run(fmt.Sprint(c.client, " to ", c.server), func(t *testing.T) {
-			t.Cleanup(func() { run(t, "fabric heal 0") })
 			// Of the packets with a page of data, count those with the right byte, and those without.
+			add := "nft flush chain inet fabric path0;"
 			for sender, tos := range map[netip.Addr]uint8{clientIP: c.fromClient, serverIP: c.fromServer} {
 				for _, op := range []string{"==", "!="} {
-					run(t, fmt.Sprintf("nft add rule inet fabric path0 ip saddr %s udp dport 4791 meta length gt 4096 @nh,8,8 %s %d counter", sender, op, tos))
+					add += fmt.Sprintf(" add rule inet fabric path0 ip saddr %s udp dport 4791 meta length gt 4096 @nh,8,8 %s %d counter;", sender, op, tos)
 				}
 			}
+			run(t, add)
 			pairWith(t, end{tos: c.client}, end{tos: c.server})
 			rules := run(t, "nft list chain inet fabric path0")
 			var seen []bool

@@ -3,6 +3,7 @@
 package rtrs
 
 import (
+	"os"
 	"testing"
 	"time"
 )
@@ -33,6 +34,9 @@ func TestGuestRDMAPortDownFailsItsPathAtOnce(t *testing.T) {
 }
 
 func TestGuestRDMARemovedDeviceComesBack(t *testing.T) {
+	if os.Getenv("RMR_SOAK") != "1" {
+		t.Skip("set RMR_SOAK=1; pkg/ibverbs has a quick form without load")
+	}
 	r := newFabricRig(t, patient, rdmaPath0+","+rdmaPath1, SessionConfig{Policy: RoundRobin})
 	stop := r.load(t)
 	for _, netdev := range []string{"c1", "s1"} {
