@@ -93,13 +93,13 @@ func (r *recruiter) rejoin(id int) {
 // join brings a member into the serving pool, from one of the complete members.
 func (r *recruiter) join(id int) error {
 	start := r.view
-	source := (start.Complete &^ r.suspects).First()
-	if source == 0 || !r.serving || r.Roster.Members[id].Node == nil {
+	from := (start.Complete &^ r.suspects).First()
+	if from == 0 || !r.serving || r.Roster.Members[id].Node == nil {
 		return errOvertaken
 	}
-	j := r.newJoin(&start, id, donor{Target: r.Roster.Target(&start, source), view: start.ID})
+	j := r.newJoin(&start, id, donor{Target: r.Roster.Target(&start, from), view: start.ID})
 	// The donor's maps are right only while it stays active.
-	donorLeft := r.watch.whenDeactivated(source)
+	donorLeft := r.watch.whenDeactivated(from)
 	overtaken := func() bool {
 		replaced := r.Roster.Target(&r.view, id) != j.to
 		return donorLeft() || replaced || r.view.Disabled.Has(id) || r.view.Size != start.Size

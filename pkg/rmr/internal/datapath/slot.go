@@ -17,7 +17,8 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
-// maxDiskFailures is how many assemblies one piece may cause by disk errors.
+// maxDiskFailures is how many assemblies one piece may cause because no member could write it,
+// or a syncing one could not fetch its chunk.
 const maxDiskFailures = 3
 
 type step uint8
@@ -241,7 +242,7 @@ func (s *slot) waitsForView() bool {
 	return s.owed != 0 && s.step != stepRead && !knockout.Off(knockout.AckAwaitsDrop)
 }
 
-// restart deals with a voided piece. An assembly has made the members agree on
+// restart deals with a voided piece. The next assembly makes the members agree on
 // whatever became of it, so it may as well fail as go again.
 func (s *slot) restart(b *sched.Batch) {
 	p := s.path

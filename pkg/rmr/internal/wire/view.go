@@ -249,7 +249,7 @@ type State struct {
 	Boot     ID   // of the host, at the last join
 	Failed   bool // a write or flush has failed since the last join
 	// Untrusted is set from the start to the end of the join of a store that was
-	// found rolled back, since the join itself raises its mark.
+	// found rolled back or truncated, since the join itself raises its mark.
 	Untrusted bool
 
 	// Replaced says that a gateway has shown it a newer view without this store. It
