@@ -70,7 +70,7 @@ func TestAdapterTranslates(t *testing.T) {
 		fua, noHole bool
 	}{
 		{nbdtest.Zero | nbdtest.NoHole | nbdtest.FUA, rmr.OpZero, true, true},
-		{nbdtest.Trim, rmr.OpZero, false, false},
+		{nbdtest.Trim, rmr.OpTrim, false, false},
 		{nbdtest.Write | nbdtest.FUA, rmr.OpWrite, true, false},
 		{nbdtest.Write, rmr.OpWrite, false, false},
 		{nbdtest.Read, rmr.OpRead, false, false},

@@ -65,5 +65,5 @@ var ErrStopping = errors.New("the gateway is stopping")
 
 // Final reports whether a pool ended for a reason that a restart must not paper over.
 func Final(err error) bool {
-	return errors.Is(err, rmr.ErrHeld) || errors.Is(err, rmr.ErrFenced) || errors.Is(err, rmr.ErrDataLost)
+	return errors.Is(err, rmr.ErrHeld) || errors.Is(err, rmr.ErrFenced) || errors.Is(err, rmr.ErrDataLost) || errors.Is(err, rmr.ErrUnsupported)
 }

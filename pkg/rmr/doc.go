@@ -42,6 +42,8 @@ var (
 	ErrFenced = plan.ErrFenced
 	// ErrDataLost means that writes that were acknowledged, but not flushed, may be gone.
 	ErrDataLost = plan.ErrDataLost
+	// ErrUnsupported means that the pool needs a feature which this release lacks.
+	ErrUnsupported = plan.ErrUnsupported
 	// ErrClosed means that the pool was closed. A write that fails with it may
 	// have been applied, in whole or in part.
 	ErrClosed = control.ErrClosed

@@ -157,7 +157,7 @@ func TestLargeSectors(t *testing.T) {
 	for _, pool := range []string{"vol", "small"} {
 		members[0].Do("store", "add", pool, h.Loop(h.Sparse(32*mib), "--sector-size", "4096"))
 	}
-	h.Expect(1, cause, append([]string{"rmr-nbd", "create", "vol", "--size", "8M"}, rig.MemberFlags(members...)...)...)
+	h.Expect(1, cause, append([]string{"rmr-nbd", "create", "vol", "--size", "8M", "--block-size", "512"}, rig.MemberFlags(members...)...)...)
 
 	small := h.Create("small", 8*mib, members[1:]).Serve()
 	h.Expect(1, cause, "rmr-nbd", "member", "add", "small", members[0].Addr())

@@ -44,10 +44,10 @@ func (s *Shortfall) Naming(name func(id int) string) string {
 // active members have stored it. It has at least W of them, and one of those was
 // complete in the view before (Viable, and Census.first for an epoch's first view). So
 // a committed view newer than the one found is ruled out in either of two ways:
-// fewer than W members are missing, too few to
-// hold such a view among themselves; or every complete member is here and holds
-// the view found, so none of them has stored a successor. The source is then taken
-// from that view's complete members, whatever a stale store believes of itself.
+// fewer than W members are missing, too few to hold such a view among themselves; or
+// every complete member is here and holds the view found, so none of them has stored a
+// successor. The source is then taken from that view's complete members, whatever a
+// stale store believes of itself.
 //
 // Three other rules make this hold while views change. The members and W change by one
 // at a time (StepW, StepReplace), so the quorums of neighbouring views overlap. After a
