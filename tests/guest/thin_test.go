@@ -16,7 +16,9 @@ type thinDisk struct {
 }
 
 func newDMThin(t *testing.T) thinDisk {
-	t.Cleanup(func() { sh(t, "dmsetup --noudevsync remove --retry thin; dmsetup --noudevsync remove --retry thin-pool") })
+	t.Cleanup(func() {
+		sh(t, "dmsetup --noudevsync remove --retry thin; dmsetup --noudevsync remove --retry thin-pool")
+	})
 	sh(t, `modprobe dm-thin-pool
 		blkdiscard --force --zeroout --length 1M %[1]s
 		dmsetup --noudevsync create thin-pool --table '0 524288 thin-pool %[1]s %[2]s 128 0'
