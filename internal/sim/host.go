@@ -106,7 +106,7 @@ func (p *process) run() {
 // attach tries to open a store until that works, or there is none.
 func (p *process) attach(s *store) {
 	for !p.dead {
-		err := p.node.Attach(s.pool.name, s.open(p))
+		err := p.node.Attach(s.pool.name, s.openForNode(p))
 		if err == nil || errors.Is(err, node.ErrNoStore) {
 			return
 		}
@@ -130,7 +130,11 @@ func (p *process) Provide(pool string) (node.Disk, error) {
 		return nil, simdisk.ErrKilled
 	}
 	i := slices.IndexFunc(p.stores, func(s *store) bool { return s.pool.name == pool })
-	return p.stores[i].open(p), nil
+	s := p.stores[i]
+	if s.letGo {
+		return nil, p.takeBack(s)
+	}
+	return s.openForNode(p), nil
 }
 
 func (p *process) Discard(string) error { return nil }

@@ -20,6 +20,7 @@ type plan struct {
 	// The disks.
 	cacheMisses         float64
 	copyOnWrite, queues bool
+	files               bool
 
 	// prelude, if set, is a scripted scenario that comes before the storm.
 	prelude func(*world)
@@ -58,6 +59,7 @@ func (w *world) drawPlan() {
 	w.drawWeather()
 	w.drawPrelude()
 	w.drawShape()
+	w.drawFiles()
 	if w.chance(0.3) {
 		w.rt.Preemption = pick(w, 0.01, 0.05, 0.2)
 		w.count("schedules that switch at unlocks")
@@ -87,6 +89,19 @@ func (w *world) drawPrelude() {
 		p.prelude = (*world).loseAndRecover
 	case roll > 0.65 && p.pools > 1:
 		p.prelude = (*world).isolate
+	}
+}
+
+// drawFiles makes the stores of some schedules files. A device's queue rules that out.
+func (w *world) drawFiles() {
+	p := &w.plan
+	p.files = !p.queues && w.chance(0.25)
+	if !p.files {
+		return
+	}
+	p.faults = append(p.faults, pick(w, fileFaults...), pick(w, fileFaults...))
+	if p.prelude == nil && w.chance(0.4) {
+		p.prelude = (*world).truncate
 	}
 }
 

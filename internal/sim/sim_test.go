@@ -27,7 +27,7 @@ func TestSchedules(t *testing.T) {
 					t.Errorf("no schedule drew the fault %q", f.name)
 				}
 			}
-			for _, what := range []string{"schedules with several pools", "switches at unlocks", "trims over disks that cannot punch", "recoveries judged"} {
+			for _, what := range []string{"schedules with several pools", "switches at unlocks", "trims over disks that cannot punch", "recoveries judged", "truncations", "faults: misplaced file", "writes refused for want of room for a copy"} {
 				if total[what] == 0 {
 					t.Errorf("no schedule has %s", what)
 				}

@@ -19,6 +19,7 @@ type store struct {
 	medium   *simdisk.Medium
 	canPunch bool
 
+	fileState
 	ailments
 	// unrecorded is the number of writes to a superblock that must yet succeed before
 	// a failed flush is sure to be on record.
@@ -33,6 +34,9 @@ type ailments struct {
 	readsHang             bool
 	failing               [simdisk.OpTry]int // how many of the next calls fail
 	badSector             int64              // where reads fail until it is written, or 0
+	// These affect only files. The refusals are shares of the writes.
+	misplaced                  bool
+	refusals, metadataRefusals float64
 }
 
 // extent is a range of bytes on a disk.

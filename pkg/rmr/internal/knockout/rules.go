@@ -49,6 +49,7 @@ var Rules = []Rule{
 
 	IntentBeforeWrite, WriteMarksAbsent, OlderViewsRefused, DropAddsTable, JoinAddsDoubt, RestartWidensDoubt, JoinFlushes,
 	WriteAwaitsChunk, CheckpointFlushes, SourceSharesDoubt, OlderWorkFinishes, SettleFlushes, StopSavesTable, FailureDropsTheCache,
+	TruncatedHasNoVote, RefusedIntentRefuses,
 }
 
 // Variable is the environment variable that holds the text of the clause to switch off.
