@@ -42,7 +42,8 @@ type Difference struct {
 }
 
 // Scrub has the complete members hash their data, and compares the hashes. A
-// range is hashed while no write to it is in flight.
+// range is hashed while no write to it is in flight. A block that fails its checksum
+// counts as unreadable, and so has no vote.
 func (p *Pool) Scrub(ctx context.Context, cfg ScrubConfig) (ScrubResult, error) {
 	result := ScrubResult{Differences: []Difference{}}
 	v, err := p.control.Wait(ctx)
@@ -52,21 +53,31 @@ func (p *Pool) Scrub(ctx context.Context, cfg ScrubConfig) (ScrubResult, error) 
 	if cfg.Trust != 0 && !v.Complete.Has(cfg.Trust) {
 		return result, p.errorf("cannot trust member %d: only %s can be compared", cfg.Trust, v.Complete)
 	}
-	s := scrub.Scrub{
-		Data: p.data, Size: v.Size, Key: wire.NewID(p.client.rt.Uint64), Repair: cfg.Repair, Trust: cfg.Trust, Compared: v.Complete,
-		Found: func(d scrub.Difference) {
-			result.add(Difference{Offset: d.Offset, Length: d.Length, Members: slices.Collect(d.Bad.All()), Majority: d.Majority, Repaired: d.Repaired})
-		},
-	}
+	s := p.newScrub(&v, &result)
+	s.Repair = cfg.Repair
+	s.Trust = cfg.Trust
 	for err == nil && s.Checked < s.Size {
 		err = s.Step(ctx)
 		if err == nil && cfg.Progress != nil {
 			cfg.Progress(s.Checked, s.Size)
 		}
 	}
-	result.Checked = s.Checked
-	result.Members = slices.Collect(s.Compared.All())
+	result.conclude(&s)
 	return result, err
+}
+
+func (p *Pool) newScrub(v *wire.View, result *ScrubResult) scrub.Scrub {
+	return scrub.Scrub{
+		Data: p.data, Size: v.Size, Key: wire.NewID(p.client.rt.Uint64), Compared: v.Complete,
+		Found: func(d scrub.Difference) {
+			result.add(Difference{Offset: d.Offset, Length: d.Length, Members: slices.Collect(d.Bad.All()), Majority: d.Majority, Repaired: d.Repaired})
+		},
+	}
+}
+
+func (r *ScrubResult) conclude(s *scrub.Scrub) {
+	r.Checked = s.Checked
+	r.Members = slices.Collect(s.Compared.All())
 }
 
 func (r *ScrubResult) add(d Difference) {

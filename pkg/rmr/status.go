@@ -52,6 +52,11 @@ type Status struct {
 	// Retries counts the requests that were sent again.
 	Retries uint64         `json:"retries"`
 	Members []MemberStatus `json:"members"`
+	// Checksums says that every member checks every block that it reads.
+	Checksums bool `json:"checksums"`
+	// BadOffsets lists up to 16 blocks of 4 KiB that were found bad on every complete member.
+	// Reading one fails until it is overwritten whole.
+	BadOffsets []int64 `json:"bad_offsets,omitempty"`
 	// Warnings says whose writes a recovery has discarded.
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -72,6 +77,13 @@ type MemberStatus struct {
 	DirtyBytes  int64 `json:"dirty_bytes"`
 	SyncedBytes int64 `json:"synced_bytes"`
 	SyncSpeed   int64 `json:"sync_speed"`
+	// Checksums says that it checks every block that it reads. BadBlocks counts those that
+	// have failed since its process started, and MendedBlocks those that are good again.
+	// FailingDisk says that it keeps finding bad ones.
+	Checksums    bool   `json:"checksums"`
+	BadBlocks    uint64 `json:"bad_blocks"`
+	MendedBlocks uint64 `json:"mended_blocks"`
+	FailingDisk  bool   `json:"failing_disk"`
 	// SafeToStop says that the pool would go on serving without the member.
 	SafeToStop bool             `json:"safe_to_stop"`
 	Paths      []rtrs.PathStats `json:"paths"`
@@ -88,7 +100,7 @@ func newStatus(name string, p *survey.Picture) Status {
 		State: State(state), Reason: reason, Needed: slices.Collect(p.Needed.All()), Holder: p.Holder,
 		View: v.ID.String(), MinCopies: v.W, Copies: (v.Complete & p.Up).Len(),
 		SyncRate: v.Sync.Rate, SyncDepth: v.Sync.Depth, SyncPaused: v.Sync.Paused,
-		Retries: p.Retries, Members: []MemberStatus{},
+		Retries: p.Retries, Members: []MemberStatus{}, Checksums: p.Checksums(), BadOffsets: p.BadEverywhere(),
 	}
 	for id := range v.All().All() {
 		s.Members = append(s.Members, newMemberStatus(p, id))
@@ -105,6 +117,7 @@ func newMemberStatus(p *survey.Picture, id int) MemberStatus {
 	m := MemberStatus{
 		ID: id, Store: ID(p.View.Members[id].Store), Address: row.Address, ObsoleteAddress: row.ObsoleteAddr,
 		State: MemberState(state), Reason: reason, SyncedBytes: row.Pulse.Fetched, SafeToStop: p.SafeToStop(id),
+		Checksums: row.Pulse.Sums.All, BadBlocks: row.Pulse.Sums.Found, MendedBlocks: row.Pulse.Sums.Mended, FailingDisk: row.FailingDisk(),
 		Paths: []rtrs.PathStats{},
 	}
 	if m.State != MemberNormal {

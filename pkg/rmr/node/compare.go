@@ -10,6 +10,7 @@ import (
 	"crypto/cipher"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
@@ -52,13 +53,13 @@ func blocksIn(n int64) int { return int((n + wire.HashBlock - 1) / wire.HashBloc
 
 // appendStored adds the hashes of at most one piece, which it reads into buf.
 // A block that cannot be read gets a hash that matches no other.
-func (h hasher) appendStored(dst []byte, data dataArea, buf []byte, off int64) []byte {
-	if err := data.read(buf, off); err == nil {
+func (h hasher) appendStored(dst []byte, read func([]byte, int64) error, buf []byte, off int64) []byte {
+	if err := read(buf, off); err == nil {
 		return h.append(dst, buf)
 	}
 	for at := 0; at < len(buf); at += wire.HashBlock {
 		block := buf[at:min(at+wire.HashBlock, len(buf))]
-		if err := data.read(block, off+int64(at)); err == nil {
+		if err := read(block, off+int64(at)); err == nil {
 			dst = h.append(dst, block)
 		} else {
 			dst = append(dst, wire.Unreadable[:]...)
@@ -67,25 +68,40 @@ func (h hasher) appendStored(dst []byte, data dataArea, buf []byte, off int64) [
 	return dst
 }
 
-// describePiece returns what a fetch sends: the key, and the hashes of the piece here.
-func describePiece(data dataArea, key wire.ID, off, n int64) ([]byte, error) {
-	request := append(make([]byte, 0, keyLen+pieceBlocks*wire.HashLen), key[:]...)
-	if data.holeAt(off, n) == n {
-		return append(request, zeros[:blocksIn(n)*wire.HashLen]...), nil
+// description is what a member has in a piece that it must fetch.
+type description struct {
+	request []byte   // for the peer: the key, and the hashes
+	sums    []uint32 // of the same bytes; nil in format 1
+}
+
+// describePiece takes the bytes as they are. Their checksums may be stale, and those that
+// turn out to be the peer's need not move.
+func describePiece(data *checkedData, key wire.ID, off, n int64) (d description, err error) {
+	d.request = append(make([]byte, 0, keyLen+pieceBlocks*wire.HashLen), key[:]...)
+	if data.table.Load() != nil {
+		d.sums = make([]uint32, blocksIn(n))
+	}
+	if data.raw.holeAt(off, n) == n {
+		d.request = append(d.request, zeros[:blocksIn(n)*wire.HashLen]...)
+		return d, nil
 	}
 	hash, err := newHasher(key[:])
 	if err != nil {
-		return nil, err
+		return d, err
 	}
 	buf := link.NewBuffer()
 	defer buf.Free()
-	return hash.appendStored(request, data, buf[:n], off), nil
+	d.request = hash.appendStored(d.request, data.raw.read, buf[:n], off)
+	for i := range d.sums {
+		d.sums[i] = store.SumOf(buf[i*wire.HashBlock : min(int64(i+1)*wire.HashBlock, n)])
+	}
+	return d, nil
 }
 
 var errNoKey = wire.Refuse(wire.Invalid, "the key or the hashes have the wrong length")
 
 // hashRange answers a scrub. The range starts with a hole of the given length.
-func hashRange(data dataArea, h *wire.Header, r *rtrs.Incoming, hole int64) (int, error) {
+func hashRange(data *checkedData, h *wire.Header, r *rtrs.Incoming, hole int64) (int, error) {
 	if len(r.Data) != keyLen {
 		return 0, errNoKey
 	}
@@ -98,7 +114,7 @@ func hashRange(data dataArea, h *wire.Header, r *rtrs.Incoming, hole int64) (int
 		if n := min(h.Length-at, wire.MaxPiece); at+n <= hole {
 			sums = append(sums, zeros[:blocksIn(n)*wire.HashLen]...)
 		} else {
-			sums = hash.appendStored(sums, data, r.Buffer[:n], h.Offset+at)
+			sums = hash.appendStored(sums, data.readUnmended, r.Buffer[:n], h.Offset+at)
 		}
 	}
 	return copy(r.Buffer, sums), nil
@@ -106,7 +122,7 @@ func hashRange(data dataArea, h *wire.Header, r *rtrs.Incoming, hole int64) (int
 
 // differences answers a fetch. It leaves the blocks that the asker needs at the
 // start of the buffer.
-func differences(data dataArea, h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n int, err error) {
+func differences(data *checkedData, h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n int, err error) {
 	var c comparer
 	if !fetchesWhole(h) {
 		c, err = newComparer(r.Data, blocksIn(h.Length), r.Buffer[wire.MaxPiece:])
@@ -118,7 +134,7 @@ func differences(data dataArea, h *wire.Header, r *rtrs.Incoming, reply *wire.Re
 		return 0, nil
 	}
 	piece := r.Buffer[:h.Length]
-	if err := data.readOrLocate(piece, h.Offset); err != nil {
+	if err := data.read(piece, h.Offset); err != nil {
 		return 0, err
 	}
 	return c.pack(piece, reply), nil

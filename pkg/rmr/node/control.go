@@ -23,6 +23,7 @@ type control struct {
 	admission *admission
 	holder    *holder
 	growth    *growth
+	upgrader  *upgrader
 	peers     *peers
 	joiner    *joiner
 	views     *views
@@ -109,6 +110,8 @@ func (c *control) inTurn(h *wire.Header, r *rtrs.Incoming) (wire.Message, error)
 		return with(r, func(v *wire.View) (wire.Message, error) { return c.pulseAfter(c.views.install(v)) })
 	case wire.OpGrow:
 		return with(r, func(req *wire.Grow) (wire.Message, error) { return nil, c.growth.serve(h.View, req) })
+	case wire.OpUpgrade:
+		return with(r, func(req *wire.Upgrade) (wire.Message, error) { return nil, c.upgrader.addTable(h.View, req) })
 	}
 	return nil, errUnknown(h.Op)
 }

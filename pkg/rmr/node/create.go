@@ -34,7 +34,7 @@ func (n *Node) create(id wire.ID, req *wire.Create) error {
 		return err
 	}
 	err = n.contain(func() error {
-		s, err := format(d, origin, id, req.Shape)
+		s, err := n.format(d, origin, id, req.Shape)
 		if err != nil {
 			return err
 		}
@@ -53,7 +53,7 @@ func (n *Node) create(id wire.ID, req *wire.Create) error {
 	return nil
 }
 
-func format(d Disk, origin origin, id wire.ID, shape wire.Shape) (*store.Store, error) {
+func (n *Node) format(d Disk, origin origin, id wire.ID, shape wire.Shape) (*store.Store, error) {
 	if err := checkSectors(d, shape.BlockSize); err != nil {
 		return nil, err
 	}
@@ -61,10 +61,13 @@ func format(d Disk, origin origin, id wire.ID, shape wire.Shape) (*store.Store, 
 	if origin == formerMember {
 		state.Promised = 1 // so that it is never taken for a disk of zeros
 	}
-	h := store.Header{Name: shape.Name, Pool: shape.Pool, Store: id, Size: shape.Size, ChunkSize: shape.ChunkSize, BlockSize: shape.BlockSize}
+	h := store.Header{
+		Name: shape.Name, Pool: shape.Pool, Store: id, Size: shape.Size, ChunkSize: shape.ChunkSize, BlockSize: shape.BlockSize,
+		Checksums: !n.cfg.NoChecksums,
+	}
 	s, err := store.Format(storeDisk{d}, h, wire.Encode(&state))
 	if errors.Is(err, store.ErrNoRoom) {
-		return nil, withLargestSize(err, d, shape.Size, func(device int64) int64 { return store.LargestSize(device, shape.ChunkSize) })
+		return nil, withLargestSize(err, d, shape.Size, func(device int64) int64 { return store.LargestSize(device, h) })
 	}
 	return s, err
 }
@@ -121,7 +124,7 @@ func (n *Node) reuse(old *member, req *wire.Create) (Disk, origin, error) {
 	}
 	// A join overwrites all that lies within the pool's size, and nothing beyond.
 	if tail := old.meta.shape.Size - req.Shape.Size; tail > 0 {
-		if err := errors.Join(old.data.punch(req.Shape.Size, tail), old.disk.Sync()); err != nil {
+		if err := errors.Join(old.data.raw.punch(req.Shape.Size, tail), old.disk.Sync()); err != nil {
 			return nil, 0, errors.Join(err, old.disk.Close())
 		}
 	}

@@ -12,8 +12,8 @@ import (
 
 var errNoSpace = wire.Refuse(wire.NoSpace, "no space left for the store")
 
-// dataArea is the pool's data on a disk, addressed by the pool's offsets. All that a
-// member reads, writes or zeroes passes through it. Its methods are called without
+// dataArea is the pool's data on a disk, addressed by the pool's offsets. It checks
+// nothing; see checkedData. Its methods are called without
 // the lock, and are those of [Disk] unless they say more.
 type dataArea struct{ disk Disk }
 

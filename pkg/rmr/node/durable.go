@@ -10,12 +10,15 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/sums"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
 type durability struct {
 	mon       *monitor
 	meta      *metadata
+	data      *checkedData
+	unsure    *unsure
 	admission *admission
 	table     *table
 	traffic   *traffic
@@ -47,6 +50,24 @@ func (d *durability) flush() error {
 	return d.admission.failure
 }
 
+// saveSums writes the changed checksums of some blocks, which the next flush makes durable.
+// After errNoSpace the member goes on, and they are still to be saved.
+func (d *durability) saveSums(wanted func(sums.Span) bool) error {
+	if d.data.table.Load() == nil || d.admission.failure != nil {
+		return d.admission.failure
+	}
+	err := d.mon.unlocked(func() error { return d.data.save(wanted) })
+	d.noteWritten()
+	return err
+}
+
+func (d *durability) saveSumsAndFlush(wanted func(sums.Span) bool) error {
+	if err := d.saveSums(wanted); err != nil {
+		return err
+	}
+	return d.flush()
+}
+
 func (d *durability) sync() {
 	d.flushing = true
 	defer func() {
@@ -70,6 +91,15 @@ func (d *durability) fail(doing string, cause error) error {
 		_ = d.saveState() // if this fails too, the gateway remembers
 	}
 	return err
+}
+
+// failUnlessRefusal takes the error of a change to the data. A refusal, such as for space,
+// has been dealt with, and is the answer as it is.
+func (d *durability) failUnlessRefusal(err error) error {
+	if _, refusal := errors.AsType[*wire.Refusal](err); refusal || err == nil {
+		return err
+	}
+	return d.fail("write", err)
 }
 
 func (d *durability) markFailed(doing string, cause error) error {
@@ -112,6 +142,8 @@ func (d *durability) heal() error {
 	if err := d.mon.unlocked(d.dropCache); err != nil {
 		return d.markFailed("drop the cache", err)
 	}
+	d.data.forget(d.meta.store)
+	d.unsure.noteCrash(d.meta)
 	d.meta.store.Invalidate()
 	if err := d.saveMaps(allMaps); err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"math/bits"
 	"time"
 
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
@@ -40,6 +41,7 @@ func (y *syncer) fetch(s *resync, chunk, limit int64) error {
 		return err
 	}
 	s.finish(done)
+	y.unsure.clear(done)
 	return nil
 }
 
@@ -129,7 +131,18 @@ func (f fetcher) hole(claim span, poolSize int64) (span, error) {
 
 // piece writes the peer's blocks that differ from those here or, in a streak, all of them.
 func (f fetcher) piece(off, n int64) error {
-	got, err := f.askForPiece(off, n)
+	own, err := f.describe(off, n)
+	if err != nil {
+		return err
+	}
+	h := wire.Header{Op: wire.OpFetch, Offset: off, Length: n}
+	if own.request == nil {
+		h.Flags = wire.FlagWhole
+	}
+	got, err := f.ask(h, own.request)
+	if wire.CodeOf(err) == wire.ReadFailed && f.syncer.data.table.Load() != nil {
+		return f.salvage(off, n, err)
+	}
 	if err != nil {
 		return err
 	}
@@ -150,26 +163,61 @@ func (f fetcher) piece(off, n int64) error {
 		f.resync.hole = span{off >> shift, (off + got.Length) >> shift}
 		return f.put(entries, func() error { return f.punch(off, n) })
 	}
-	return f.put(entries, func() error { return f.patch(off, n, got.Reply, blocks) })
+	sure := !f.syncer.unsure.touches(f.syncer.meta.chunksOf(off, n))
+	return f.put(entries, func() error {
+		if err := f.syncer.data.confirm(off, n, own.sums, blockMask(^(got.Data | got.Zero)), sure); err != nil {
+			return err
+		}
+		return f.patch(off, n, got.Reply, blocks)
+	})
 }
 
-func (f fetcher) askForPiece(off, n int64) (peerAnswer, error) {
-	h := wire.Header{Op: wire.OpFetch, Offset: off, Length: n}
+// describe returns an empty description for a piece that is fetched whole.
+func (f fetcher) describe(off, n int64) (own description, err error) {
 	whole := f.resync.streak.nextPiece()
 	if whole {
-		h.Flags = wire.FlagWhole
-		return f.ask(h, nil)
+		return own, nil
 	}
 	key := wire.NewID(f.syncer.mon.rt.Uint64)
-	var hashes []byte
-	err := f.syncer.mon.unlocked(func() (err error) {
-		hashes, err = describePiece(f.syncer.data, key, off, n)
+	err = f.syncer.mon.unlocked(func() (err error) {
+		own, err = describePiece(f.syncer.data, key, off, n)
 		return err
 	})
+	return own, err
+}
+
+// salvage fetches a piece that the peer could not read, for the given cause. The peer has by
+// then asked all members, this one too, for good copies. A block that it still has bad stays
+// bad here, and keeps neither this member from becoming complete nor its neighbours from use.
+func (f fetcher) salvage(off, n int64, cause error) error {
+	got, err := f.ask(wire.Header{Op: wire.OpSalvage, Offset: off, Length: n}, nil)
 	if err != nil {
-		return peerAnswer{}, err
+		return cause
 	}
-	return f.ask(h, hashes)
+	defer got.free()
+	theirs, err := wire.ParseBlocks(got.body, int(n))
+	if err != nil {
+		return err
+	}
+	return f.put(theirs.Entries, func() error {
+		for i := range blocksIn(n) {
+			if err := f.putBlock(off+int64(i)*wire.HashBlock, theirs, i); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (f fetcher) putBlock(off int64, theirs wire.Blocks, i int) error {
+	block, verdict, sum := theirs.Block(i)
+	switch {
+	case verdict == wire.Bad && !knockout.Off(knockout.BadStaysBad):
+		return f.syncer.data.inheritBad(off, sum)
+	case isZero(block):
+		return f.punch(off, int64(len(block)))
+	}
+	return f.syncer.data.write(block, off, false)
 }
 
 func (f fetcher) ask(h wire.Header, data []byte) (peerAnswer, error) {
@@ -207,10 +255,7 @@ func (f fetcher) put(entries []byte, write func() error) error {
 	defer y.admission.leave()
 	err := y.mon.unlocked(write)
 	y.durable.noteWritten()
-	if err != nil && !errors.Is(err, errNoSpace) {
-		return y.durable.fail("write", err)
-	}
-	return err
+	return y.durable.failUnlessRefusal(err)
 }
 
 func (f fetcher) punch(off, n int64) error {

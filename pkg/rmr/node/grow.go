@@ -12,6 +12,8 @@ import (
 type growth struct {
 	mon       *monitor
 	meta      *metadata
+	data      *checkedData
+	unsure    *unsure
 	admission *admission
 	durable   *durability
 	intent    *intent
@@ -52,20 +54,53 @@ func (g *growth) grow(size int64) error {
 	if err := g.makeRoom(size); err != nil {
 		return err
 	}
+	defer func() {
+		_ = g.mon.unlocked(func() error {
+			g.endMove() // in case the commit did not come so far
+			return nil
+		})
+	}()
+	if err := g.copySums(size); err != nil {
+		return err
+	}
 	if err := g.durable.awaitCommits(); err != nil {
 		return err
 	}
-	err := g.durable.write(g.meta.store.PrepareGrow(size, g.meta.encodeState(), g.meta.count, g.flushWithinCommit))
+	hooks := store.GrowHooks{Sync: g.flushWithinCommit, Moved: g.endMove}
+	err := g.durable.write(g.meta.store.PrepareGrow(size, g.meta.encodeState(), g.meta.count, hooks))
 	if errors.Is(err, store.ErrNoRoom) {
 		return err
 	}
 	if err != nil {
 		return g.durable.fail("grow", err)
 	}
-	g.meta.store.FinishGrow()
+	g.meta.store.FinishChange()
+	g.unsure.grow(g.meta.own().Len())
 	g.meta.shape.Size = size
 	g.intent.load()
 	return nil
+}
+
+// copySums durably copies the table of checksums to where it lies after growing. That comes
+// before the commit, which would keep writes from setting their intent for as long.
+func (g *growth) copySums(size int64) error {
+	t := g.data.table.Load()
+	next := g.meta.store.SumPlaceAfterGrow(size)
+	if t == nil || next == g.meta.store.SumPlace() {
+		return nil
+	}
+	if err := g.mon.unlocked(func() error { return g.data.tableError(t.CopyTo(next)) }); err != nil {
+		return err
+	}
+	g.durable.noteWritten()
+	return g.durable.flush()
+}
+
+// endMove is called without the lock.
+func (g *growth) endMove() {
+	if t := g.data.table.Load(); t != nil {
+		t.EndMove(g.meta.store.SumPlace())
+	}
 }
 
 // flushWithinCommit is called by the commit that grows the store, without the lock.

@@ -35,6 +35,11 @@ type Info struct {
 	Damaged     bool  `json:"damaged"`
 	DirtyBytes  int64 `json:"dirty_bytes"`
 	SyncedBytes int64 `json:"synced_bytes"`
+	// Checksums says that every block that is read is checked. A store of format 2 has none
+	// yet while it is being upgraded.
+	Checksums bool `json:"checksums"`
+	// BadOffsets lists up to 16 blocks that have failed their checksums, and are not mended yet.
+	BadOffsets []int64 `json:"bad_offsets,omitempty"`
 	Counters
 	Members []MemberInfo `json:"members"`
 	Maps    []MapInfo    `json:"maps"`
@@ -48,6 +53,9 @@ type Counters struct {
 	ReadBytes    uint64 `json:"read_bytes"`
 	WrittenBytes uint64 `json:"written_bytes"`
 	Errors       uint64 `json:"errors"`
+	// BadBlocks have failed their checksums, and MendedBlocks are good again.
+	BadBlocks    uint64 `json:"bad_blocks"`
+	MendedBlocks uint64 `json:"mended_blocks"`
 }
 
 // MemberInfo is one member in a store's view.
@@ -97,7 +105,7 @@ func (n *Node) Status() []Info {
 
 func labelInfo(pool string) Info {
 	return Info{
-		Pool: wire.Printable(pool), DataOffset: store.DataOffset, FormatVersion: store.FormatVersion, State: "label",
+		Pool: wire.Printable(pool), DataOffset: store.DataOffset, FormatVersion: store.Format1, State: "label",
 		Members: []MemberInfo{}, Maps: []MapInfo{},
 	}
 }
@@ -109,7 +117,8 @@ func describe(meta *metadata, runs int) Info {
 		Pool: wire.Printable(meta.name), PoolID: meta.shape.Pool.String(), StoreID: meta.id.String(),
 		Size: meta.shape.Size, ChunkSize: meta.shape.ChunkSize, BlockSize: meta.shape.BlockSize,
 		DataOffset: store.DataOffset, FormatVersion: meta.store.Version(), Damaged: meta.store.Damaged(),
-		Member: meta.self, View: v.ID.String(), MinCopies: v.W, State: "new", Members: []MemberInfo{},
+		Checksums: meta.store.Summed() == store.AllSummed,
+		Member:    meta.self, View: v.ID.String(), MinCopies: v.W, State: "new", Members: []MemberInfo{},
 	}
 	if meta.self != 0 {
 		info.Size = v.Size

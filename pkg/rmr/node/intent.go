@@ -3,7 +3,7 @@ package node
 // The table and the maps for others change in memory with every write, and a crash
 // loses them. The intent map stands in for both: a region's bit is durable before
 // the first write to it, and is cleared only when the writes are acknowledged, the
-// data is flushed and the maps are saved.
+// data is flushed and the maps and the checksums are saved.
 
 import (
 	"errors"
@@ -23,6 +23,7 @@ type intent struct {
 	admission *admission
 	table     *table
 	durable   *durability
+	unsure    *unsure
 
 	regions  *regions
 	wrote    bool // since settling last raised the count
@@ -109,7 +110,10 @@ func (in *intent) settleOnce(atOnce bool) error {
 	}()
 	rs := in.regions
 	incarnation := in.admission.incarnation
-	idle := rs.startRound(in.table, atOnce)
+	idle := rs.startRound(in.table, in.unsure, atOnce)
+	if err := in.saveSums(rs, idle); err != nil {
+		return err
+	}
 	if len(idle) > 0 {
 		if err := in.saveWhatIntentCovers(); err != nil {
 			return err
@@ -126,6 +130,23 @@ func (in *intent) settleOnce(atOnce bool) error {
 	}
 	rs.clearUntouched(idle)
 	return in.durable.trySaveMaps(1 << intentMap)
+}
+
+// saveSums saves the checksums of the idle regions. With none it still saves those that have
+// changed without a write, but nothing then waits for them.
+func (in *intent) saveSums(rs *regions, idle []int) error {
+	if len(idle) == 0 {
+		return in.mon.unlocked(func() error { return in.durable.data.save(noSpan) })
+	}
+	if knockout.Off(knockout.SettleSavesSums) {
+		return nil
+	}
+	chunks := in.meta.noChunks()
+	for _, i := range idle {
+		region := rs.chunks(i)
+		chunks.Set(region.from, region.to)
+	}
+	return in.durable.saveSums(in.meta.touching(chunks))
 }
 
 func (in *intent) saveWhatIntentCovers() error {
@@ -152,10 +173,11 @@ func (in *intent) saveMarks() error {
 	return in.durable.trySaveState()
 }
 
-// settleForGood clears the whole intent map of a member that has stopped. The table
+// settleForGood clears the intent map of a member that has stopped. The table
 // goes into all the maps first, since nobody knows which members have those writes.
+// Only the chunks whose checksums are still stale keep their intent.
 func (in *intent) settleForGood() error {
-	if err := in.durable.flush(); err != nil {
+	if err := in.durable.saveSumsAndFlush(everySpan); err != nil {
 		return err
 	}
 	if !knockout.Off(knockout.StopSavesTable) {
@@ -173,6 +195,11 @@ func (in *intent) settleForGood() error {
 			return err
 		}
 	}
-	in.meta.intent().Clear(0, wire.MaxChunks)
+	var from int64
+	for stale := range in.unsure.staleRuns {
+		in.meta.intent().Clear(from, stale.from)
+		from = stale.to
+	}
+	in.meta.intent().Clear(from, wire.MaxChunks)
 	return in.durable.saveMaps(1 << intentMap)
 }

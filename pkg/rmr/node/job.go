@@ -23,6 +23,7 @@ type job struct {
 	r       *rtrs.Incoming
 	h       wire.Header
 	running bool       // the member's admission counts it
+	claim   claim      // of a write that has gone to the disk at once
 	step    func(*job) // for its own goroutine
 
 	reply wire.Reply
@@ -66,6 +67,11 @@ func startJob(m *member, h *wire.Header, r *rtrs.Incoming, b *sched.Batch) {
 		next = refused
 		m.mon.guardUnlocked(func() { next = j.offer(b) })
 	}
+	j.goOn(next, b)
+}
+
+// goOn answers the job, unless it has been handed over.
+func (j *job) goOn(next progress, b *sched.Batch) {
 	switch next {
 	case refused:
 		j.finish(nil, b)
@@ -104,9 +110,8 @@ func (j *job) admitQuery() progress {
 	j.enter()
 	if j.h.Op == wire.OpRead {
 		j.m.traffic.countRead(&j.h)
-		return forTheDisk
 	}
-	if fetchesWhole(&j.h) {
+	if j.m.reader.readsAtOnce(&j.h) {
 		return forTheDisk
 	}
 	j.later((*job).query)
@@ -120,19 +125,45 @@ func (j *job) enter() {
 
 // offer finds a way for a read, a whole fetch or a recorded write. It is called without the lock.
 func (j *job) offer(b *sched.Batch) progress {
-	try, start, slow := dataArea.tryRead, dataArea.startRead, (*job).query
 	if j.h.Op == wire.OpWrite {
-		try, start, slow = dataArea.tryWrite, dataArea.startWrite, (*job).apply
+		return j.offerWrite(b)
 	}
-	p := j.r.Buffer[:j.h.Length]
-	done := try(j.m.data, p, j.h.Offset)
+	return j.offerRead(b)
+}
+
+func (j *job) data() []byte { return j.r.Buffer[:j.h.Length] }
+
+func (j *job) offerWrite(b *sched.Batch) progress {
+	data := j.m.data
+	var claimed bool
+	j.claim, claimed = data.tryClaim(j.h.Offset, j.h.Length)
+	if !claimed {
+		j.lockAndLater((*job).apply)
+		return handedOver
+	}
+	done := data.raw.tryWrite(j.data(), j.h.Offset)
 	if done {
-		j.fillReply()
-		return transferred
+		return j.afterTransfer()
 	}
-	queued := start(j.m.data, p, j.h.Offset, j.dequeued, b)
+	queued := data.raw.startWrite(j.data(), j.h.Offset, j.dequeued, b)
 	if !queued {
-		j.lockAndLater(slow)
+		j.lockAndLater((*job).applyClaimed)
+	}
+	return handedOver
+}
+
+func (j *job) offerRead(b *sched.Batch) progress {
+	data := j.m.data
+	done := data.raw.tryRead(j.data(), j.h.Offset)
+	if done {
+		return j.afterTransfer()
+	}
+	if data.lacksSums(j.h.Offset, j.h.Length) {
+		j.m.reader.prefetchSums(j.h.Offset, j.h.Length)
+	}
+	queued := data.raw.startRead(j.data(), j.h.Offset, j.dequeued, b)
+	if !queued {
+		j.lockAndLater((*job).query)
 	}
 	return handedOver
 }
@@ -141,8 +172,9 @@ func (j *job) offer(b *sched.Batch) progress {
 func (j *job) afterQueue(err error, b *sched.Batch) {
 	switch {
 	case err == nil:
-		j.m.mon.guardUnlocked(j.fillReply)
-		j.finish((*job).noteTransfer, b)
+		next := refused
+		j.m.mon.guardUnlocked(func() { next = j.afterTransfer() })
+		j.goOn(next, b)
 	case j.h.Op == wire.OpWrite:
 		j.err = err
 		j.lockAndLater((*job).failWrite)
@@ -151,13 +183,26 @@ func (j *job) afterQueue(err error, b *sched.Batch) {
 	}
 }
 
-// fillReply follows a transfer, without the lock.
+// afterTransfer sums what has been written, or verifies what has been read. It is called without the lock.
+func (j *job) afterTransfer() progress {
+	if j.h.Op == wire.OpWrite {
+		j.claim.end(j.data(), nil)
+		return transferred
+	}
+	if !j.m.data.tryVerify(j.data(), j.h.Offset) {
+		j.lockAndLater((*job).verify)
+		return handedOver
+	}
+	j.fillReply()
+	return transferred
+}
+
 func (j *job) fillReply() {
 	switch j.h.Op {
 	case wire.OpRead:
 		j.n = int(j.h.Length)
 	case wire.OpFetch:
-		j.n = comparer{}.pack(j.r.Buffer[:j.h.Length], &j.reply)
+		j.n = comparer{}.pack(j.data(), &j.reply)
 	}
 }
 
@@ -165,7 +210,24 @@ func (j *job) fillReply() {
 
 func (j *job) change() { j.err = j.m.writer.change(&j.h, j.r.Data) }
 
-func (j *job) apply() { j.err = j.m.writer.apply(&j.h, j.r.Data) }
+func (j *job) apply() { j.err = j.m.writer.apply(&j.h, j.r.Data, nil) }
+
+func (j *job) applyClaimed() { j.err = j.m.writer.apply(&j.h, j.r.Data, &j.claim) }
+
+// verify waits for the sums of what has been read. Only if they do not match is it read again.
+func (j *job) verify() {
+	var good bool
+	_ = j.m.mon.unlocked(func() error {
+		good = j.m.data.verify(j.data(), j.h.Offset)
+		return nil
+	})
+	if !good {
+		j.query()
+		return
+	}
+	j.fillReply()
+	j.noteTransfer()
+}
 
 func (j *job) query() { j.n, j.err = j.m.reader.query(&j.h, j.r, &j.reply) }
 
@@ -227,6 +289,7 @@ func (j *job) conclude(step func(*job)) {
 	if step != nil {
 		j.m.mon.guard(func() { step(j) })
 	}
+	j.claim.end(nil, errUnjoined) // one that is still held has failed
 	if j.running {
 		admission.leave()
 	}

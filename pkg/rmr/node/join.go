@@ -23,12 +23,14 @@ import (
 type joiner struct {
 	mon       *monitor
 	meta      *metadata
-	data      dataArea
+	data      *checkedData
 	admission *admission
 	table     *table
 	holder    *holder
 	durable   *durability
+	intent    *intent
 	growth    *growth
+	unsure    *unsure
 
 	attempt wire.ViewID // the epoch and number of the latest beginJoin
 }
@@ -76,7 +78,34 @@ func (j *joiner) lead(view wire.ViewID, req *wire.Join) error {
 		}
 		j.meta.mapFor(id).Or(j.meta.own())
 	}
+	if err := j.takeOverSums(others); err != nil {
+		return err
+	}
 	return j.saveAndAwait(leading, view, req.Token)
+}
+
+// takeOverSums readies a source's checksums for the view, which empties its own map. Those
+// that a fetch has changed are saved, and the stale chunks go into the intent map.
+func (j *joiner) takeOverSums(others wire.Set) error {
+	inFlight := j.meta.own().Clone()
+	if inFlight.Count() > 0 {
+		if err := j.durable.saveSumsAndFlush(j.meta.touching(inFlight)); err != nil {
+			return err
+		}
+	}
+	j.addDoubt(inFlight)
+	j.unsure.lead(j.meta, inFlight)
+	if j.unsure.stale.Count() == 0 {
+		return nil
+	}
+	if !knockout.Off(knockout.SourceSharesDoubt) {
+		for id := range others.All() {
+			j.meta.mapFor(id).Or(j.unsure.stale) // a witness may overrule their blocks
+		}
+	}
+	j.meta.intent().Or(j.unsure.stale)
+	j.intent.load()
+	return j.durable.saveMaps(1 << intentMap)
 }
 
 // saveAndAwait makes the maps of a join durable, and has the member await its view.
@@ -109,9 +138,10 @@ func (j *joiner) prepare(size int64, untrusted bool) error {
 	}
 	// What lies beyond the pool becomes part of it when it grows, and must be zeros.
 	if tail := j.meta.shape.Size - size; tail > 0 && untrusted {
-		if err := j.mon.unlocked(func() error { return j.data.punch(size, tail) }); err != nil {
-			return j.durable.fail("write", err)
+		if err := j.mon.unlocked(func() error { return j.data.wipe(size, tail) }); err != nil {
+			return j.durable.failUnlessRefusal(err)
 		}
+		j.unsure.add(j.meta, j.meta.chunksOf(size-1, 1))
 		j.durable.noteWritten()
 	}
 	if knockout.Off(knockout.JoinFlushes) {
@@ -153,7 +183,9 @@ func (j *joiner) beginJoin(epoch uint64, req *wire.Join, from *rtrs.Peer) (token
 	}
 	if j.meta.state.Untrusted {
 		j.meta.own().Set(0, wire.MaxChunks)
+		j.unsure.add(j.meta, j.meta.chunksOf(0, req.Size))
 	}
+	j.unsure.leads = false
 	j.admission.advance(joining)
 	return j.admission.incarnation, nil
 }

@@ -5,7 +5,9 @@ package node
 //
 //	monitor     the one lock, and the goroutines that work under it
 //	metadata    the store's identity, state record and maps, in memory
-//	dataArea    the only way to the pool's data on the disk
+//	dataArea    the pool's data on the disk, as it is
+//	checkedData the same with its checksums, and the only way to it
+//	unsure      the chunks whose checksums a crash has left in doubt
 //	admission   the member's standing, and which requests that lets in
 //	table       the latest write of each of the gateway's slots
 //	durability  flushes, commits of metadata, and what follows a failure
@@ -13,7 +15,10 @@ package node
 //	watcher     notices that the store's file has been deleted, replaced or truncated
 //	shortage    tells that the disk is full, until it has room again
 //	growth      makes the store larger
+//	upgrader    gives it checksums
 //	peers       calls to the other members
+//	inquirer    lets checkedData ask them for their copies
+//	resolver    decides the blocks of unsure chunks
 //	syncer      fetches what the member lacks
 //	writer      applies the gateway's writes
 //	reader      answers reads, scrubs and the peers' fetches
@@ -38,7 +43,7 @@ type member struct {
 	mon       *monitor
 	meta      *metadata
 	disk      Disk
-	data      dataArea
+	data      *checkedData
 	admission *admission
 	traffic   *traffic
 	holder    *holder
@@ -70,6 +75,10 @@ func newMember(n *Node, d Disk, s *store.Store, lost bool) (*member, error) {
 	if err := m.recordDamage(lost); err != nil {
 		return nil, err
 	}
+	if s.Header().Checksums {
+		m.data.table.Store(n.sums.Open(storeDisk{d}, s))
+	}
+	m.durable.unsure.noteCrash(meta) // after an orderly stop the maps are empty
 	m.intent.load()
 	m.mon.spawn(m.intent.settleLoop)
 	m.startWatching()
@@ -78,28 +87,46 @@ func newMember(n *Node, d Disk, s *store.Store, lost bool) (*member, error) {
 
 func connectParts(n *Node, d Disk, meta *metadata) *member {
 	mon := newMonitor(n.rt, n.cfg.Log.With().Str("pool", meta.name).Logger())
-	data := dataArea{disk: d}
+	data := &checkedData{raw: dataArea{disk: d}, poolSize: &meta.poolSize, bad: badBlocks{log: mon.log}}
 	admission := &admission{mon: mon, meta: meta, incarnation: n.rt.Uint64() | 1}
 	mon.halt = admission.halt
 	table := new(table)
 	traffic := new(traffic)
 	holder := new(holder)
-	durable := &durability{mon: mon, meta: meta, admission: admission, table: table, traffic: traffic, disk: d}
-	intent := &intent{mon: mon, meta: meta, admission: admission, table: table, durable: durable}
-	growth := &growth{mon: mon, meta: meta, admission: admission, durable: durable, intent: intent, disk: d}
+	unsure := newUnsure(meta)
+	durable := &durability{mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, unsure: unsure, disk: d}
+	intent := &intent{mon: mon, meta: meta, admission: admission, table: table, durable: durable, unsure: unsure}
+	growth := &growth{mon: mon, meta: meta, data: data, admission: admission, durable: durable, intent: intent, unsure: unsure, disk: d}
+	upgrader := &upgrader{mon: mon, meta: meta, data: data, admission: admission, durable: durable, cache: n.sums, disk: storeDisk{d}}
 	peers := &peers{mon: mon, meta: meta, admission: admission, sessions: n.sessions, abandoned: map[peerStore]int{}}
-	syncer := &syncer{mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, durable: durable, peers: peers}
-	shortage := &shortage{mon: mon, data: data}
-	reporter := &reporter{mon: mon, meta: meta, admission: admission, table: table, traffic: traffic, holder: holder, syncer: syncer, shortage: shortage, disk: d, boot: n.cfg.Boot}
+	data.member = &inquirer{mon: mon, meta: meta, admission: admission, durable: durable, peers: peers, unsure: unsure}
+	resolver := &resolver{mon: mon, meta: meta, data: data, admission: admission, traffic: traffic, unsure: unsure}
+	syncer := &syncer{mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, durable: durable, peers: peers, unsure: unsure}
+	shortage := &shortage{mon: mon, data: data.raw}
+	reporter := &reporter{
+		mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, holder: holder, syncer: syncer,
+		shortage: shortage, disk: d, boot: n.cfg.Boot,
+	}
+	writer := &writer{
+		mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, durable: durable, intent: intent,
+		syncer: syncer, resolver: resolver, shortage: shortage,
+	}
+	reader := &reader{
+		mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, durable: durable, resolver: resolver, upgrader: upgrader,
+	}
+	joiner := &joiner{
+		mon: mon, meta: meta, data: data, admission: admission, table: table, holder: holder, durable: durable, intent: intent, growth: growth, unsure: unsure,
+	}
+	views := &views{
+		mon: mon, meta: meta, admission: admission, table: table, holder: holder, durable: durable, intent: intent, syncer: syncer,
+		resolver: resolver, boot: n.cfg.Boot,
+	}
 	return &member{
 		mon: mon, meta: meta, disk: d, data: data, admission: admission, traffic: traffic, holder: holder,
-		durable: durable, intent: intent, reporter: reporter,
-		writer: &writer{mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, durable: durable, intent: intent, syncer: syncer, shortage: shortage},
-		reader: &reader{mon: mon, meta: meta, data: data, admission: admission, table: table, traffic: traffic, durable: durable},
+		durable: durable, intent: intent, reporter: reporter, writer: writer, reader: reader,
 		control: &control{
-			mon: mon, meta: meta, admission: admission, holder: holder, growth: growth, peers: peers, reporter: reporter,
-			joiner: &joiner{mon: mon, meta: meta, data: data, admission: admission, table: table, holder: holder, durable: durable, growth: growth},
-			views:  &views{mon: mon, meta: meta, admission: admission, table: table, holder: holder, durable: durable, intent: intent, syncer: syncer, boot: n.cfg.Boot},
+			mon: mon, meta: meta, admission: admission, holder: holder, growth: growth, upgrader: upgrader, peers: peers,
+			reporter: reporter, joiner: joiner, views: views,
 		},
 	}
 }
@@ -165,6 +192,7 @@ func (m *member) stop() error {
 	wasJoined := m.admission.joined()
 	m.admission.unjoin(stopped)
 	m.mon.Until(func() bool { return m.mon.tasks == 0 && m.admission.drained() })
+	defer m.data.forget(m.meta.store)
 	m.durable.checkLength()
 	if !m.admission.is(stopped) {
 		return nil
@@ -196,4 +224,5 @@ func (m *member) resetCounters() {
 	m.mon.Lock()
 	defer m.mon.Unlock()
 	m.traffic.Counters = Counters{}
+	m.data.bad.resetCounts()
 }

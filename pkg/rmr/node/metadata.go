@@ -1,12 +1,15 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/bits"
+	"sync/atomic"
 
 	"github.com/rmr-nbd/rmr/pkg/bitmap"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/sums"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
@@ -27,6 +30,9 @@ type metadata struct {
 	name  string
 	id    wire.ID
 	shift int // of the chunk size
+
+	// poolSize is that of the view that it holds. It needs no lock either.
+	poolSize atomic.Int64
 
 	shape wire.Shape // with the store's size, which may exceed the pool's
 	state wire.State
@@ -62,6 +68,7 @@ func (meta *metadata) hold(v *wire.View) {
 	meta.state.View = *v
 	meta.self = v.Find(meta.id)
 	meta.out = v.All() &^ v.Active
+	meta.poolSize.Store(cmp.Or(v.Size, meta.shape.Size))
 }
 
 // encodeState returns the state record, and has the store require what goes with it.
@@ -92,6 +99,22 @@ func (meta *metadata) bytesIn(b *bitmap.Bitmap) int64 {
 func (meta *metadata) chunksOf(off, n int64) span {
 	return span{off >> meta.shift, (off+n-1)>>meta.shift + 1}
 }
+
+// chunksOfBlocks returns the chunks that some blocks of 4 KiB touch.
+func (meta *metadata) chunksOfBlocks(blocks sums.Span) span {
+	return meta.chunksOf(blocks.From*store.SumBlock, (blocks.To-blocks.From)*store.SumBlock)
+}
+
+// touching returns a test for blocks, which needs no lock as long as nobody changes chunks.
+func (meta *metadata) touching(chunks *bitmap.Bitmap) func(sums.Span) bool {
+	return func(blocks sums.Span) bool {
+		s := meta.chunksOfBlocks(blocks)
+		return chunks.Any(s.from, s.to)
+	}
+}
+
+// noChunks returns an empty map of the store's chunks.
+func (meta *metadata) noChunks() *bitmap.Bitmap { return bitmap.New(meta.own().Len()) }
 
 var errRange = wire.Refuse(wire.Invalid, "the range is empty, too long, or beyond the end of the pool")
 

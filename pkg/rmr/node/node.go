@@ -16,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/sums"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 	"github.com/rmr-nbd/rmr/pkg/sched"
@@ -50,6 +51,11 @@ type Config struct {
 	Boot [16]byte
 	// MaxStores defaults to 256.
 	MaxStores int
+	// ChecksumMemory bounds the bytes that the checksums of all stores take in memory. The
+	// default is 64 MiB, which covers 45 GiB of data.
+	ChecksumMemory int64
+	// NoChecksums gives new stores format 1, which release 1 can open.
+	NoChecksums bool
 	// OnCommand answers the commands that a gateway's user sends. It may block,
 	// and has at most two at a time for a pool.
 	OnCommand func(pool string, payload []byte) ([]byte, error)
@@ -61,6 +67,7 @@ type Node struct {
 	rt       sched.Runtime
 	stores   *registry
 	sessions *sessions
+	sums     *sums.Cache
 	server   *rtrs.Server
 }
 
@@ -78,7 +85,8 @@ func New(cfg Config) (*Node, error) {
 	}
 	cfg.MaxStores = cmp.Or(cfg.MaxStores, 256)
 	rt := sched.OrSystem(cfg.Runtime)
-	return &Node{cfg: cfg, rt: rt, stores: newRegistry(rt), sessions: newSessions(cfg.Endpoint, rt)}, nil
+	cache := sums.NewCache(rt, cmp.Or(cfg.ChecksumMemory, 64<<20))
+	return &Node{cfg: cfg, rt: rt, stores: newRegistry(rt), sessions: newSessions(cfg.Endpoint, rt), sums: cache}, nil
 }
 
 func kernelBootID() (id wire.ID, err error) {

@@ -1,6 +1,8 @@
 package node
 
 import (
+	"errors"
+
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
@@ -10,14 +12,18 @@ import (
 type reader struct {
 	mon       *monitor
 	meta      *metadata
-	data      dataArea
+	data      *checkedData
 	admission *admission
 	table     *table
 	traffic   *traffic
 	durable   *durability
+	resolver  *resolver
+	upgrader  *upgrader
 }
 
-func fromPeer(h *wire.Header) bool { return h.Op == wire.OpFetch || h.Op == wire.OpHole }
+func fromPeer(h *wire.Header) bool {
+	return h.Op == wire.OpFetch || h.Op == wire.OpHole || h.Op == wire.OpSalvage
+}
 
 func fetchesWhole(h *wire.Header) bool { return h.Op == wire.OpFetch && h.Flags&wire.FlagWhole != 0 }
 
@@ -28,6 +34,12 @@ func (rd *reader) admit(h *wire.Header) error {
 	if h.Op == wire.OpFlush {
 		return nil
 	}
+	if needsWholeBlocks(h) && h.Offset%wire.HashBlock != 0 {
+		return errRange
+	}
+	if h.Op == wire.OpBlocks {
+		return rd.meta.checkRange(h, wire.MaxPiece) // any copy may help
+	}
 	if !rd.meta.complete() {
 		return errIncomplete
 	}
@@ -36,30 +48,65 @@ func (rd *reader) admit(h *wire.Header) error {
 		return errIncomplete
 	}
 	switch h.Op {
-	case wire.OpRead, wire.OpFetch:
+	case wire.OpRead, wire.OpFetch, wire.OpSalvage:
 		return rd.meta.checkRange(h, wire.MaxPiece)
 	case wire.OpHash:
 		return rd.meta.checkRange(h, wire.MaxHash)
-	case wire.OpExtent, wire.OpHole:
+	case wire.OpExtent, wire.OpHole, wire.OpSum:
 		return rd.meta.checkRange(h, rd.meta.shape.Size)
 	}
 	return errUnknown(h.Op)
+}
+
+func needsWholeBlocks(h *wire.Header) bool {
+	return h.Op == wire.OpBlocks || h.Op == wire.OpSalvage || h.Op == wire.OpSum
+}
+
+// readsAtOnce reports whether an admitted request needs only its data read and verified.
+func (rd *reader) readsAtOnce(h *wire.Header) bool {
+	plain := h.Op == wire.OpRead || fetchesWhole(h)
+	return plain && rd.data.mayReadRaw(h.Offset, h.Length) && !rd.resolver.unsure.touches(rd.meta.chunksOf(h.Offset, h.Length))
+}
+
+// prefetchSums reads the checksums of a range beside its data. The caller counts as running,
+// and does not hold the lock.
+func (rd *reader) prefetchSums(off, n int64) {
+	rd.mon.Lock()
+	defer rd.mon.Unlock()
+	if !rd.admission.joined() {
+		return
+	}
+	rd.admission.enter()
+	rd.mon.spawn(func() {
+		defer rd.admission.leave()
+		_ = rd.mon.unlocked(func() error {
+			rd.data.loadSums(off, n)
+			return nil
+		})
+	})
 }
 
 func errUnknown(op wire.Op) error { return wire.Refuse(wire.Unsupported, "unknown operation %d", op) }
 
 // query does an admitted request that counts as running. It leaves n bytes in r's buffer.
 func (rd *reader) query(h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n int, err error) {
-	if h.Op == wire.OpFlush {
+	switch h.Op {
+	case wire.OpFlush:
 		rd.traffic.Flushes++
 		return 0, rd.durable.flush()
+	case wire.OpSum:
+		return 0, rd.upgrader.sum(h)
+	case wire.OpRead, wire.OpHash, wire.OpFetch, wire.OpSalvage:
+		if err := rd.resolver.resolve(rd.meta.chunksOf(h.Offset, h.Length)); err != nil {
+			return 0, err
+		}
 	}
 	rest := rd.meta.shape.Size - h.Offset
 	err = rd.mon.unlocked(func() (err error) {
 		n, err = rd.fromDisk(h, r, rest, reply)
 		return err
 	})
-	if wire.CodeOf(err) == wire.Invalid {
+	if _, refusal := errors.AsType[*wire.Refusal](err); refusal {
 		return 0, err
 	}
 	if err != nil {
@@ -75,7 +122,7 @@ func (rd *reader) query(h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n 
 func (rd *reader) fromDisk(h *wire.Header, r *rtrs.Incoming, rest int64, reply *wire.Reply) (n int, err error) {
 	switch h.Op {
 	case wire.OpRead:
-		return int(h.Length), rd.data.readOrLocate(r.Buffer[:h.Length], h.Offset)
+		return int(h.Length), rd.data.read(r.Buffer[:h.Length], h.Offset)
 	case wire.OpExtent:
 		reply.Length, reply.Hole, err = rd.data.extent(h.Offset, h.Length)
 		return 0, err
@@ -88,6 +135,11 @@ func (rd *reader) fromDisk(h *wire.Header, r *rtrs.Incoming, rest int64, reply *
 	case wire.OpFetch:
 		reply.Length = rd.data.holeAt(h.Offset, rest)
 		return differences(rd.data, h, r, reply)
+	case wire.OpBlocks:
+		return len(rd.data.testify(r.Buffer[:h.Length], h.Offset)), nil
+	case wire.OpSalvage:
+		answer, err := rd.data.salvage(r.Buffer[:h.Length], h.Offset)
+		return len(answer), err
 	}
 	return 0, errUnknown(h.Op)
 }

@@ -70,13 +70,16 @@ func (rs *regions) set(s span) (commit uint64) {
 
 // startRound lists the regions that this round of settling may clear. Unless atOnce,
 // they must have been idle since the last round began.
-func (rs *regions) startRound(t *table, atOnce bool) (idle []int) {
+func (rs *regions) startRound(t *table, u *unsure, atOnce bool) (idle []int) {
 	if atOnce {
 		for i := range rs.all {
 			rs.all[i].touched = false
 		}
 	}
 	for chunks := range t.unretired {
+		rs.touch(chunks)
+	}
+	for chunks := range u.staleRuns {
 		rs.touch(chunks)
 	}
 	for i := range rs.all {

@@ -16,6 +16,7 @@ type reporter struct {
 	holder    *holder
 	syncer    *syncer
 	shortage  *shortage
+	data      *checkedData
 	disk      Disk
 	boot      wire.ID // of the host
 }
@@ -24,13 +25,14 @@ func (rp *reporter) pulse() *wire.Pulse {
 	fastPunch, fastZero := fastZeroing(rp.disk)
 	p := &wire.Pulse{
 		Mark:      rp.meta.saved,
-		Progress:  rp.disk.Progress() + rp.syncer.demanded,
+		Progress:  rp.disk.Progress() + rp.syncer.demanded + rp.data.progress(),
 		Synced:    rp.admission.is(synced),
 		Fetched:   rp.syncer.fetchedBytes,
 		Problem:   rp.problem(),
 		Broken:    rp.admission.failure != nil,
 		SlowPunch: !fastPunch,
 		SlowZero:  !fastZero,
+		Sums:      rp.data.report(rp.meta.store),
 	}
 	p.Dirty[ownMap] = rp.syncer.bytesLeft()
 	for id := range wire.Everyone.All() {
@@ -89,6 +91,10 @@ func (rp *reporter) info() Info {
 	info.Holder = rp.holder.other(0, rp.mon.rt.Now())
 	info.Joined = rp.admission.joined()
 	info.Counters = rp.traffic.Counters
+	bad := rp.data.bad.report()
+	info.BadBlocks = bad.Found
+	info.MendedBlocks = bad.Mended
+	info.BadOffsets = append(info.BadOffsets, bad.Bad[:bad.Listed]...)
 	info.SyncedBytes = rp.syncer.fetchedBytes
 	info.Problem = cmp.Or(rp.problem(), info.Problem)
 	return info

@@ -33,7 +33,8 @@ func (n *Node) room(req *wire.RoomQuery) (wire.Message, error) {
 	if err := fresh.Check(); err != nil {
 		return nil, wire.Refuse(wire.Invalid, "%v", err)
 	}
-	largestNew := func(device int64) int64 { return store.LargestSize(device, fresh.ChunkSize) }
+	header := store.Header{ChunkSize: fresh.ChunkSize, Checksums: !n.cfg.NoChecksums}
+	largestNew := func(device int64) int64 { return store.LargestSize(device, header) }
 	if m := n.stores.byName(req.Name); m != nil {
 		largest := largestNew
 		if req.ChunkSize == 0 || req.ChunkSize == 1<<m.meta.shift {

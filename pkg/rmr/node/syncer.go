@@ -28,12 +28,13 @@ const (
 type syncer struct {
 	mon       *monitor
 	meta      *metadata
-	data      dataArea
+	data      *checkedData
 	admission *admission
 	table     *table
 	traffic   *traffic
 	durable   *durability
 	peers     *peers
+	unsure    *unsure
 
 	latest       *resync
 	fetchedBytes int64
@@ -210,7 +211,7 @@ func (y *syncer) demand(chunks span) error {
 	}
 }
 
-// checkpoint makes the progress so far durable: first the data, and then the map, so
+// checkpoint makes the progress so far durable: first the data and its sums, and then the map, so
 // that a power cut cannot leave a chunk that is clean and old.
 func (y *syncer) checkpoint(s *resync) {
 	fetched := s.fetched
@@ -220,6 +221,12 @@ func (y *syncer) checkpoint(s *resync) {
 	s.fetched = nil
 	y.admission.enter()
 	defer y.admission.leave()
+	if err := y.saveSums(fetched); err != nil {
+		s.fetched = append(fetched, s.fetched...)
+		s.problem = err.Error()
+		y.mon.Within(checkpointEvery, func() bool { return y.ended(s) })
+		return
+	}
 	if !knockout.Off(knockout.CheckpointFlushes) {
 		if err := y.durable.flush(); err != nil {
 			return
@@ -240,4 +247,15 @@ func (y *syncer) checkpoint(s *resync) {
 	y.admission.advance(synced)
 	y.mon.log.Info().Msg("resync finished")
 	y.mon.Broadcast()
+}
+
+func (y *syncer) saveSums(fetched []span) error {
+	if knockout.Off(knockout.CheckpointSavesSums) {
+		return nil
+	}
+	chunks := y.meta.noChunks()
+	for _, s := range fetched {
+		chunks.Set(s.from, s.to)
+	}
+	return y.durable.saveSums(y.meta.touching(chunks))
 }

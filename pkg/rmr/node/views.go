@@ -18,6 +18,7 @@ type views struct {
 	durable   *durability
 	intent    *intent
 	syncer    *syncer
+	resolver  *resolver
 	boot      wire.ID // of the host
 }
 
@@ -73,6 +74,7 @@ func (vs *views) install(v *wire.View) error {
 	if endsJoin {
 		vs.table.restart()
 		vs.syncer.start()
+		vs.resolver.start()
 	}
 	if held.Sync != v.Sync {
 		vs.syncer.noteNewSettings()

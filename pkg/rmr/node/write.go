@@ -21,13 +21,14 @@ var errRepeat = wire.Refuse(wire.Invalid, "the slot has seen this write or a lat
 type writer struct {
 	mon       *monitor
 	meta      *metadata
-	data      dataArea
+	data      *checkedData
 	admission *admission
 	table     *table
 	traffic   *traffic
 	durable   *durability
 	intent    *intent
 	syncer    *syncer
+	resolver  *resolver
 	shortage  *shortage
 }
 
@@ -54,7 +55,7 @@ func (w *writer) admit(h *wire.Header, p []byte) (chunks span, err error) {
 // recordAtOnce records an admitted write if nothing is then left to do but to hand
 // its data to the disk, and reports whether it did.
 func (w *writer) recordAtOnce(h *wire.Header, chunks span) bool {
-	if h.Op != wire.OpWrite || h.Flags&wire.FlagFUA != 0 || w.syncer.lacks(chunks) {
+	if h.Op != wire.OpWrite || h.Flags&wire.FlagFUA != 0 || w.syncer.lacks(chunks) || w.resolver.unsure.touches(chunks) {
 		return false
 	}
 	declared := w.intent.touch(chunks)
@@ -90,7 +91,10 @@ func (w *writer) change(h *wire.Header, p []byte) error {
 	}
 	w.admission.enter()
 	defer w.admission.leave()
-	return w.apply(h, p)
+	if err := w.resolver.resolve(chunks); err != nil {
+		return err
+	}
+	return w.apply(h, p, nil)
 }
 
 // admitWithIntent returns when the write's intent is durable. It admits the write anew
@@ -111,8 +115,8 @@ func (w *writer) admitWithIntent(h *wire.Header, p []byte) (span, error) {
 	}
 }
 
-// apply changes the data of a recorded write that counts as running.
-func (w *writer) apply(h *wire.Header, p []byte) error {
+// apply changes the data of a recorded write that counts as running. held is its claim, if it has one.
+func (w *writer) apply(h *wire.Header, p []byte, held *claim) error {
 	if w.admission.is(halted) {
 		return w.admission.failure
 	}
@@ -120,6 +124,10 @@ func (w *writer) apply(h *wire.Header, p []byte) error {
 	fua := h.Flags&wire.FlagFUA != 0
 	err := w.mon.unlocked(func() error {
 		switch {
+		case held != nil:
+			err := w.data.raw.write(p, h.Offset, false)
+			held.end(p, err)
+			return err
 		case h.Op == wire.OpWrite:
 			return w.data.write(p, h.Offset, fua)
 		case h.Flags&wire.FlagNoHole != 0:
@@ -132,7 +140,7 @@ func (w *writer) apply(h *wire.Header, p []byte) error {
 		return err
 	}
 	if err != nil {
-		return w.durable.fail("write", err)
+		return w.durable.failUnlessRefusal(err)
 	}
 	if fua && h.Op == wire.OpWrite {
 		return nil

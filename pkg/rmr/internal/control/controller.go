@@ -39,6 +39,7 @@ type Controller struct {
 	Settings *Settings
 	Paths    *Paths
 	Recovery *Recovery
+	Upgrade  *Upgrade
 
 	pool      *state
 	watch     *watcher
@@ -63,8 +64,8 @@ func Start(s *survey.Survey, cfg Config) *Controller {
 	commands := commands{pool, views}
 	c := &Controller{
 		Data: data, Members: &Members{commands: commands, patrol: patrol}, Settings: &Settings{commands}, Paths: &Paths{commands},
-		Recovery: &Recovery{pool, assembler},
-		pool:     pool, watch: watch, views: views, assembler: assembler,
+		Recovery: &Recovery{pool, assembler}, Upgrade: &Upgrade{commands},
+		pool: pool, watch: watch, views: views, assembler: assembler,
 	}
 
 	s.Tasks.Lock()

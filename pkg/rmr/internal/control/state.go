@@ -13,7 +13,7 @@
 //	recruiter  finds members that are out; a memberJoin brings one in
 //	assembler  makes the first view of an epoch
 //	patrol     looks at addresses that no member uses
-//	Members, Settings, Paths, Recovery   an operator's commands
+//	Members, Settings, Paths, Recovery, Upgrade   an operator's commands
 //	Controller starts and ends the rest
 package control
 

@@ -36,6 +36,10 @@ func (s *slot) afterRead(b *sched.Batch) {
 		s.startRead(b)
 		return
 	}
+	// A block that no member can read speaks against none of them.
+	for id := range s.unreadable.All() {
+		p.noteReadError(id, s.readError)
+	}
 	var mend wire.Set
 	switch s.req.Op {
 	case Read:
@@ -57,6 +61,19 @@ func (s *slot) afterRead(b *sched.Batch) {
 func (s *slot) rewrite(next step, to wire.Set, data []byte, b *sched.Batch) {
 	s.takeNumber()
 	s.send(next, to, message{op: wire.OpWrite, flags: wire.FlagFUA | wire.FlagMend, data: data}, b)
+}
+
+func (s *slot) startSum(b *sched.Batch) {
+	q := s.req.Inquiry
+	m := message{op: wire.OpSum}
+	if q.Skip {
+		m.flags |= wire.FlagSkip
+	}
+	if s.req.FUA {
+		m.flags |= wire.FlagFUA
+	}
+	s.send(stepSum, q.To&s.path.route.View.Complete, m, b)
+	s.advance(b) // in case that is nobody
 }
 
 func (s *slot) finishInquiry() {

@@ -30,6 +30,8 @@ const (
 	Hash
 	// Repair copies the range from one member to others, through Data.
 	Repair
+	// Sum has members sum the blocks of the range that have no checksums yet.
+	Sum
 )
 
 func (o Op) zeroes() bool  { return o == Zero || o == Trim }
@@ -68,11 +70,13 @@ type progress struct {
 // unsent returns the part of the request that has no slot yet.
 func (r *Request) unsent() span { return span{r.Offset + r.sent, r.Offset + r.Length} }
 
-// Inquiry holds the arguments and the results of an Extent, a Hash or a Repair.
+// Inquiry holds the arguments and the results of the kinds of request that carry one.
 type Inquiry struct {
 	Key wire.ID // of the hashes
-	// A repair reads from one of From, and writes to To.
+	// A repair reads from one of From, and writes to To. A Sum goes to To.
 	From, To wire.Set
+	// Skip makes a Sum leave the range without checksums.
+	Skip bool
 
 	Answered wire.Set
 	Replies  [wire.MaxMembers + 1]wire.Reply

@@ -27,6 +27,7 @@ const (
 	stepRead      step = iota // one complete member reads, or tells an extent
 	stepMend                  // what was read is written to members that could not read it
 	stepHash                  // the complete members hash
+	stepSum                   // they sum
 	stepChange                // the active members write or zero
 	stepFlush                 // the active members flush
 	stepUndoRead              // a member that refused a write reads the old bytes
@@ -64,6 +65,7 @@ type attempt struct {
 	first, number uint64
 	covers        uint64   // the acknowledged writes that a flush makes durable
 	unreadable    wire.Set // could not read it
+	readError     error    // the last of theirs
 	change        change
 	trouble       trouble
 }
@@ -108,6 +110,8 @@ func (s *slot) start(b *sched.Batch) {
 		s.startFlush(b)
 	case Hash:
 		s.send(stepHash, s.path.route.View.Complete, message{op: wire.OpHash, data: s.req.Inquiry.Key[:]}, b)
+	case Sum:
+		s.startSum(b)
 	default:
 		s.startRead(b)
 	}
@@ -193,11 +197,11 @@ func (s *slot) takeAnswer(id int, reply wire.Reply, err error) {
 	case code == wire.NoSpace && s.step == stepChange:
 		s.change.refused |= member
 		p.members.full |= member
-	case code == wire.NoSpace && s.step == stepMend:
+	case (code == wire.NoSpace || code == wire.ReadFailed) && (s.step == stepMend || s.step == stepSum):
 		// It is no worse off than before.
 	case code == wire.ReadFailed && (s.step == stepRead || s.step == stepUndoRead):
 		s.unreadable |= member
-		p.noteReadError(id, err)
+		s.readError = err
 	default:
 		s.trouble.writeFailed = s.trouble.writeFailed || code == wire.WriteFailed
 		s.trouble.unfetchable = s.trouble.unfetchable || code == wire.ReadFailed
@@ -222,7 +226,7 @@ func (s *slot) advance(b *sched.Batch) {
 	switch s.step {
 	case stepRead:
 		s.afterRead(b)
-	case stepMend, stepHash:
+	case stepMend, stepHash, stepSum:
 		s.finishInquiry()
 	case stepChange:
 		s.afterChange(b)

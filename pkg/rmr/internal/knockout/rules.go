@@ -42,6 +42,22 @@ const (
 	RefusedIntentRefuses Rule = "space: a write goes on without room for its intent"
 )
 
+// The clauses of the checksums.
+const (
+	ReadsAreChecked       Rule = "check: reads are not checked"
+	HolesAreChecked       Rule = "check: a hole is believed"
+	PartialWritesCheck    Rule = "check: a partial write vouches for the rest of its block"
+	TableHasTwoCopies     Rule = "check: one copy of the table is believed"
+	SettleSavesSums       Rule = "sums: intent is cleared before they are saved"
+	CheckpointSavesSums   Rule = "sums: the own map is cleared before they are saved"
+	CrashLeavesSumsUnsure Rule = "sums: they are believed after a crash"
+	BadIsClearedDurably   Rule = "mend: an overwritten bad block stays bad on the disk"
+	BadStaysBad           Rule = "mend: a resync takes a bad block for good"
+	SourceMendsFirst      Rule = "mend: a member does not ask for a good copy"
+	SourceAsksWitnesses   Rule = "doubt: the source vouches for its own blocks"
+	OnlyWitnessesOverrule Rule = "doubt: any member may overrule the source"
+)
+
 // Rules lists the clauses whose loss the simulator must catch.
 var Rules = []Rule{
 	OverlapsWait, AckAwaitsDrop, ViewNeedsW, JoinCopiesAllMaps, QuorumSeesNewest, LostCacheFailsDisk, SupersededIsFenced,
@@ -50,6 +66,9 @@ var Rules = []Rule{
 	IntentBeforeWrite, WriteMarksAbsent, OlderViewsRefused, DropAddsTable, JoinAddsDoubt, RestartWidensDoubt, JoinFlushes,
 	WriteAwaitsChunk, CheckpointFlushes, SourceSharesDoubt, OlderWorkFinishes, SettleFlushes, StopSavesTable, FailureDropsTheCache,
 	TruncatedHasNoVote, RefusedIntentRefuses,
+
+	ReadsAreChecked, HolesAreChecked, PartialWritesCheck, TableHasTwoCopies, SettleSavesSums, CheckpointSavesSums,
+	CrashLeavesSumsUnsure, BadIsClearedDurably, BadStaysBad, SourceMendsFirst, SourceAsksWitnesses, OnlyWitnessesOverrule,
 }
 
 // Variable is the environment variable that holds the text of the clause to switch off.

@@ -146,6 +146,7 @@ func Assemble(c *Census, g Gateway) Decision {
 	active := c.Present &^ voteOnly
 	source, lostCache := c.Source(active, g.LostCache, g.Failed)
 	d := Decision{Outcome: Go, Asked: c.Present, Source: source, View: c.first(active, source)}
+	d.View.Witnesses = c.witnesses(active, source, g.LostCache)
 	if finishesRecovery(c, &g) {
 		d.Recovers = true
 		d.Loss = recoveryLoss(c, &g, source)
@@ -217,5 +218,27 @@ func (c *Census) first(active wire.Set, source int) wire.View {
 	v.Active = active
 	v.Complete = wire.One(source)
 	v.Disabled &^= active
+	v.Witnesses = 0
 	return v
+}
+
+// witnesses returns the other members that could have been the source. Only their blocks
+// may take the place of one of the source's: any other member may hold an old block with
+// its old checksum, and that looks perfectly good.
+func (c *Census) witnesses(active wire.Set, source int, lost wire.Set) (ids wire.Set) {
+	candidates := c.View.Complete
+	// If an epoch's first view never reached its source, the epoch has never served. So its
+	// witnesses are as complete as they were.
+	if c.View.ID.Seq == 1 && c.Reports[source].State.View.ID != c.View.ID {
+		candidates |= c.View.Witnesses
+	}
+	if knockout.Off(knockout.OnlyWitnessesOverrule) {
+		return active &^ wire.One(source)
+	}
+	for id := range (candidates & active & c.Trusted &^ wire.One(source)).All() {
+		if !c.lostCache(id, lost) || c.lostCache(source, lost) {
+			ids |= wire.One(id)
+		}
+	}
+	return ids
 }

@@ -26,6 +26,7 @@ func Viable(v *wire.View) error {
 func Drop(v wire.View, gone wire.Set) (wire.View, error) {
 	v.Active &^= gone
 	v.Complete &^= gone
+	v.Witnesses &^= gone
 	return v, Viable(&v)
 }
 
@@ -43,6 +44,7 @@ func Retreat(committed, failed *wire.View, gone wire.Set) (wire.View, error) {
 	v := *committed
 	v.Active &= failed.Active
 	v.Complete &= failed.Complete
+	v.Witnesses &= failed.Active
 	return Drop(v, gone)
 }
 

@@ -10,27 +10,28 @@ const (
 	maxPooled = 2 << 20 // larger buffers are rare, and left to the collector
 )
 
-// buffer is aligned memory, fit for direct I/O.
-type buffer struct{ b []byte }
+// Buffer is aligned memory, fit for direct I/O.
+type Buffer struct{ B []byte }
 
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
+var buffers = sync.Pool{New: func() any { return new(Buffer) }}
 
-// getBuffer returns a number of blocks with any content.
-func getBuffer(blocks int64) *buffer {
-	buf := buffers.Get().(*buffer)
+// GetBuffer returns a number of blocks with any content.
+func GetBuffer(blocks int64) *Buffer {
+	buf := buffers.Get().(*Buffer)
 	n := int(blocks * blockSize)
-	if cap(buf.b) < n {
+	if cap(buf.B) < n {
 		raw := make([]byte, max(n, minBuffer)+blockSize)
-		buf.b = raw[-uintptr(unsafe.Pointer(&raw[0]))%blockSize:]
+		buf.B = raw[-uintptr(unsafe.Pointer(&raw[0]))%blockSize:]
 	}
-	buf.b = buf.b[:n]
+	buf.B = buf.B[:n]
 	return buf
 }
 
-func (buf *buffer) block(i int64) []byte { return buf.b[i*blockSize:][:blockSize] }
+func (buf *Buffer) block(i int64) []byte { return buf.B[i*blockSize:][:blockSize] }
 
-func (buf *buffer) free() {
-	if cap(buf.b) <= maxPooled {
+// Free gives the buffer back.
+func (buf *Buffer) Free() {
+	if cap(buf.B) <= maxPooled {
 		buffers.Put(buf)
 	}
 }

@@ -30,14 +30,16 @@ type Commit struct {
 
 	blocks []block // pages first, so that no summary points at a page before it is durable
 	pages  int     // how many of blocks are pages
-	buf    *buffer
+	buf    *Buffer
 	few    [4]block
 
 	hasState bool
 	state    []byte
 	required Features
 	inUse    bool
+	summed   int64
 	growth   *growth
+	upgrade  bool
 }
 
 // block is one page, or one block of a summary.
@@ -86,6 +88,7 @@ func (s *Store) PrepareState(state []byte, count uint64) *Commit {
 	c.state = bytes.Clone(state)
 	c.required = s.required
 	c.inUse = s.inUse
+	c.summed = s.summed
 	c.err = checkState(state)
 	return c
 }
@@ -119,7 +122,7 @@ func (c *Commit) snapshot(a area, on *[NumMaps]written, mask, whole uint8) {
 	if len(c.blocks) == 0 {
 		return
 	}
-	c.buf = getBuffer(int64(len(c.blocks)))
+	c.buf = GetBuffer(int64(len(c.blocks)))
 	for i, b := range c.blocks {
 		dst := c.buf.block(int64(i))
 		if i < c.pages {
@@ -182,6 +185,10 @@ func (c *Commit) Write() error {
 		return c.grow()
 	case c.hasState:
 		sb := s.committed()
+		if c.upgrade {
+			sb = sb.upgraded()
+		}
+		sb.summed = max(sb.summed, c.summed)
 		sb.state = c.state
 		sb.required = c.required
 		sb.inUse = c.inUse
@@ -204,7 +211,7 @@ func (c *Commit) writeBlocks() error {
 	if c.buf == nil {
 		return nil
 	}
-	defer c.buf.free()
+	defer c.buf.Free()
 	dataEnd := c.store.committed().dataEnd()
 	for i, b := range c.blocks {
 		invariant.Check(b.off >= dataEnd, "maps are written only beyond the data")
@@ -214,7 +221,7 @@ func (c *Commit) writeBlocks() error {
 	}
 	for from := 0; from < len(c.blocks); {
 		to := c.endOfRun(from)
-		run := slices.Clip(c.buf.b[from*blockSize : to*blockSize])
+		run := slices.Clip(c.buf.B[from*blockSize : to*blockSize])
 		if err := c.store.disk.WriteDurable(run, c.blocks[from].off); err != nil {
 			return fmt.Errorf("write maps: %w", err)
 		}

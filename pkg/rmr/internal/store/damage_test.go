@@ -169,7 +169,7 @@ func FuzzOpen(f *testing.F) {
 				editSuper(m, i, func([]byte) {})
 			}
 		}
-		p, off := make([]byte, sectorSize), a.off+int64(sector)*sectorSize%a.size()
+		p, off := make([]byte, sectorSize), a.off+int64(sector)*sectorSize%a.mapsSize()
 		if copy(p, payload); flags&4 != 0 {
 			seal(p, seed, off, 1)
 		}

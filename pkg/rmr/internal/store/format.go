@@ -8,7 +8,7 @@ import (
 )
 
 // Format makes a store with clear maps, in place of whatever the disk holds. It
-// grows the disk as needed, and zeroes nothing but an earlier store's maps.
+// grows the disk as needed, and zeroes nothing but its table and an earlier store's maps.
 // A crash leaves the old store, none, or the new one; a label is never lost.
 func Format(d Disk, h Header, state []byte) (*Store, error) {
 	if err := errors.Join(h.check(), checkState(state)); err != nil {
@@ -28,8 +28,15 @@ func Format(d Disk, h Header, state []byte) (*Store, error) {
 		}
 	}
 
-	s := newStore(d, superblock{Header: h, generation: old.super.generation, area: a, reach: a.end(), state: bytes.Clone(state)})
+	sb := superblock{Header: h, generation: old.super.generation, area: a, reach: a.end(), state: bytes.Clone(state)}
+	if h.Checksums {
+		sb.summed = AllSummed
+	}
+	s := newStore(d, sb)
 	if err := s.supplant(old); err != nil {
+		return nil, err
+	}
+	if err := zeroTable(d, a.sums()); err != nil {
 		return nil, err
 	}
 	c := &Commit{store: s}
@@ -90,13 +97,29 @@ func zeroMaps(d Disk, old survey, next area) error {
 	return makeRoom(d, next) // punching may have freed some of it
 }
 
+// zeroTable does not rely on the disk to read as zeros. If the data does not, the table
+// then says so.
+func zeroTable(d Disk, table SumPlace) error {
+	if table.Pages == 0 {
+		return nil
+	}
+	err := d.Zero(table.Offset, table.Size(), true)
+	if err == nil {
+		err = d.Sync()
+	}
+	return roomError("zero the table of checksums", err)
+}
+
 // markBlank leaves a blank mark, which remembers the old layout, in the worse copy
 // and no superblock in the other.
 func markBlank(d Disk, old survey) error {
 	mark := superblock{area: area{off: DataOffset}, reach: DataOffset}
 	if old.super.reach > 0 {
 		mark = old.super
-		mark.required = 0 // any release may format the disk, and must then find the old maps
+		// Any release may format the disk, and must then find the old maps.
+		mark.required = 0
+		mark.Checksums = false
+		mark.summed = 0
 	}
 	if err := writeMark(d, mark, old.worse); err != nil {
 		return err
@@ -105,17 +128,17 @@ func markBlank(d Disk, old survey) error {
 }
 
 func writeMark(d Disk, mark superblock, i int) error {
-	buf := getBuffer(1)
-	defer buf.free()
-	mark.encode(buf.b, blankMagic)
-	return writeCopy(d, buf.b, i)
+	buf := GetBuffer(1)
+	defer buf.Free()
+	mark.encode(buf.B, blankMagic)
+	return writeCopy(d, buf.B, i)
 }
 
 func clearCopy(d Disk, i int) error {
-	buf := getBuffer(1)
-	defer buf.free()
-	clear(buf.b)
-	return writeCopy(d, buf.b, i)
+	buf := GetBuffer(1)
+	defer buf.Free()
+	clear(buf.B)
+	return writeCopy(d, buf.B, i)
 }
 
 // Erase removes both superblocks. A crash leaves the store or none.
@@ -140,10 +163,10 @@ func makeRoom(d Disk, a area) error {
 	if err := d.Grow(a.end()); err != nil {
 		return roomError("grow the disk", err)
 	}
-	if a.size() == 0 {
+	if a.mapsSize() == 0 {
 		return nil
 	}
-	return roomError("allocate the maps", d.Reserve(a.off, a.size()))
+	return roomError("allocate the maps", d.Reserve(a.off, a.mapsSize()))
 }
 
 func roomError(doing string, err error) error {

@@ -10,15 +10,30 @@ type growth struct {
 	size    int64
 	area    area
 	written [NumMaps]written // at the new place, if the maps move
-	sync    func() error
+	hooks   GrowHooks
+}
+
+// GrowHooks are called by the commit that grows a store.
+type GrowHooks struct {
+	// Sync must make the disk's zeroing durable.
+	Sync func() error
+	// Moved, if set, says that the maps and the table have their new place. The old one
+	// is zeroed as soon as it returns.
+	Moved func()
+}
+
+// SumPlaceAfterGrow returns where the table lies after growing to size. If that is
+// another place, the caller must durably copy the table there before the commit.
+func (s *Store) SumPlaceAfterGrow(size int64) SumPlace { return s.grownArea(size).sums() }
+
+func (s *Store) grownArea(size int64) area {
+	sb := s.committed()
+	sb.Size = max(sb.Size, size)
+	return sb.area.grown(sb.Header)
 }
 
 // GrowDiskSize returns the number of bytes that the disk needs for growing to size.
-func (s *Store) GrowDiskSize(size int64) int64 {
-	sb := s.committed()
-	sb.Size = max(sb.Size, size)
-	return sb.area.grown(sb.Header).end()
-}
+func (s *Store) GrowDiskSize(size int64) int64 { return s.grownArea(size).end() }
 
 // LargestGrowth returns the largest size, a multiple of 4096, to which the store can
 // grow on a disk of diskSize bytes. It may be less than [LargestSize], since the maps
@@ -29,12 +44,12 @@ func (s *Store) LargestGrowth(diskSize int64) int64 {
 
 // PrepareGrow returns a commit that extends the data to size, and records state
 // together with the new size. If the maps must move, it takes a snapshot of all
-// of them. sync must make the disk's zeroing durable.
+// of them.
 //
 // A crash or an error during the commit leaves a good store of either size, and
 // growing again finishes the job. After [ErrNoRoom] the store is as it was.
 // No other commit may be under way, or be prepared before this one is written.
-func (s *Store) PrepareGrow(size int64, state []byte, count uint64, sync func() error) *Commit {
+func (s *Store) PrepareGrow(size int64, state []byte, count uint64, hooks GrowHooks) *Commit {
 	c := s.PrepareState(state, count)
 	old := s.committed()
 	if c.err != nil || size == old.Size {
@@ -50,7 +65,7 @@ func (s *Store) PrepareGrow(size int64, state []byte, count uint64, sync func() 
 	if c.err != nil {
 		return c
 	}
-	g := &growth{size: size, area: old.area.grown(h), sync: sync}
+	g := &growth{size: size, area: old.area.grown(h), hooks: hooks}
 	c.growth = g
 	if g.area != old.area {
 		for m := range g.written {
@@ -84,6 +99,9 @@ func (c *Commit) grow() error {
 			return err
 		}
 		s.written = g.written
+		if g.hooks.Moved != nil {
+			g.hooks.Moved()
+		}
 	}
 
 	// These hold the new part of the data, and all that is left of older maps.
@@ -95,7 +113,7 @@ func (c *Commit) grow() error {
 			return fmt.Errorf("zero the new space: %w", err)
 		}
 	}
-	if err := g.sync(); err != nil {
+	if err := g.hooks.Sync(); err != nil {
 		return fmt.Errorf("flush the new space: %w", err)
 	}
 	sb.Size = g.size
@@ -105,8 +123,8 @@ func (c *Commit) grow() error {
 	return s.writeSuper(sb)
 }
 
-// FinishGrow extends the header and the maps to the size that has been committed.
-func (s *Store) FinishGrow() {
+// FinishChange gives the header and the maps the size and the format that have been committed.
+func (s *Store) FinishChange() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.header = s.super.Header

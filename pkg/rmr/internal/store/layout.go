@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/rmr-nbd/rmr/pkg/bitmap"
@@ -23,16 +24,27 @@ const (
 // A block holds exactly one page of a bitmap.
 var _ = [1]struct{}{}[bitmap.PageBits-sectorBits*blockSectors]
 
-// area is the place of the maps: the summary of each, then the pages of each.
+// area is the place of the maps: the summary of each, then the pages of each. In format
+// 2 the table of checksums follows, with room for as many chunks.
 type area struct {
-	off  int64
-	bits int64 // the capacity of each map
+	off      int64
+	bits     int64 // the capacity of each map
+	sumPages int64
+}
+
+func newArea(off, bits int64, h Header) area {
+	a := area{off: off, bits: bits}
+	if h.Checksums {
+		a.sumPages = divUp(bits*int64(h.ChunkSize), PageEntries*SumBlock)
+	}
+	return a
 }
 
 func (a area) pages() int64         { return divUp(a.bits, bitmap.PageBits) }
 func (a area) summaryBlocks() int64 { return divUp(a.pages(), blockStates) }
-func (a area) size() int64          { return NumMaps * (a.summaryBlocks() + a.pages()) * blockSize }
-func (a area) end() int64           { return a.off + a.size() }
+func (a area) mapsSize() int64      { return NumMaps * (a.summaryBlocks() + a.pages()) * blockSize }
+func (a area) sums() SumPlace       { return SumPlace{a.off + a.mapsSize(), a.sumPages} }
+func (a area) end() int64           { return a.off + a.mapsSize() + a.sums().Size() }
 
 func (a area) overlaps(b area) bool { return a.off < b.end() && b.off < a.end() }
 
@@ -50,7 +62,7 @@ func (a area) pageBits(page int64) int64 {
 
 // firstArea is where a new store has its maps.
 func firstArea(h Header) area {
-	return area{off: divUp(h.dataEnd(), blockSize) * blockSize, bits: h.chunks()}
+	return newArea(divUp(h.dataEnd(), blockSize)*blockSize, h.chunks(), h)
 }
 
 // grown returns a place for the maps of h that is a itself or does not overlap it.
@@ -69,9 +81,12 @@ func (a area) grown(h Header) area {
 func DiskSize(h Header) int64 { return firstArea(h).end() }
 
 // LargestSize returns the largest size, a multiple of 4096, of a new store on a disk
-// of diskSize bytes, or 0.
-func LargestSize(diskSize int64, chunkSize int) int64 {
-	return lastThatFits(chunkSize, func(size int64) bool { return DiskSize(Header{Size: size, ChunkSize: chunkSize}) <= diskSize })
+// of diskSize bytes, or 0. h gives all but the size.
+func LargestSize(diskSize int64, h Header) int64 {
+	return lastThatFits(h.ChunkSize, func(size int64) bool {
+		h.Size = size
+		return DiskSize(h) <= diskSize
+	})
 }
 
 // lastThatFits finds the last size that fits, among those that the maps can cover.
@@ -103,6 +118,8 @@ func (h Header) check() error {
 		return fmt.Errorf("the pool's name has %d bytes, the limit is %d", len(h.Name), MaxName)
 	case h.Size < 0 || h.Size%sectorSize != 0:
 		return fmt.Errorf("size %d is not a positive multiple of %d", h.Size, sectorSize)
+	case h.Size == 0 && h.Checksums:
+		return errors.New("a label has no checksums")
 	case h.Size == 0 && h.ChunkSize == 0 && h.BlockSize == 0:
 		return nil
 	case !powerOfTwo(h.ChunkSize, sectorSize, maxChunkSize):

@@ -29,13 +29,13 @@ func (s *Store) loseMaps() {
 // mapsAreZeros looks at the first sector of each summary, which no commit leaves
 // as zeros. A sector that cannot be read proves nothing.
 func mapsAreZeros(d Disk, a area) bool {
-	buf := getBuffer(1)
-	defer buf.free()
+	buf := GetBuffer(1)
+	defer buf.Free()
 	for m := range NumMaps {
-		if err := d.ReadAt(buf.b, a.summaryOff(m, 0)); err != nil {
+		if err := d.ReadAt(buf.B, a.summaryOff(m, 0)); err != nil {
 			return false
 		}
-		if bytes.Count(buf.b[:sectorSize], []byte{0}) < sectorSize {
+		if bytes.Count(buf.B[:sectorSize], []byte{0}) < sectorSize {
 			return false
 		}
 	}
@@ -71,13 +71,13 @@ func (s *Store) Overwritten() bool {
 	if mapsAreZeros(s.disk, sb.area) {
 		return s.committed().area == sb.area // growing zeroes the maps that it has moved
 	}
-	buf := getBuffer(1)
-	defer buf.free()
+	buf := GetBuffer(1)
+	defer buf.Free()
 	for i := range int64(2) {
-		if err := s.disk.ReadAt(buf.b, i*copyStride); err != nil {
+		if err := s.disk.ReadAt(buf.B, i*copyStride); err != nil {
 			return false
 		}
-		if [16]byte(buf.b[sbStore:]) == sb.Store && le.Uint64(buf.b[sbGeneration:]) >= sb.generation {
+		if [16]byte(buf.B[sbStore:]) == sb.Store && le.Uint64(buf.B[sbGeneration:]) >= sb.generation {
 			return false
 		}
 	}

@@ -67,11 +67,11 @@ func (l *loader) summaries() error {
 	if err != nil {
 		return err
 	}
-	defer buf.free()
+	defer buf.Free()
 	for m := range l.maps {
 		states := l.written[m].summary
 		for off := l.area.summaryOff(m, 0); len(states) > 0; off += sectorSize {
-			sector := buf.b[off-l.area.off:][:sectorSize]
+			sector := buf.B[off-l.area.off:][:sectorSize]
 			l.verify(m, sector, off)
 			n := min(len(states), sectorStates)
 			for i := range n {
@@ -104,7 +104,7 @@ func (l *loader) pages(m int) error {
 			for i := range n {
 				l.page(m, page+i, buf.block(i))
 			}
-			buf.free()
+			buf.Free()
 		}
 		page += n
 	}
@@ -138,12 +138,12 @@ func (l *loader) verify(m int, sector []byte, off int64) {
 }
 
 // read gives zeros, which fail verification, for blocks that cannot be read.
-func (l *loader) read(off, blocks int64) (*buffer, error) {
-	buf := getBuffer(blocks)
+func (l *loader) read(off, blocks int64) (*Buffer, error) {
+	buf := GetBuffer(blocks)
 	if blocks == 0 {
 		return buf, nil
 	}
-	if err := l.disk.ReadAt(buf.b, off); err == nil {
+	if err := l.disk.ReadAt(buf.B, off); err == nil {
 		return buf, nil
 	}
 	var failure error
@@ -153,7 +153,7 @@ func (l *loader) read(off, blocks int64) (*buffer, error) {
 			clear(buf.block(i))
 			l.unreadable++
 			if l.unreadable > maxUnreadable {
-				buf.free()
+				buf.Free()
 				return nil, failure
 			}
 		}
@@ -162,7 +162,7 @@ func (l *loader) read(off, blocks int64) (*buffer, error) {
 		return buf, nil
 	}
 	if err := l.readSuperblock(); err != nil {
-		buf.free()
+		buf.Free()
 		return nil, failure
 	}
 	return buf, nil
@@ -170,7 +170,7 @@ func (l *loader) read(off, blocks int64) (*buffer, error) {
 
 // readSuperblock tells a bad sector from a disk that has gone.
 func (l *loader) readSuperblock() error {
-	buf := getBuffer(1)
-	defer buf.free()
-	return l.disk.ReadAt(buf.b, int64(1-l.first)*copyStride)
+	buf := GetBuffer(1)
+	defer buf.Free()
+	return l.disk.ReadAt(buf.B, int64(1-l.first)*copyStride)
 }

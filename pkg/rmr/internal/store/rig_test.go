@@ -79,8 +79,8 @@ func populate(t fataler, s *Store) {
 }
 
 func growTo(s *Store, chunks int64, state []byte, count uint64) error {
-	err := s.PrepareGrow(chunks*testChunk, state, count, s.disk.Sync).Write()
-	s.FinishGrow()
+	err := s.PrepareGrow(chunks*testChunk, state, count, GrowHooks{Sync: s.disk.Sync}).Write()
+	s.FinishChange()
 	return err
 }
 

@@ -1,5 +1,6 @@
 // Package store is the on-disk format of a member's store: two superblocks, the
-// data, and six bitmaps. docs/store-format.md describes it.
+// data, six bitmaps and, in format 2, a table of checksums.
+// docs/store-format.md describes it.
 //
 // It does not know what the maps or the state record mean, and it neither reads
 // nor writes the data. It has no goroutines or clocks, and holds no lock across
@@ -19,8 +20,8 @@ import (
 )
 
 const (
-	// FormatVersion is the version that this package reads and writes.
-	FormatVersion = 1
+	// Format1 is the first version of the format, and Format2 adds checksums.
+	Format1, Format2 = 1, 2
 	// DataOffset is where the data begins, in every version.
 	DataOffset = 1 << 20
 	// NumMaps is the number of bitmaps in a store.
@@ -59,7 +60,7 @@ type Disk interface {
 	WriteDurable(p []byte, off int64) error
 	Reserve(off, n int64) error
 	Zero(off, n int64, punch bool) error
-	// Sync is called only by Format, when it has zeroed an earlier store's maps.
+	// Sync is called only by Format, when it has zeroed an earlier store's maps or the table.
 	Sync() error
 	Size() (int64, error)
 	Grow(size int64) error
@@ -73,6 +74,15 @@ type Header struct {
 	// is set aside for the pool, and has no maps yet.
 	Size                 int64
 	ChunkSize, BlockSize int
+	// Checksums says that the store has format 2.
+	Checksums bool
+}
+
+func (h Header) version() int {
+	if h.Checksums {
+		return Format2
+	}
+	return Format1
 }
 
 // Store is an open store.
@@ -91,6 +101,7 @@ type Store struct {
 	written  [NumMaps]written
 	required Features // by the next state record
 	inUse    bool     // says the next state record
+	summed   int64    // in the next state record
 
 	// unsure holds the latest commit of each map until it has succeeded. One that is
 	// prepared meanwhile cannot build on it, and takes the map whole.
@@ -130,7 +141,7 @@ func (s *Store) Header() Header {
 }
 
 // Version returns the version of the store's format.
-func (s *Store) Version() int { return FormatVersion }
+func (s *Store) Version() int { return s.Header().version() }
 
 // State returns the caller's record as it was when the store was opened.
 func (s *Store) State() []byte { return s.state }

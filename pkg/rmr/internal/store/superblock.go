@@ -43,6 +43,7 @@ const (
 	sbNameLen    = 128
 	sbStateLen   = 130
 	sbName       = 136
+	sbSummed     = 200
 	sbState      = 512
 )
 
@@ -54,13 +55,14 @@ type superblock struct {
 	count      uint64
 	area       area
 	reach      int64 // maps, present or past, may lie between the data and here
+	summed     int64 // see Store.Summed
 	state      []byte
 }
 
 func (sb *superblock) encode(p []byte, magic string) {
 	clear(p)
 	copy(p[sbMagic:], magic)
-	le.PutUint32(p[sbVersion:], FormatVersion)
+	le.PutUint32(p[sbVersion:], uint32(sb.version()))
 	le.PutUint64(p[sbRequired:], uint64(sb.required))
 	// A writer drops the optional features that it does not keep up.
 	if sb.inUse {
@@ -80,6 +82,7 @@ func (sb *superblock) encode(p []byte, magic string) {
 	le.PutUint16(p[sbNameLen:], uint16(len(sb.Name)))
 	le.PutUint16(p[sbStateLen:], uint16(len(sb.state)))
 	copy(p[sbName:], sb.Name)
+	le.PutUint64(p[sbSummed:], uint64(sb.summed))
 	copy(p[sbState:], sb.state)
 	le.PutUint32(p[sbCRC:], superSum(p))
 }
@@ -93,9 +96,9 @@ func hasMagic(p []byte, magic string) bool { return string(p[sbMagic:sbVersion])
 func sumMatches(p []byte) bool { return le.Uint32(p[sbCRC:]) == superSum(p) }
 
 func checkVersion(p []byte) error {
-	if v := le.Uint32(p[sbVersion:]); v != FormatVersion {
-		return fmt.Errorf("%w: the store has version %d and this program knows version %d; use the release that wrote it, or a later one",
-			ErrVersion, v, FormatVersion)
+	if v := le.Uint32(p[sbVersion:]); v != Format1 && v != Format2 {
+		return fmt.Errorf("%w: the store has version %d and this program knows versions %d and %d; use the release that wrote it, or a later one",
+			ErrVersion, v, Format1, Format2)
 	}
 	return nil
 }
@@ -105,10 +108,11 @@ func decodeSuper(p []byte) (sb superblock, err error) {
 	if err := checkVersion(p); err != nil {
 		return sb, err
 	}
+	version := le.Uint32(p[sbVersion:])
 	required := Features(le.Uint64(p[sbRequired:]))
 	if unknown := required &^ knownFeatures; unknown != 0 {
 		return sb, fmt.Errorf("%w: the store has version %d with features %#x and this program knows version %d without them; use a later release",
-			ErrVersion, FormatVersion, uint64(unknown), FormatVersion)
+			ErrVersion, version, uint64(unknown), version)
 	}
 	nameLen, stateLen := le.Uint16(p[sbNameLen:]), le.Uint16(p[sbStateLen:])
 	if nameLen > MaxName || stateLen > MaxState || le.Uint64(p[sbDataOffset:]) != DataOffset {
@@ -122,17 +126,21 @@ func decodeSuper(p []byte) (sb superblock, err error) {
 			Size:      int64(le.Uint64(p[sbSize:])),
 			ChunkSize: int(le.Uint32(p[sbChunkSize:])),
 			BlockSize: int(le.Uint32(p[sbBlockSize:])),
+			Checksums: version == Format2,
 		},
 		required:   required,
 		inUse:      le.Uint64(p[sbOptional:])&optionInUse != 0,
 		generation: le.Uint64(p[sbGeneration:]),
 		count:      le.Uint64(p[sbCount:]),
-		area:       area{off: int64(le.Uint64(p[sbMapOffset:])), bits: int64(le.Uint64(p[sbMapBits:]))},
 		reach:      int64(le.Uint64(p[sbReach:])),
 		state:      bytes.Clone(p[sbState:][:stateLen]),
 	}
 	if err := sb.check(); err != nil {
 		return superblock{}, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	sb.area = newArea(int64(le.Uint64(p[sbMapOffset:])), int64(le.Uint64(p[sbMapBits:])), sb.Header)
+	if sb.Checksums {
+		sb.summed = int64(le.Uint64(p[sbSummed:]))
 	}
 	if !sb.layoutPossible() {
 		return superblock{}, fmt.Errorf("%w: the superblock has an impossible layout", ErrDamaged)
@@ -144,7 +152,7 @@ func (sb *superblock) layoutPossible() bool {
 	a := sb.area
 	placed := sb.dataEnd() <= a.off && a.off <= maxOffset && a.off%blockSize == 0
 	sized := sb.chunks() <= a.bits && a.bits <= bitmap.MaxLen
-	return placed && sized && a.end() <= sb.reach
+	return placed && sized && a.end() <= sb.reach && sb.summed >= 0
 }
 
 // survey is what the two copies of the superblock hold.
@@ -162,8 +170,8 @@ func readSupers(d Disk) (v survey, err error) {
 	if err != nil {
 		return v, err
 	}
-	buf := getBuffer(2)
-	defer buf.free()
+	buf := GetBuffer(2)
+	defer buf.Free()
 	for i := range int64(2) {
 		if i*copyStride+blockSize > v.diskSize {
 			clear(buf.block(i))
@@ -224,14 +232,14 @@ func (v *survey) take(sb superblock, i int) {
 // writeSuper commits sb: first to one copy, and then to the other.
 func (s *Store) writeSuper(sb superblock) error {
 	invariant.Check(sb.check() == nil && sb.layoutPossible(), "a superblock that is written can be opened")
-	buf := getBuffer(1)
-	defer buf.free()
+	buf := GetBuffer(1)
+	defer buf.Free()
 	s.generation++
 	sb.generation = s.generation
-	sb.encode(buf.b, storeMagic)
+	sb.encode(buf.B, storeMagic)
 	s.unequal = true
 	for range 2 {
-		if err := writeCopy(s.disk, buf.b, s.first); err != nil {
+		if err := writeCopy(s.disk, buf.B, s.first); err != nil {
 			return err
 		}
 		s.first = 1 - s.first

@@ -3,6 +3,8 @@ package survey
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
@@ -105,9 +107,9 @@ func (p *Picture) MemberState(id int) (MemberState, string) {
 	row := &p.Rows[id]
 	switch {
 	case (p.View.Complete & p.Up).Has(id):
-		return MemberNormal, cmp.Or(row.Pulse.Problem, row.Delay)
+		return MemberNormal, row.ailment()
 	case p.Up.Has(id):
-		return MemberSyncing, cmp.Or(row.Pulse.Problem, row.Delay)
+		return MemberSyncing, row.ailment()
 	case p.Maintenance.Has(id):
 		return MemberMaintenance, ""
 	case row.Faulty:
@@ -143,4 +145,48 @@ func (p *Picture) DirtyBytes(id int) int64 {
 		dirty = max(dirty, p.Rows[peer].Pulse.Dirty[id])
 	}
 	return min(dirty, v.Size)
+}
+
+// Checksums reports whether every member that has been heard from has summed all its blocks.
+func (p *Picture) Checksums() bool {
+	heard := false
+	for id := range p.View.All().All() {
+		pulse := &p.Rows[id].Pulse
+		if *pulse == (wire.Pulse{}) {
+			continue
+		}
+		if !pulse.Sums.All {
+			return false
+		}
+		heard = true
+	}
+	return heard
+}
+
+// BadEverywhere returns the offsets of the blocks that all complete members list as bad.
+func (p *Picture) BadEverywhere() []int64 {
+	listedBy := func(id int) []int64 {
+		sums := &p.Rows[id].Pulse.Sums
+		return sums.Bad[:sums.Listed]
+	}
+	offsets := slices.Sorted(slices.Values(listedBy(p.View.Complete.First())))
+	for id := range p.View.Complete.All() {
+		offsets = slices.DeleteFunc(offsets, func(off int64) bool { return !slices.Contains(listedBy(id), off) })
+	}
+	return offsets
+}
+
+// failingAfter is the number of bad blocks from which a member's disk counts as failing.
+const failingAfter = 16
+
+// FailingDisk reports whether the member keeps returning bad blocks.
+func (r *Row) FailingDisk() bool { return r.Pulse.Sums.Found >= failingAfter }
+
+// ailment says what is wrong with a member that is up.
+func (r *Row) ailment() string {
+	var failing string
+	if r.FailingDisk() {
+		failing = fmt.Sprintf("its disk is failing: it has returned %d bad blocks; replace the member", r.Pulse.Sums.Found)
+	}
+	return cmp.Or(r.Pulse.Problem, r.Delay, failing)
 }

@@ -18,11 +18,13 @@ const (
 	TellsRanges Features = "ranges"
 	// NotesReplacement: it answers OpReplaced.
 	NotesReplacement Features = "replaced"
+	// KeepsSums: it knows format 2, and the operations that go with it.
+	KeepsSums Features = "checksums"
 )
 
 // What this release can do.
 const (
-	MemberFeatures           = WholeViews + "," + TellsRanges + "," + NotesReplacement
+	MemberFeatures           = WholeViews + "," + TellsRanges + "," + NotesReplacement + "," + KeepsSums
 	GatewayFeatures Features = ""
 )
 

@@ -19,6 +19,12 @@ const (
 	OpHash
 	OpFetch // between members
 	OpHole  // between members
+	// OpBlocks asks any active member for its blocks as they are, with its verdicts.
+	OpBlocks
+	// OpSalvage is a fetch of a piece that has bad blocks. Its answer is that of OpBlocks.
+	OpSalvage
+	// OpSum has a member sum the blocks of a range that have no checksums yet.
+	OpSum
 )
 
 // Control operations, which have permits of their own and a Message as their body.
@@ -42,6 +48,7 @@ const (
 	OpRoom
 	OpRanges
 	OpReplaced
+	OpUpgrade
 )
 
 // Control reports whether the operation is a control operation.
@@ -58,8 +65,10 @@ const (
 	FlagMend
 	// FlagWhole marks a fetch that has no hashes, and asks for every block.
 	FlagWhole
+	// FlagSkip marks an OpSum that leaves its range without checksums.
+	FlagSkip
 
-	knownFlags = FlagFUA | FlagNoHole | FlagMend | FlagWhole
+	knownFlags = FlagFUA | FlagNoHole | FlagMend | FlagWhole | FlagSkip
 )
 
 // HeaderLen is the length of an encoded Header.

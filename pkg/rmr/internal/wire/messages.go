@@ -78,6 +78,7 @@ type Pulse struct {
 	// SlowPunch and SlowZero say that its disk must write the zeros of a range whose
 	// space is to be given back, or kept.
 	SlowPunch, SlowZero bool
+	Sums                Sums
 }
 
 func (m *Pulse) code(c *codec) {
@@ -89,7 +90,7 @@ func (m *Pulse) code(c *codec) {
 	}
 	c.size(&m.Fetched)
 	c.text(&m.Problem, maxText)
-	c.options(nil, flagOption(1, &m.Broken), flagOption(2, &m.SlowPunch), flagOption(3, &m.SlowZero))
+	c.options(nil, flagOption(1, &m.Broken), flagOption(2, &m.SlowPunch), flagOption(3, &m.SlowZero), option{4, m.Sums != Sums{}, m.Sums.code})
 }
 
 // Create makes a store, with the identity in the header, that has no view yet.

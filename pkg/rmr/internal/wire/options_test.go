@@ -15,11 +15,13 @@ const futureField = "\x63\x03abc"
 func laterMessages() []Message {
 	v, s, p := view, state, pulse
 	v.GatewayNeeds, v.MemberNeeds, v.Unknown = "time-travel", "sums,wings", futureField
+	v.Witnesses = 0b100
+	p.Sums = Sums{true, true, 1 << 40, 5, 3, 2, [MaxListedBad]int64{4096, 1 << 45}}
 	s.View, s.Replaced = v, true
 	p.Broken, p.SlowPunch, p.SlowZero = true, true, true
 	return []Message{
 		&v, &s, &p, &Report{MinVersion: 2, MaxVersion: 2, Shape: shape, State: s, Pulse: p, Can: MemberFeatures},
-		&RoomQuery{"vol", 4096}, &Room{1, 2, true, 3, 512, 4096}, &Ranges{2, []Range{{0, 4096}, {1 << 40, 512}}, 7},
+		&Upgrade{true}, &RoomQuery{"vol", 4096}, &Room{1, 2, true, 3, 512, 4096}, &Ranges{2, []Range{{0, 4096}, {1 << 40, 512}}, 7},
 	}
 }
 

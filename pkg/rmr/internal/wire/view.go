@@ -178,6 +178,10 @@ type View struct {
 	// A gateway that lacks one of GatewayNeeds refuses the pool, and a member that
 	// lacks one of MemberNeeds refuses the view.
 	GatewayNeeds, MemberNeeds Features
+	// Witnesses were complete before the epoch's assembly, and have been active since. Any
+	// of them could have been its source, so the source asks them about the blocks whose
+	// checksums a crash has left in doubt.
+	Witnesses Set
 	// Unknown holds the optional fields of later releases. They are passed on and
 	// stored as they came.
 	Unknown string
@@ -221,7 +225,8 @@ func (v *View) code(c *codec) {
 }
 
 func (v *View) codeOptions(c *codec) {
-	c.options(&v.Unknown, featuresOption(1, &v.GatewayNeeds), featuresOption(2, &v.MemberNeeds))
+	c.options(&v.Unknown, featuresOption(1, &v.GatewayNeeds), featuresOption(2, &v.MemberNeeds),
+		option{3, v.Witnesses != 0, func(c *codec) { number(c, &v.Witnesses, Everyone) }})
 	c.require(len(v.GatewayNeeds)+len(v.MemberNeeds)+len(v.Unknown) <= maxViewOptions)
 }
 
@@ -263,6 +268,6 @@ func (s *State) code(c *codec) {
 	c.flag(&s.Failed)
 	c.flag(&s.Untrusted)
 	s.View.codeFixed(c)
-	viewHasOptions := s.View.HasNeeds() || s.View.Unknown != ""
+	viewHasOptions := s.View.HasNeeds() || s.View.Witnesses != 0 || s.View.Unknown != ""
 	c.options(nil, option{1, viewHasOptions, s.View.codeOptions}, flagOption(2, &s.Replaced))
 }

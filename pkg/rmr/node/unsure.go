@@ -1,0 +1,246 @@
+package node
+
+// A crash loses the sums that were not saved. Within the intent map, a block that fails its
+// sum may then be a good write, or rot. To take it for bad would fail reads after every
+// power cut, and to sum it afresh would bless the rot.
+//
+// A member that joins compares those chunks with a complete peer anyway, and sums what it
+// ends up with. The source of an assembly has no such peer, so it asks the witnesses, whose
+// copies stay as they were until it has answered their fetches. It resolves a chunk before
+// anything else reads or writes it, so no client ever sees a value that is later overruled.
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/rmr-nbd/rmr/pkg/bitmap"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/sums"
+)
+
+// unsure holds the chunks that must be resolved before they are used. Its maps are empty
+// in format 1.
+type unsure struct {
+	// stale chunks may have sums that are out of date. Each is in the intent map or the
+	// own map, so the next crash does not lose it.
+	stale *bitmap.Bitmap
+	// unresolved holds those and, on a source, the chunks of the writes that were in flight.
+	// If such a block is bad, a witness may have a good one from before the write.
+	unresolved *bitmap.Bitmap
+	leads      bool // the member is the source of its epoch
+}
+
+func newUnsure(meta *metadata) *unsure {
+	return &unsure{stale: meta.noChunks(), unresolved: meta.noChunks()}
+}
+
+// noteCrash follows the loss of the sums in memory. A fetch sets no intent, so a member that
+// may have fetched is unsure of its own map too.
+func (u *unsure) noteCrash(meta *metadata) {
+	if !meta.store.Header().Checksums || knockout.Off(knockout.CrashLeavesSumsUnsure) {
+		return
+	}
+	u.stale.Or(meta.intent())
+	if !meta.complete() || meta.state.Untrusted {
+		u.stale.Or(meta.own())
+	}
+	u.unresolved.Or(u.stale)
+}
+
+func (u *unsure) add(meta *metadata, chunks span) {
+	if meta.store.Header().Checksums {
+		u.stale.Set(chunks.from, chunks.to)
+		u.unresolved.Set(chunks.from, chunks.to)
+	}
+}
+
+// lead makes the member the source of an assembly, in which writes to inFlight may have been cut short.
+func (u *unsure) lead(meta *metadata, inFlight *bitmap.Bitmap) {
+	u.leads = true
+	if meta.store.Header().Checksums {
+		u.unresolved.Or(inFlight)
+	}
+}
+
+func (u *unsure) touches(chunks span) bool {
+	return u.unresolved.Count() > 0 && u.unresolved.Any(chunks.from, chunks.to)
+}
+
+func (u *unsure) clear(chunks span) {
+	u.stale.Clear(chunks.from, chunks.to)
+	u.unresolved.Clear(chunks.from, chunks.to)
+}
+
+func (u *unsure) grow(chunks int64) {
+	u.stale.Grow(chunks)
+	u.unresolved.Grow(chunks)
+}
+
+// staleRuns yields the runs of stale chunks.
+func (u *unsure) staleRuns(yield func(span) bool) {
+	for from := u.stale.NextSet(0); from < u.stale.Len(); {
+		to := u.stale.NextClear(from)
+		if !yield(span{from, to}) {
+			return
+		}
+		from = u.stale.NextSet(to)
+	}
+}
+
+// resolver resolves chunks: on demand, and one by one in the background.
+type resolver struct {
+	mon       *monitor
+	meta      *metadata
+	data      *checkedData
+	admission *admission
+	traffic   *traffic
+	unsure    *unsure
+
+	claims []int64 // chunks that are being resolved
+}
+
+// resolve returns when the chunks may be used. The caller counts as running.
+func (r *resolver) resolve(chunks span) error {
+	for r.unsure.touches(chunks) {
+		chunk := r.unsure.unresolved.NextSet(chunks.from)
+		if slices.Contains(r.claims, chunk) {
+			r.mon.Until(func() bool { return !slices.Contains(r.claims, chunk) })
+			continue
+		}
+		if err := r.resolveOne(chunk, chunks.to); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// resolveOne resolves a chunk, and with it those before limit that lie in the same hole.
+func (r *resolver) resolveOne(chunk, limit int64) error {
+	r.claims = append(r.claims, chunk)
+	defer func() {
+		r.claims = slices.DeleteFunc(r.claims, func(other int64) bool { return other == chunk })
+		r.mon.Broadcast()
+	}()
+	shift := r.meta.shift
+	stale := r.unsure.stale.Get(chunk)
+	off := chunk << shift
+	runEnd := min(min(limit, r.unsure.unresolved.NextClear(chunk))<<shift, r.meta.shape.Size)
+	done := span{chunk, chunk + 1}
+	err := r.mon.unlocked(func() error {
+		if holes := r.data.holeAt(off, runEnd-off) >> shift; holes > 0 {
+			done.to = chunk + holes
+			return nil
+		}
+		blocksOfChunk := sums.SpanOf(off, min(1<<shift, runEnd-off))
+		return r.data.eachLocked(blocksOfChunk, func(b *blocks) error { return b.resolve(stale) })
+	})
+	if err != nil {
+		return err
+	}
+	r.unsure.clear(done)
+	return nil
+}
+
+// start follows a join.
+func (r *resolver) start() {
+	if r.unsure.unresolved.Count() > 0 {
+		incarnation := r.admission.incarnation
+		r.mon.spawn(func() { r.sweep(incarnation) })
+	}
+}
+
+// sweep resolves all chunks, so that the time in which rot would be excused is short. While
+// clients are active it takes half of the time.
+func (r *resolver) sweep(incarnation uint64) {
+	unjoined := func() bool { return r.admission.incarnation != incarnation }
+	r.mon.Until(func() bool { return unjoined() || r.meta.complete() })
+	for next := int64(0); !unjoined() && r.unsure.unresolved.Count() > 0; {
+		next = r.unsure.unresolved.NextSet(next)
+		if next == r.unsure.unresolved.Len() {
+			next = 0
+			r.mon.Within(time.Second, unjoined) // what is left has failed, or is somebody else's
+			continue
+		}
+		start := r.mon.rt.Now()
+		r.sweepOne(next)
+		next++
+		now := r.mon.rt.Now()
+		busy := r.traffic.look(now)
+		if busy {
+			r.mon.Within(min(now.Sub(start), busyFor), unjoined)
+		}
+	}
+}
+
+func (r *resolver) sweepOne(chunk int64) {
+	if slices.Contains(r.claims, chunk) {
+		return
+	}
+	r.admission.enter()
+	defer r.admission.leave()
+	_ = r.resolveOne(chunk, r.unsure.unresolved.Len()) // it is tried again in the next round
+}
+
+// resolve gives each failing block the value that the witnesses vote for. If they cannot
+// tell and the sum may be stale, the sum counts as lost.
+func (b *blocks) resolve(stale bool) error {
+	b.read()
+	failing := b.failing() &^ b.inState(b.unreadable, store.Unsummed)
+	if failing == 0 {
+		return nil
+	}
+	whom := witnesses
+	if knockout.Off(knockout.SourceAsksWitnesses) {
+		whom = nobody
+	}
+	found, err := b.data.member.ask(whom, b.offset(0), int64(len(b.bytes)))
+	if err != nil {
+		return err
+	}
+	defer found.free()
+	next := slices.Clone(b.entries)
+	for i := range failing.all() {
+		next[i], err = b.heedVote(i, found, stale)
+		if err != nil {
+			return err
+		}
+	}
+	if err := b.record(next); err != nil {
+		return err
+	}
+	if b.inState(failing, store.Unknown) == 0 {
+		return nil
+	}
+	return b.examine()
+}
+
+func (b *blocks) heedVote(i int, found *evidence, stale bool) (store.SumEntry, error) {
+	entry := b.entries[i]
+	own := b.block(i)
+	if b.unreadable.has(i) {
+		own = nil
+	}
+	winner := found.vote(i, own, entry, stale)
+	switch {
+	case winner == nil && stale && entry.State == store.Summed:
+		return store.SumEntry{State: store.Unknown}, nil
+	case winner == nil:
+		return entry, nil
+	}
+	next := store.SumEntry{Sum: store.SumOf(winner)}
+	if own != nil && bytes.Equal(winner, own) {
+		return next, nil
+	}
+	if !stale && entry.State == store.Summed {
+		b.data.bad.noteFound(b.offset(i))
+		b.data.bad.noteMended(b.offset(i))
+	}
+	err := b.overwrite(i, winner)
+	if errors.Is(err, errNoSpace) {
+		return store.SumEntry{Sum: next.Sum, State: store.Bad}, nil
+	}
+	return next, err
+}
