@@ -102,7 +102,7 @@ func TestMaintenanceSurvivesARestart(t *testing.T) {
 }
 
 func TestScrub(t *testing.T) {
-	withCluster(t, 3, func(c *cluster) {
+	withFormat1Cluster(t, 3, func(c *cluster) {
 		p := c.serve(0)
 		scrub := func(cfg rmr.ScrubConfig, want ...rmr.Difference) {
 			c.Helper()
@@ -131,6 +131,24 @@ func TestScrub(t *testing.T) {
 		c.expectStored([]byte("one"), 0, c.hosts[0])
 		tie.Repaired = true
 		scrub(rmr.ScrubConfig{Repair: true, Trust: 3}, tie)
+		c.expectStored(model, 0, c.hosts...)
+	})
+}
+
+func TestScrubWithChecksums(t *testing.T) {
+	withCluster(t, 3, func(c *cluster) {
+		p := c.serve(0)
+		stop := c.load(p)
+		for range 10 {
+			c.scrub(p, rmr.ScrubConfig{})
+			time.Sleep(10 * time.Millisecond)
+		}
+		model := stop()
+		c.expectNoBadBlocks(p)
+
+		c.hosts[0].medium.Poke([]byte("one"), dataOffset)
+		c.hosts[1].medium.Poke([]byte("two"), dataOffset)
+		c.scrub(p, rmr.ScrubConfig{Repair: true}, rmr.Difference{Length: block, Members: []int{1, 2}, Majority: true, Repaired: true})
 		c.expectStored(model, 0, c.hosts...)
 	})
 }

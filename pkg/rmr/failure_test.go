@@ -62,7 +62,7 @@ func TestAMemberThatWorksThroughABacklogStays(t *testing.T) {
 	withCluster(t, 3, func(c *cluster) {
 		const writes, each = 100, 200 * time.Millisecond
 		p := c.serve(0)
-		c.write(p, pattern(1, writes*512), 0)
+		c.write(p, pattern(1, writes*block), 0)
 		c.hosts[0].setHook(func(op simdisk.Op, _, _ int64) error {
 			if op == simdisk.OpTry {
 				time.Sleep(each)
@@ -73,7 +73,7 @@ func TestAMemberThatWorksThroughABacklogStays(t *testing.T) {
 		var wg sync.WaitGroup
 		for i := range int64(writes) {
 			wg.Go(func() {
-				if _, err := p.WriteAt(pattern(2, 512), i*512); err != nil {
+				if _, err := p.WriteAt(pattern(2, block), i*block); err != nil {
 					c.Error(err)
 				}
 			})

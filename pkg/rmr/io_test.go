@@ -67,11 +67,13 @@ func TestASlowDiskSeesManyRequests(t *testing.T) {
 	withCluster(t, 1, func(c *cluster) {
 		p, done := c.serve(0), make(chan error, 64)
 		var waiting atomic.Int64
-		c.hosts[0].setHook(func(op simdisk.Op, _, _ int64) error {
+		c.hosts[0].setHook(func(op simdisk.Op, off, _ int64) error {
 			if op == simdisk.OpTry {
 				return syscall.EAGAIN
 			}
-			waiting.Add(1)
+			if inData(off) {
+				waiting.Add(1)
+			}
 			time.Sleep(time.Second)
 			return nil
 		})

@@ -16,7 +16,7 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
-var record = flag.Bool("record", false, "write the stores in testdata; a released version's never change")
+var record = flag.Bool("record", false, "write the stores in testdata/v2; a released version's never change")
 
 // Each pool has two members, and holds base with, in some cases, update on top.
 var (
@@ -52,8 +52,8 @@ var (
 	}
 )
 
-func storePath(pool string, member int) string {
-	return fmt.Sprintf("testdata/v1/%s-%d.rmr.gz", pool, member)
+func storePath(format int, pool string, member int) string {
+	return fmt.Sprintf("testdata/v%d/%s-%d.rmr.gz", format, pool, member)
 }
 
 func recordPool(c *cluster, name string) {
@@ -73,45 +73,79 @@ func recordPool(c *cluster, name string) {
 		_, err = w.Write(image)
 		c.must(err)
 		c.must(w.Close())
-		c.must(os.WriteFile(storePath(name, i+1), packed.Bytes(), 0o644))
+		c.must(os.WriteFile(storePath(2, name, i+1), packed.Bytes(), 0o644))
 	}
 }
 
+// openStored serves a recorded pool, and returns what it holds.
+func (c *cluster) openStored(format int, name string) (*rmr.Pool, []byte) {
+	var data [2][]byte
+	for i := range data {
+		packed, err := os.ReadFile(storePath(format, name, i+1))
+		c.must(err)
+		r, err := gzip.NewReader(bytes.NewReader(packed))
+		c.must(err)
+		image, err := io.ReadAll(r)
+		c.must(err)
+		h := c.addHost(simdisk.Options{})
+		h.medium.Poke(image, 0)
+		h.boot = 9
+		data[i] = image[dataOffset:][:poolSize]
+		h.start()
+	}
+	if bytes.Equal(data[0], data[1]) != (name == "clean") {
+		c.Fatal("the stores are not what their name says")
+	}
+	p := c.openHealthy()
+	want := make([]byte, poolSize)
+	copy(want[chunk:], base)
+	old := bytes.Clone(want)
+	copy(want[chunk:], update)
+	got := make([]byte, poolSize)
+	_, err := p.ReadAt(got, 0)
+	c.must(err)
+	if !bytes.Equal(got, want) && (name != "mid-write" || !bytes.Equal(got, old)) {
+		c.Fatal("the pool holds the wrong data")
+	}
+	c.expectStored(got, 0, c.hosts...)
+	c.expectFormat(format, c.hosts...)
+	return p, got
+}
+
 func TestStoresOfVersion1Open(t *testing.T) {
+	for name := range storedPools {
+		t.Run(name, func(t *testing.T) {
+			withCluster(t, 0, func(c *cluster) { c.openStored(1, name) })
+		})
+	}
+}
+
+func TestStoresOfVersion2Open(t *testing.T) {
 	for name := range storedPools {
 		t.Run(name, func(t *testing.T) {
 			if *record {
 				withCluster(t, 2, func(c *cluster) { recordPool(c, name) })
 			}
 			withCluster(t, 0, func(c *cluster) {
-				var data [2][]byte
-				for i := range data {
-					packed, err := os.ReadFile(storePath(name, i+1))
-					c.must(err)
-					r, err := gzip.NewReader(bytes.NewReader(packed))
-					c.must(err)
-					image, err := io.ReadAll(r)
-					c.must(err)
-					h := c.addHost(simdisk.Options{})
-					h.medium.Poke(image, 0)
-					h.boot, data[i] = 9, image[dataOffset:][:poolSize]
-					h.start()
-				}
-				if bytes.Equal(data[0], data[1]) != (name == "clean") {
-					c.Fatal("the stores are not what their name says")
-				}
-				p := c.open(c.gateway(), rmr.PoolConfig{})
-				c.await(p, rmr.Healthy)
-				want := make([]byte, poolSize)
-				copy(want[chunk:], base)
-				old := bytes.Clone(want)
-				copy(want[chunk:], update)
-				got := make([]byte, poolSize)
-				_, err := p.ReadAt(got, 0)
-				if c.must(err); !bytes.Equal(got, want) && (name != "mid-write" || !bytes.Equal(got, old)) {
-					c.Fatal("the pool holds the wrong data")
-				}
-				c.expectStored(got, 0, c.hosts...)
+				p, model := c.openStored(2, name)
+				c.expectNoBadBlocks(p)
+				c.expectChecked(p, model, chunk)
+			})
+		})
+	}
+}
+
+func TestStoresOfVersion1Upgrade(t *testing.T) {
+	for name := range storedPools {
+		t.Run(name, func(t *testing.T) {
+			withCluster(t, 0, func(c *cluster) {
+				p, model := c.openStored(1, name)
+				c.upgrade(p)
+				p = c.restartAll(p)
+				c.expectFormat(2, c.hosts...)
+				c.expect(p, model, 0)
+				c.expectNoBadBlocks(p)
+				c.expectChecked(p, model, chunk)
 			})
 		})
 	}

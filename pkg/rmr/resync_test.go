@@ -91,8 +91,8 @@ func TestResyncIsParallelAndYieldsToClients(t *testing.T) {
 			time.Sleep(5 * time.Second)
 			var mu sync.Mutex
 			var begun, running, most int
-			away.setHook(func(op simdisk.Op, _, _ int64) error {
-				if op != simdisk.OpWrite {
+			away.setHook(func(op simdisk.Op, off, _ int64) error {
+				if op != simdisk.OpWrite || !inData(off) {
 					return nil
 				}
 				mu.Lock()
@@ -193,7 +193,6 @@ func TestAFetchWaitsForTheWritesThatItsDataShows(t *testing.T) {
 }
 
 func TestAJoinMissesNoWrite(t *testing.T) {
-	const block = 4096
 	withCluster(t, 3, func(c *cluster) {
 		c.must(c.gateway().Create(ctx, rmr.CreateConfig{Name: "vol", Size: poolSize, ChunkSize: block, Members: c.members()}))
 		p, away, model := c.openHealthy(), c.hosts[2], pattern(1, poolSize)

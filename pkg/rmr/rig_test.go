@@ -56,6 +56,9 @@ type host struct {
 	queues atomic.Bool // its disk takes writes in a queue
 	boot   byte
 
+	noChecksums bool  // its new stores have format 1
+	deviceSize  int64 // if its disk cannot grow
+
 	cannotPunch atomic.Bool
 	frames      atomic.Int64 // that it has been sent
 
@@ -82,6 +85,18 @@ func withCluster(t *testing.T, hosts int, test func(c *cluster)) {
 				h.stop()
 			}
 		}()
+		test(c)
+	})
+}
+
+// withFormat1Cluster is withCluster for stores without checksums.
+func withFormat1Cluster(t *testing.T, hosts int, test func(c *cluster)) {
+	withCluster(t, 0, func(c *cluster) {
+		for range hosts {
+			h := c.addHost(simdisk.Options{})
+			h.noChecksums = true
+			h.start()
+		}
 		test(c)
 	})
 }
@@ -153,6 +168,16 @@ func (d queuedDisk) StartWriteAt(p []byte, off int64, done func(error, *sched.Ba
 
 func (d queuedDisk) Zeroing() (punch, inPlace bool) { return !d.host.cannotPunch.Load(), true }
 
+func (d queuedDisk) Room() (free int64, fixed bool, err error) {
+	if size := d.host.deviceSize; size != 0 {
+		return size, true, nil
+	}
+	return 1 << 62, false, nil
+}
+
+// inData reports whether an offset on the disk lies in the data of a pool of poolSize.
+func inData(off int64) bool { return dataOffset <= off && off < dataOffset+poolSize }
+
 func (h *host) setHook(hook diskHook) { h.hook.Store(&hook) }
 
 func (h *host) start() {
@@ -160,7 +185,7 @@ func (h *host) start() {
 	h.endpoint = rtrs.NewEndpoint(rtrs.Config{Mem: h.mem})
 	var err error
 	h.node, err = node.New(node.Config{
-		Endpoint: h.endpoint, Listen: h.paths(), Storage: h, Boot: [16]byte{h.boot},
+		Endpoint: h.endpoint, Listen: h.paths(), Storage: h, Boot: [16]byte{h.boot}, NoChecksums: h.noChecksums,
 		OnCommand: func(pool string, payload []byte) ([]byte, error) {
 			return fmt.Appendf(nil, "%s %s %s", h.name, pool, payload), nil
 		},

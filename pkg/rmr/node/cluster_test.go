@@ -3,6 +3,7 @@ package node
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -217,9 +218,21 @@ func (p *pool) assemble(source int, untrusted bool) {
 	c.must(errors.Join(p.install(other), p.install(source)))
 }
 
-// fill gives one member data that the other lacks, behind the back of both.
+// fill gives one member data that the other lacks, with its checksums, behind the back of both.
 func (p *pool) fill(id int) {
-	p.disk(id).medium.Poke(bytes.Repeat([]byte("data"), int(p.view.Size/4)), store.DataOffset)
+	medium := p.disk(id).medium
+	data := bytes.Repeat([]byte("data"), int(p.view.Size/4))
+	medium.Poke(data, store.DataOffset)
+
+	s, err := store.Open(medium.Open(nil))
+	p.c.must(err)
+	page := store.SumPage{Generation: 1} // these pools need only one
+	for i, block := range slices.Collect(slices.Chunk(data, store.SumBlock)) {
+		page.SetEntry(i, store.SumEntry{Sum: store.SumOf(block)})
+	}
+	encoded := make([]byte, store.PageCopySize)
+	s.SumCodec().Encode(encoded, &page)
+	medium.Poke(slices.Concat(encoded, encoded), s.SumPlace().Offset)
 }
 
 func (p *pool) stored(id int) []byte {

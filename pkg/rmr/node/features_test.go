@@ -139,8 +139,25 @@ func (c *cluster) room(pool string, chunkSize int) (room wire.Room, err error) {
 	return room, err
 }
 
+// smallDevice is the size of a device. fitsOnIt is that of the largest pool on it in format 1,
+// which has 1 MiB before its data, and twelve blocks of maps after it.
+const smallDevice, fitsOnIt = 8 << 20, 7<<20 - 12*4096
+
+// withEachFormat runs a test whose first host makes stores of format 1, and then of format 2.
+func withEachFormat(t *testing.T, test func(c *cluster, fits int64)) {
+	t.Run("format 1", func(t *testing.T) {
+		withCluster(t, func(c *cluster) {
+			c.hosts[1].node.cfg.NoChecksums = true
+			test(c, fitsOnIt)
+		})
+	})
+	t.Run("format 2", func(t *testing.T) {
+		withCluster(t, func(c *cluster) { test(c, fitsOnIt-2*store.PageSize) })
+	})
+}
+
 func TestRoomIsToldWithAStoreALabelOrNeither(t *testing.T) {
-	withCluster(t, func(c *cluster) {
+	withEachFormat(t, func(c *cluster, fits int64) {
 		expect := func(pool string, want wire.Room) {
 			c.Helper()
 			got, err := c.room(pool, testChunk)
@@ -149,8 +166,7 @@ func TestRoomIsToldWithAStoreALabelOrNeither(t *testing.T) {
 				c.Errorf("%s: got %+v, want %+v", pool, got, want)
 			}
 		}
-		// A small store has 1 MiB before its data, and twelve blocks of maps after it.
-		const device, fits = 8 << 20, 7<<20 - 12*4096
+		const device = smallDevice
 		h := c.hosts[1]
 		h.room = Room{Free: 5 << 30, Sector: 4096, PhysicalSector: 8192}
 		expect("none", wire.Room{Free: 5 << 30, Sector: 4096, PhysicalSector: 8192})
@@ -184,11 +200,10 @@ func TestRoomIsToldWithAStoreALabelOrNeither(t *testing.T) {
 }
 
 func TestADeviceThatIsTooSmallSaysWhatFits(t *testing.T) {
-	const device, fits = 8 << 20, 7<<20 - 12*4096
-	withCluster(t, func(c *cluster) {
+	withEachFormat(t, func(c *cluster, fits int64) {
 		onDevice := func(name string, size int64) *pool {
 			p := c.planPool(name, size)
-			p.disk(1).makeDevice(device)
+			p.disk(1).makeDevice(smallDevice)
 			return p
 		}
 		c.refused(onDevice("large", fits+4096).create(1), fmt.Sprintf("fits the device has %d bytes", fits))

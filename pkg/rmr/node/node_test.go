@@ -45,13 +45,20 @@ func withMember(t *testing.T, test func(b *bench)) {
 }
 
 func withMemberOn(t *testing.T, open func(b *bench) Disk, test func(b *bench)) {
+	withMemberOfFormat(t, store.Format2, open, test)
+}
+
+func withMemberOfFormat(t *testing.T, format int, open func(b *bench) Disk, test func(b *bench)) {
 	b := &bench{t: t, rt: simrt.New(1), medium: simdisk.New(simdisk.Options{Limit: 64 << 20})}
 	b.mon.Init(b.rt)
 	err := b.rt.Run(func() {
 		endpoint := rtrs.NewEndpoint(rtrs.Config{Runtime: b.rt, Mem: rtrs.NewMemNet(b.rt, nil).Host("node")})
 		defer endpoint.Close()
 		var err error
-		b.node, err = New(Config{Endpoint: endpoint, Runtime: b.rt, Boot: [16]byte{1}, Listen: []rtrs.Addr{{Scheme: rtrs.SchemeMem, Host: "node", Port: 1}}})
+		b.node, err = New(Config{
+			Endpoint: endpoint, Runtime: b.rt, Boot: [16]byte{1}, NoChecksums: format == store.Format1,
+			Listen: []rtrs.Addr{{Scheme: rtrs.SchemeMem, Host: "node", Port: 1}},
+		})
 		b.want(wire.OK, err)
 		defer b.node.Close()
 		d := open(b)

@@ -71,12 +71,14 @@ func (p *pool) expectHalted(id int) {
 
 func TestAPanicInARequestHaltsOnlyItsStore(t *testing.T) {
 	write := func(p *pool) error { return p.write(1, 0, "next") }
+	wholeBlock := func(p *pool) error { return p.write(1, 0, strings.Repeat("x", store.SumBlock)) }
 	for name, test := range map[string]struct {
 		call    string
 		request func(p *pool) error
 	}{
-		"a write from the cache": {simdisk.OpTry.String(), write},
-		"a write for the queue":  {"StartWriteAt", write},
+		"a write from the cache": {simdisk.OpTry.String(), wholeBlock},
+		"a write for the queue":  {"StartWriteAt", wholeBlock},
+		"a block that waits":     {simdisk.OpWrite.String(), wholeBlock},
 		"a write that waits":     {simdisk.OpWrite.String(), write},
 		"a write's intent":       {simdisk.OpWriteDurable.String(), func(p *pool) error { return p.write(1, testSize-4, "last") }},
 		"a read":                 {simdisk.OpRead.String(), func(p *pool) error { return p.data(wire.OpRead) }},
@@ -153,7 +155,7 @@ func TestWorkUnderWayIsNotAcknowledgedAfterAPanic(t *testing.T) {
 				return nil
 			}
 			var slowWrite, secondFlush error
-			c.rt.Go(func() { slowWrite = p.write(1, 0, "slow") })
+			c.rt.Go(func() { slowWrite = p.write(1, 0, strings.Repeat("slow", store.SumBlock/4)) })
 			c.rt.Go(func() { secondFlush = p.data(wire.OpFlush) })
 			c.refused(p.data(wire.OpFlush), planted)
 			c.rt.Sleep(2 * time.Second)

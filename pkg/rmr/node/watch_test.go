@@ -49,13 +49,17 @@ func (f *mortalFile) open(b *bench) Disk {
 
 // withMemberInFile runs test on a member whose store has data at both ends.
 func withMemberInFile(t *testing.T, test func(b *bench, f *mortalFile)) {
+	withFileOfFormat(t, store.Format2, test)
+}
+
+func withFileOfFormat(t *testing.T, format int, test func(b *bench, f *mortalFile)) {
 	dir, err := os.MkdirTemp("/dev/shm", "rmr-node-")
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer os.RemoveAll(dir)
 	f := &mortalFile{path: dir + "/vol.rmr"}
-	withMemberOn(t, f.open, func(b *bench) {
+	withMemberOfFormat(t, format, f.open, func(b *bench) {
 		b.want(wire.OK, b.write(1, 1, 0, "head"))
 		b.want(wire.OK, b.write(1, 2, testSize-512, "tail"))
 		test(b, f)
@@ -202,8 +206,16 @@ func TestAMissingStoreRefusesEverythingAndIsKept(t *testing.T) {
 }
 
 func TestAFileOfTheFirstReleaseGetsItsGuardBeforeItServes(t *testing.T) {
-	end := store.DiskSize(store.Header{Size: testSize, ChunkSize: testShape.ChunkSize})
-	withMemberInFile(t, func(b *bench, f *mortalFile) {
+	expectGuardToReturn(t, store.Format1)
+}
+
+func TestAFileWithChecksumsGetsItsGuardBeforeItServes(t *testing.T) {
+	expectGuardToReturn(t, store.Format2)
+}
+
+func expectGuardToReturn(t *testing.T, format int) {
+	end := store.DiskSize(store.Header{Size: testSize, ChunkSize: testShape.ChunkSize, Checksums: format == store.Format2})
+	withFileOfFormat(t, format, func(b *bench, f *mortalFile) {
 		b.want(wire.OK, errors.Join(b.node.Detach("vol", true), os.Truncate(f.path, end), b.restart(f)))
 		b.lead(2)
 		if size, err := f.Size(); size <= end {

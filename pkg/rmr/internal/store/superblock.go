@@ -97,7 +97,7 @@ func sumMatches(p []byte) bool { return le.Uint32(p[sbCRC:]) == superSum(p) }
 
 func checkVersion(p []byte) error {
 	if v := le.Uint32(p[sbVersion:]); v != Format1 && v != Format2 {
-		return fmt.Errorf("%w: the store has version %d and this program knows versions %d and %d; use the release that wrote it, or a later one",
+		return fmt.Errorf("%w: the store has version %d and this program knows version %d and version %d; use the release that wrote it, or a later one",
 			ErrVersion, v, Format1, Format2)
 	}
 	return nil
