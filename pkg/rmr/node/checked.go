@@ -116,15 +116,26 @@ func (c *checkedData) readWith(p []byte, off int64, treat func(*blocks) error) e
 		if b.readErr != nil {
 			return b.readErr
 		}
-		if err := treat(b); err != nil {
+		if err := b.makeGood(treat); err != nil {
 			return err
-		}
-		if failing := b.failing(); failing != 0 {
-			return b.errorAt(failing)
 		}
 		b.copyTo(p, off)
 		return nil
 	})
+}
+
+// makeGood treats the blocks if any fails, and names the first that fails still.
+func (b *blocks) makeGood(treat func(*blocks) error) error {
+	if b.failing() == 0 {
+		return nil
+	}
+	if err := treat(b); err != nil {
+		return err
+	}
+	if failing := b.failing(); failing != 0 {
+		return b.errorAt(failing)
+	}
+	return nil
 }
 
 // holeAt returns the length of the hole at off, or 0. A hole where the table expects data

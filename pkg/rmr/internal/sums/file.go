@@ -34,13 +34,14 @@ type file struct {
 
 	users     int    // calls to the disk under way
 	exclusive bool   // a move waits for those, or has the file to itself
+	held      int    // calls that wait for it to end
 	waiters   int    // for locked blocks
 	moved     uint64 // counts the steps of moves
 }
 
 // use runs f without the lock, and keeps the table's places as they are meanwhile.
 func (f *file) use(call func(place, next store.SumPlace) error) error {
-	f.mon.Until(func() bool { return !f.exclusive })
+	f.awaitTurn()
 	f.users++
 	defer func() {
 		f.users--
@@ -51,8 +52,20 @@ func (f *file) use(call func(place, next store.SumPlace) error) error {
 	return f.unlocked(call)
 }
 
-// useAlone is use with nobody else at the disk.
+func (f *file) awaitTurn() {
+	if !f.exclusive {
+		return
+	}
+	f.held++
+	f.mon.Until(func() bool { return !f.exclusive })
+	f.held--
+	f.mon.Broadcast()
+}
+
+// useAlone is use with nobody else at the disk. The calls that its last turn has held up
+// go first, or they would wait for all steps of a move.
 func (f *file) useAlone(call func(place, next store.SumPlace) error) error {
+	f.mon.Until(func() bool { return f.held == 0 })
 	f.exclusive = true
 	defer func() {
 		f.exclusive = false

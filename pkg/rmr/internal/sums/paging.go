@@ -62,9 +62,10 @@ func (t *Table) load(p *page) error {
 	p.blank = store.IsBlank(buf.B)
 	if bytes.Equal(buf.B[:store.PageCopySize], buf.B[store.PageCopySize:]) {
 		p.reserved = !p.blank
-	} else {
-		t.markDirty(p, true) // so that the worse copy is mended
+		return nil
 	}
+	t.markDirty(p, true) // so that the worse copy is mended
+	_ = t.makeRoom()     // a page that fails stays changed, and the next Save meets the error
 	return nil
 }
 
@@ -83,6 +84,17 @@ func (t *Table) Reserve(s Span) error {
 			return err
 		}
 		p.reserved = true
+	}
+	return nil
+}
+
+// makeRoomFor makes room for each page of s, since all of them may change.
+func (t *Table) makeRoomFor(s Span) error {
+	first, last := s.pages()
+	for range last - first + 1 {
+		if err := t.makeRoom(); err != nil {
+			return err
+		}
 	}
 	return nil
 }

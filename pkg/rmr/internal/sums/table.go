@@ -162,7 +162,7 @@ func (t *Table) TryLock(s Span) bool {
 func (t *Table) Lock(s Span, into []store.SumEntry) error {
 	t.lock()
 	defer t.unlock()
-	if err := t.makeRoom(); err != nil {
+	if err := t.makeRoomFor(s); err != nil {
 		return err
 	}
 	if err := t.pin(s); err != nil {
