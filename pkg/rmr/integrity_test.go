@@ -240,6 +240,31 @@ func TestSmallWritesDoNotBlessABlockThatIsBadEverywhere(t *testing.T) {
 	}
 }
 
+// The members find the block bad at different times, so the quicker ones cannot confirm it.
+func TestASmallWriteThatFindsABlockBadEverywhereStopsNothingElse(t *testing.T) {
+	eachOfThree(t, func(c *cluster, slow *host) {
+		p, model := c.serveFull(poolSize)
+		for _, h := range c.hosts {
+			h.rot(block + 7*sector)
+		}
+		slow.setHook(func(op simdisk.Op, _, _ int64) error {
+			if op == simdisk.OpSync {
+				time.Sleep(20 * time.Millisecond)
+			}
+			return nil
+		})
+		start := time.Now()
+		c.must(c.writeTwoSectors(p, model, block))
+		c.write(p, model[:block], 0)
+		if took := time.Since(start); took > 5*time.Second {
+			c.Errorf("the writes took %v", took)
+		}
+		c.await(p, rmr.Healthy)
+		c.expectEIO(p, block, block)
+		c.expect(p, model[2*block:], 2*block)
+	})
+}
+
 func TestSmallWritesToOneBlockKeepItsSum(t *testing.T) {
 	withCluster(t, 2, func(c *cluster) {
 		p, model := c.serveFull(poolSize)

@@ -117,6 +117,51 @@ func TestEveryOutcome(t *testing.T) {
 	}
 }
 
+func TestWitnesses(t *testing.T) {
+	three, syncing := view(2, 3, 2, "123", "123"), view(2, 3, 2, "123", "12")
+	disabled := view(2, 3, 2, "12", "12")
+	disabled.Disabled = set("3")
+	first := view(1, 3, 2, "123", "1") // of the next epoch
+	first.ID.Epoch = 2
+	first.Witnesses = set("23")
+	later := first
+	later.ID.Seq = 2
+	untrusted := func(r *wire.Report) { r.State.Untrusted = true }
+	all := func(v wire.View, changes ...func(*wire.Report)) []*wire.Report {
+		return []*wire.Report{report(1, v, changes...), report(2, v, changes...), report(3, v, changes...)}
+	}
+	for _, tc := range []struct {
+		name    string
+		reports []*wire.Report
+		gateway Gateway
+		want    string
+	}{
+		{"the other complete members", all(three), Gateway{}, "23"},
+		{"not an absent one", all(three)[:2], Gateway{}, "2"},
+		{"nor a syncing one", all(syncing), Gateway{}, "2"},
+		{"nor one that maintenance has left behind", all(disabled), Gateway{Enabled: set("3")}, "2"},
+		{"nor an untrusted one", append(all(three)[:2], report(3, three, untrusted)), Gateway{}, "2"},
+		{"nor one that has lost its cache", append(all(three)[:2], report(3, three, lost)), Gateway{}, "2"},
+		{"even if only the gateway saw that", all(three), Gateway{LostCache: set("2")}, "3"},
+		{"unless the source has too", all(three, lost), Gateway{}, "23"},
+		{"those of an epoch that never served", append(all(first)[1:], report(1, three)), Gateway{}, "23"},
+		{"not if it may have", all(first), Gateway{}, ""},
+		{"or has", all(later), Gateway{}, ""},
+		{"none in a recovery", all(syncing)[2:], Gateway{RecoverFrom: 3}, ""},
+	} {
+		c, err := TakeCensus(tc.reports, &wire.View{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if d := Assemble(&c, tc.gateway); d.Why != nil || d.View.Witnesses != set(tc.want) {
+			t.Errorf("%s: %v, and the witnesses are %s", tc.name, d, d.View.Witnesses)
+		}
+	}
+	if v, _ := Drop(first, set("3")); v.Witnesses != set("2") {
+		t.Errorf("after member 3 is dropped, the witnesses are %s", v.Witnesses)
+	}
+}
+
 func TestRemedies(t *testing.T) {
 	for _, tc := range []struct {
 		view          wire.View

@@ -9,7 +9,9 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/bitmap"
 )
 
-func TestFormatUnderFaults(t *testing.T) {
+func TestFormatUnderFaults(t *testing.T) { eachFormat(t, testFormatUnderFaults) }
+
+func testFormatUnderFaults(t *testing.T, header func(byte, int64) Header) {
 	for name, old := range map[string]Header{"empty": {}, "label": label(), "smaller": header(1, 3*page), "larger": header(1, 5*page)} {
 		t.Run(name, func(t *testing.T) {
 			var before *bounds
@@ -35,6 +37,7 @@ func TestFormatUnderFaults(t *testing.T) {
 				case s.Header() == next:
 					want := exactly(newStore(nil, superblock{Header: next, state: record(2)}))
 					want.check(tr, s)
+					checkBlankTable(tr, tr.m, s)
 				default:
 					tr.Fatalf("found %+v", s.Header())
 				}
@@ -110,7 +113,9 @@ func TestCommitsUnderFaults(t *testing.T) {
 	})
 }
 
-func TestGrowUnderFaults(t *testing.T) {
+func TestGrowUnderFaults(t *testing.T) { eachFormat(t, testGrowUnderFaults) }
+
+func testGrowUnderFaults(t *testing.T, header func(byte, int64) Header) {
 	const chunks = 2*page + 9
 	for name, sizes := range map[string][]int64{
 		"far":                {chunks, 3 * page},
@@ -181,6 +186,74 @@ func TestGrowingAgainAfterHalfACommit(t *testing.T) {
 		s = mustOpen(tr, tr.m)
 		if want.check(tr, s); s.Damaged() {
 			tr.Fatalf("the store is damaged")
+		}
+	})
+}
+
+func checkBlankTable(t fataler, m *simdisk.Medium, s *Store) {
+	t.Helper()
+	table := s.SumPlace()
+	checkZeros(t, m, table.Offset-DataOffset, table.Offset-DataOffset+table.Size())
+}
+
+func TestUpgradeUnderFaults(t *testing.T) {
+	old := header(1, 2*page+9)
+	sweep(t, func(m *simdisk.Medium) {
+		s := format(t, m.Open(nil), old)
+		populate(t, s)
+		m.Poke(record(0xee), s.SumPlaceAfterUpgrade().Offset) // as on a used device
+	}, func(tr *trial, d *simdisk.Handle) {
+		s, err := Open(d)
+		must(tr, err)
+		want := exactly(s)
+		acked := tr.strike(func() error { return upgrade(s, record(1), 8) })
+		s = mustOpen(tr, tr.m)
+		if !acked && s.Header() == old {
+			want.check(tr, s)
+			must(tr, upgrade(s, record(1), 9))
+			tr.m.PowerCut(tr.rng, false)
+			s = mustOpen(tr, tr.m)
+		}
+		want.check(tr, s)
+		if s.Header() != withSums(old) || s.Summed() != 0 || s.Damaged() {
+			tr.Fatalf("found %+v, summed up to %d, damaged %v", s.Header(), s.Summed(), s.Damaged())
+		}
+		checkBlankTable(tr, tr.m, s)
+	})
+}
+
+func TestTheProgressOfAnUpgradeIsCommittedAndNeverFalls(t *testing.T) {
+	m, s := populated(t, simdisk.Options{})
+	must(t, upgrade(s, record(1), 8))
+	s.SetSummed(500)
+	s.SetSummed(400)
+	if got := s.Summed(); got != 0 {
+		t.Errorf("before the commit: %d", got)
+	}
+	must(t, s.PrepareState(record(1), 9).Write())
+	s = mustOpen(t, m)
+	must(t, growTo(s, 3*page, record(1), 10))
+	must(t, s.PrepareState(record(1), 11).Write())
+	if got := mustOpen(t, m).Summed(); got != 500 {
+		t.Errorf("after a restart and a growth: %d", got)
+	}
+}
+
+// Whichever place the superblock names after a crash must hold the table.
+func TestGrowUnderFaultsKeepsTheTable(t *testing.T) {
+	const size = 3 * page * testChunk
+	sweep(t, func(m *simdisk.Medium) {
+		s := format(t, m.Open(nil), withSums(header(1, 2*page)))
+		m.Poke(record(0xee), s.SumPlace().Offset)
+		m.Poke(record(0xee), s.SumPlaceAfterGrow(size).Offset)
+	}, func(tr *trial, d *simdisk.Handle) {
+		s, err := Open(d)
+		must(tr, err)
+		tr.strike(func() error { return growTo(s, size/testChunk, record(1), 8) })
+		got := make([]byte, MaxState)
+		tr.m.Peek(got, mustOpen(tr, tr.m).SumPlace().Offset)
+		if !bytes.Equal(got, record(0xee)) {
+			tr.Fatalf("the table begins %.4x", got)
 		}
 	})
 }

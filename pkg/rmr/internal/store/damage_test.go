@@ -103,14 +103,15 @@ func TestRefusals(t *testing.T) {
 		want  error
 		says  []string
 	}{
-		"a later version":        {both(version), ErrVersion, []string{"version 7", "version 1"}},
-		"half an upgrade":        {func(m *simdisk.Medium) { editSuper(m, 1, version) }, ErrVersion, []string{"version 7", "version 1"}},
-		"a required feature":     {both(func(p []byte) { p[sbRequired] = 4 }), ErrVersion, []string{"0x4"}},
-		"no magic":               {both(func(p []byte) { p[0] = 0 }), ErrNoStore, nil},
-		"maps inside the data":   {both(func(p []byte) { le.PutUint64(p[sbMapOffset:], DataOffset) }), ErrDamaged, nil},
-		"an endless state":       {both(func(p []byte) { le.PutUint16(p[sbStateLen:], 0xffff) }), ErrDamaged, nil},
-		"two bad checksums":      {func(m *simdisk.Medium) { m.Poke([]byte{9}, 600); m.Poke([]byte{9}, copyStride+600) }, ErrDamaged, nil},
-		"unreadable superblocks": {func(m *simdisk.Medium) { m.SetBad(0, DataOffset) }, syscall.EIO, nil},
+		"a later version":          {both(version), ErrVersion, []string{"version 7", "version 1"}},
+		"half an upgrade":          {func(m *simdisk.Medium) { editSuper(m, 1, version) }, ErrVersion, []string{"version 7", "version 1"}},
+		"a required feature":       {both(func(p []byte) { p[sbRequired] = 4 }), ErrVersion, []string{"0x4"}},
+		"no magic":                 {both(func(p []byte) { p[0] = 0 }), ErrNoStore, nil},
+		"maps inside the data":     {both(func(p []byte) { le.PutUint64(p[sbMapOffset:], DataOffset) }), ErrDamaged, nil},
+		"a table beyond the reach": {both(func(p []byte) { le.PutUint32(p[sbVersion:], Format2) }), ErrDamaged, nil},
+		"an endless state":         {both(func(p []byte) { le.PutUint16(p[sbStateLen:], 0xffff) }), ErrDamaged, nil},
+		"two bad checksums":        {func(m *simdisk.Medium) { m.Poke([]byte{9}, 600); m.Poke([]byte{9}, copyStride+600) }, ErrDamaged, nil},
+		"unreadable superblocks":   {func(m *simdisk.Medium) { m.SetBad(0, DataOffset) }, syscall.EIO, nil},
 		"a disk that is too short": {both(func(p []byte) {
 			le.PutUint64(p[sbMapOffset:], 1<<40)
 			le.PutUint64(p[sbReach:], 1<<41)
@@ -160,6 +161,16 @@ func FuzzOpen(f *testing.F) {
 			le.PutUint64(p[field:], value)
 			f.Add(p, []byte{0xff}, uint8(48), uint8(15))
 		}
+	}
+	for _, summed := range []uint64{0, 1000, AllSummed, 1<<64 - 1} {
+		p := make([]byte, sbState)
+		m.Peek(p, 0)
+		le.PutUint32(p[sbVersion:], Format2)
+		le.PutUint64(p[sbSummed:], summed)
+		f.Add(p, []byte{}, uint8(0), uint8(3)) // its reach falls short of the table
+		p = bytes.Clone(p)
+		le.PutUint64(p[sbReach:], 1<<40)
+		f.Add(p, []byte{}, uint8(0), uint8(11))
 	}
 	f.Fuzz(func(t *testing.T, super, payload []byte, sector, flags uint8) {
 		m := simdisk.New(simdisk.Options{})

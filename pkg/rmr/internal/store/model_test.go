@@ -49,6 +49,9 @@ func (l *life) restart(t *rapid.T) {
 	if s.Header().Size < l.s.Header().Size {
 		t.Fatalf("the store has shrunk to %d", s.Header().Size)
 	}
+	if l.s.Header().Checksums && !s.Header().Checksums {
+		t.Fatalf("the store has gone back to format 1")
+	}
 	checkZeros(t, l.m, 0, s.Header().Size)
 	l.s = s
 	if s.Damaged() { // the bounds say little until the maps are mended
@@ -129,7 +132,16 @@ func (l *life) grow(t *rapid.T) {
 	l.commitState(t, func(state []byte) error { return growTo(l.s, chunks, state, l.count) })
 }
 
-func TestAnyHistoryKeepsWhatWasAcknowledged(t *testing.T) {
+func (l *life) upgrade(t *rapid.T) {
+	if l.s.Header().Checksums {
+		t.Skip("it has format 2")
+	}
+	l.commitState(t, func(state []byte) error { return upgrade(l.s, state, l.count) })
+}
+
+func TestAnyHistoryKeepsWhatWasAcknowledged(t *testing.T) { eachFormat(t, testAnyHistory) }
+
+func testAnyHistory(t *testing.T, header func(byte, int64) Header) {
 	rapid.Check(t, func(t *rapid.T) {
 		seed := rapid.Uint64().Draw(t, "seed")
 		m := simdisk.New(simdisk.Options{SectorSize: rapid.SampledFrom([]int{512, 4096}).Draw(t, "sector"), Seed: seed})
@@ -145,6 +157,7 @@ func TestAnyHistoryKeepsWhatWasAcknowledged(t *testing.T) {
 				l.commitState(t, func(state []byte) error { return l.s.PrepareState(state, l.count).Write() })
 			},
 			"grow":       l.grow,
+			"upgrade":    l.upgrade,
 			"invalidate": func(*rapid.T) { l.s.Invalidate() },
 			"power cut":  powerCut,
 		})

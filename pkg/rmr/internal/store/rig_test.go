@@ -35,6 +35,33 @@ func header(id byte, chunks int64) Header {
 	return Header{Name: "vol", Pool: [16]byte{1}, Store: [16]byte{id}, Size: chunks * testChunk, ChunkSize: testChunk, BlockSize: 512}
 }
 
+// withSums gives a header format 2.
+func withSums(h Header) Header {
+	h.Checksums = true
+	return h
+}
+
+// eachFormat runs a test with a maker of headers of format 1, and then of format 2.
+func eachFormat(t *testing.T, test func(t *testing.T, header func(id byte, chunks int64) Header)) {
+	t.Run("format 1", func(t *testing.T) { test(t, header) })
+	t.Run("format 2", func(t *testing.T) {
+		test(t, func(id byte, chunks int64) Header { return withSums(header(id, chunks)) })
+	})
+}
+
+// upgrade gives a store format 2, in the steps that a member takes.
+func upgrade(s *Store, state []byte, count uint64) error {
+	place := s.SumPlaceAfterUpgrade()
+	if err := s.disk.Grow(place.Offset + place.Size()); err != nil {
+		return err
+	}
+	if err := zeroTable(s.disk, place); err != nil {
+		return err
+	}
+	defer s.FinishChange()
+	return s.PrepareUpgrade(state, count).Write()
+}
+
 func label() Header { return Header{Name: "vol"} }
 
 // record fills every sector of a superblock, so that half a write shows.
@@ -76,6 +103,9 @@ func populate(t fataler, s *Store) {
 		b.Set(b.Len()-i, b.Len())
 	}
 	must(t, s.PrepareMaps(allMaps, 7).Write())
+	if table := s.SumPlace(); table.Pages > 0 { // something that must never show in any data
+		must(t, s.disk.WriteDurable(record(0xee), table.CopyOffset(table.Pages-1, 1)))
+	}
 }
 
 func growTo(s *Store, chunks int64, state []byte, count uint64) error {
