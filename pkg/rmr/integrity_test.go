@@ -318,6 +318,30 @@ func TestARottenPageOfTheTable(t *testing.T) {
 			c.expectChecked(p, model, 5*chunk)
 		})
 	})
+	t.Run("both copies, where the others know a block to be bad", func(t *testing.T) {
+		withCluster(t, 2, func(c *cluster) {
+			p, _ := c.serveFull(poolSize)
+			for _, h := range c.hosts {
+				h.rot(block)
+			}
+			c.expectEIO(p, block, block)
+			c.expectEIO(spoil(c, p, 0, 1), block, block)
+		})
+	})
+	t.Run("both copies unreadable", func(t *testing.T) {
+		withCluster(t, 2, func(c *cluster) {
+			p, model := c.serveFull(poolSize)
+			p = c.restartAll(p)
+			h := c.hosts[0]
+			h.medium.SetBad(h.table().Offset, store.PageSize)
+			c.expect(p, model, 0)
+			c.write(p, model[:block], 0)
+			c.await(p, rmr.Healthy)
+			p = c.restartAll(p)
+			c.expectNoBadBlocks(p)
+			c.expectChecked(p, model, 5*chunk)
+		})
+	})
 	t.Run("both copies on the only member", func(t *testing.T) {
 		withCluster(t, 1, func(c *cluster) {
 			p, model := c.serveFull(poolSize)

@@ -91,6 +91,20 @@ func TestUpgradeSumsNothingWithoutAMajority(t *testing.T) {
 	})
 }
 
+func TestWhatAnUpgradedPoolGrowsByIsChecked(t *testing.T) {
+	withFormat1Cluster(t, 2, func(c *cluster) {
+		p, _ := c.serveFull(poolSize)
+		c.upgrade(p)
+		c.must(p.Grow(ctx, 3*poolSize))
+		p = c.restartAll(p)
+		zeros := make([]byte, 3*poolSize)
+		c.expectNoBadBlocks(p)
+		for off := int64(poolSize); off < 3*poolSize; off += mib {
+			c.expectChecked(p, zeros, off)
+		}
+	})
+}
+
 func TestUpgradeOfAMixedPool(t *testing.T) {
 	withFormat1Cluster(t, 1, func(c *cluster) {
 		p, model := c.serveFull(poolSize)

@@ -213,6 +213,14 @@ func (c *checkedData) progress() uint64 {
 	return 0
 }
 
+// giveUpUnreadableSums lets a fetch get past a page of the table that cannot be read. Only
+// a fetch may: the error could be a passing one, and a member on its own needs those sums.
+func (c *checkedData) giveUpUnreadableSums() {
+	if t := c.table.Load(); t != nil {
+		t.GiveUpUnreadable()
+	}
+}
+
 // forget drops the cached sums, saved or not. Nothing may be using the data.
 func (c *checkedData) forget(s *store.Store) {
 	if t := c.table.Load(); t != nil {

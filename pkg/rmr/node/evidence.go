@@ -56,13 +56,18 @@ func (e *evidence) withSum(i int, sum uint32) []byte {
 }
 
 // bearsOut reports whether a block whose sum is lost may be believed: a complete member has
-// the same bytes, or none can have better ones.
+// the same bytes or expects them, or none knows better.
 func (e *evidence) bearsOut(i int, own []byte) bool {
 	same := func(block []byte, v wire.Verdict) bool { return v != wire.Bad && bytes.Equal(block, own) }
 	if e.find(e.complete, i, same) != nil {
 		return true
 	}
-	usable := func(_ []byte, v wire.Verdict) bool { return v != wire.Bad }
+	for id := range (e.complete & e.answered).All() {
+		if _, verdict, sum := e.copies[id].Block(i); verdict == wire.Bad {
+			return store.SumOf(own) == sum
+		}
+	}
+	usable := func([]byte, wire.Verdict) bool { return true }
 	return e.complete&^e.answered == 0 && e.find(e.complete, i, usable) == nil
 }
 

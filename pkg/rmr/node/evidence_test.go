@@ -19,7 +19,7 @@ func blockOf(letter string) []byte {
 
 // heard builds evidence about one block from a word for each peer. "silent" and "old" do not
 // answer. Any other is a letter for the bytes, a colon and a verdict. A peer is complete
-// unless its word starts with "~".
+// unless its word starts with "~". All expect the sum of "s".
 func heard(t *testing.T, words string) *evidence {
 	verdicts := map[string]wire.Verdict{"good": wire.Good, "bad": wire.Bad, "unchecked": wire.Unchecked, "missing": wire.Missing}
 	e := new(evidence)
@@ -38,7 +38,7 @@ func heard(t *testing.T, words string) *evidence {
 			continue
 		}
 		var err error
-		e.copies[id], err = wire.ParseBlocks(wire.AppendVerdict(blockOf(letter), verdicts[verdict], 0), store.SumBlock)
+		e.copies[id], err = wire.ParseBlocks(wire.AppendVerdict(blockOf(letter), verdicts[verdict], store.SumOf(blockOf("s"))), store.SumBlock)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -92,7 +92,8 @@ func TestBearsOut(t *testing.T) {
 		"a:unchecked":     true,
 		"b:good a:good":   true,
 		"silent a:good":   true,
-		"b:bad b:missing": true,
+		"b:missing":       true,
+		"a:bad":           false,
 		"~b:good ~silent": true,
 		"b:good":          false,
 		"b:unchecked":     false,
@@ -104,6 +105,9 @@ func TestBearsOut(t *testing.T) {
 		if got := heard(t, peers).bearsOut(0, blockOf("a")); got != want {
 			t.Errorf("with the peers %q: got %v", peers, got)
 		}
+	}
+	if !heard(t, "b:bad").bearsOut(0, blockOf("s")) {
+		t.Error("the bytes that a peer's bad block should have are not believed")
 	}
 }
 

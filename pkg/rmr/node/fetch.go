@@ -253,7 +253,13 @@ func (f fetcher) put(entries []byte, write func() error) error {
 	}
 	y.admission.enter()
 	defer y.admission.leave()
-	err := y.mon.unlocked(write)
+	err := y.mon.unlocked(func() error {
+		err := write()
+		if wire.CodeOf(err) == wire.ReadFailed {
+			y.data.giveUpUnreadableSums() // for the next attempt
+		}
+		return err
+	})
 	y.durable.noteWritten()
 	return y.durable.failUnlessRefusal(err)
 }

@@ -3,8 +3,10 @@ package node
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/sums"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
@@ -60,6 +62,9 @@ func (g *growth) grow(size int64) error {
 			return nil
 		})
 	}()
+	if err := g.sumTail(); err != nil {
+		return err
+	}
 	if err := g.copySums(size); err != nil {
 		return err
 	}
@@ -79,6 +84,28 @@ func (g *growth) grow(size int64) error {
 	g.meta.shape.Size = size
 	g.intent.load()
 	return nil
+}
+
+// sumTail durably sums the blocks behind the data that share the table's last page. An upgrade
+// leaves them without checksums, and growing makes them zeros.
+func (g *growth) sumTail() error {
+	end := sums.SpanOf(0, g.meta.shape.Size).To
+	if g.data.table.Load() == nil || end%store.PageEntries == 0 {
+		return nil
+	}
+	tail := sums.Span{From: end, To: end + store.PageEntries}.FirstPage()
+	changed := false
+	err := g.mon.unlocked(func() error {
+		return g.data.withLocked(tail, func(b *blocks) error {
+			ofZeros := make([]store.SumEntry, tail.Len())
+			changed = !slices.Equal(b.entries, ofZeros)
+			return b.record(ofZeros)
+		})
+	})
+	if err != nil || !changed {
+		return err
+	}
+	return g.durable.saveSumsAndFlush(noSpan)
 }
 
 // copySums durably copies the table of checksums to where it lies after growing. That comes

@@ -55,6 +55,7 @@ func (t *Table) load(p *page) error {
 	buf := store.GetBuffer(2)
 	defer buf.Free()
 	if err := t.file.read(buf.B, p.Index); err != nil {
+		t.unreadable = p.Index
 		return err
 	}
 	t.file.codec.Decode(&p.SumPage, buf.B, t.summed)
@@ -67,6 +68,30 @@ func (t *Table) load(p *page) error {
 	t.markDirty(p, true) // so that the worse copy is mended
 	_ = t.makeRoom()     // a page that fails stays changed, and the next Save meets the error
 	return nil
+}
+
+// GiveUpUnreadable replaces the page that could not be read last, if it still cannot, with
+// one whose entries are Unknown. The owner must have other copies to compare the blocks with.
+func (t *Table) GiveUpUnreadable() {
+	t.lock()
+	defer t.unlock()
+	index := t.unreadable
+	if index == noPage {
+		return
+	}
+	err := t.pinPage(index)
+	t.unreadable = noPage
+	if err == nil {
+		t.pages[index].pins--
+		return
+	}
+	// The lock has been held since the page was dropped, so nobody has taken its place.
+	p := t.cache.take(t, index)
+	for i := range store.PageEntries {
+		p.SetEntry(i, store.SumEntry{State: store.Unknown})
+	}
+	p.ready = true
+	t.markDirty(p, true)
 }
 
 // Reserve makes sure that the pages of locked blocks can be written, however full the

@@ -39,11 +39,15 @@ type Table struct {
 	dirty []*page // oldest first
 	// summed is how far an upgrade has come; see store.Store.Summed.
 	summed int64
+	// unreadable is the latest page of which the disk could read neither copy, or noPage.
+	unreadable int64
 }
+
+const noPage = -1
 
 // Open returns the table of a store of format 2.
 func (c *Cache) Open(d Disk, s *store.Store) *Table {
-	t := &Table{cache: c, pages: map[int64]*page{}, summed: s.Summed()}
+	t := &Table{cache: c, pages: map[int64]*page{}, summed: s.Summed(), unreadable: noPage}
 	t.file = file{mon: &c.mon, disk: d, codec: s.SumCodec(), place: s.SumPlace()}
 	return t
 }
