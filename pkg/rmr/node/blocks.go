@@ -40,6 +40,8 @@ type blocks struct {
 	bytes      []byte
 	unreadable blockMask
 	readErr    error
+	// replaced is the bytes of a single block that a partial write is about to change.
+	replaced span
 }
 
 // lockedRun is the memory of some blocks: a page of them, or a piece across two pages.

@@ -7,6 +7,7 @@ package node
 import (
 	"encoding/binary"
 	"errors"
+	"math"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
@@ -64,6 +65,15 @@ var afterFailedWrite = store.SumEntry{State: store.Unknown}
 
 // write writes at most a piece. After errNoSpace, or a refusal for a failed read, nothing has changed.
 func (c *checkedData) write(p []byte, off int64, durable bool) error {
+	return c.writeWithin(anySize, p, off, durable)
+}
+
+// anySize stands for the size that the pool has when the blocks are locked.
+const anySize = math.MaxInt64
+
+// writeWithin is write for a caller that takes the pool to end at size. A fetch that a growth
+// has overtaken still replaces the whole last block, and must not check its stale sum.
+func (c *checkedData) writeWithin(size int64, p []byte, off int64, durable bool) error {
 	if c.table.Load() == nil {
 		return c.raw.write(p, off, durable)
 	}
@@ -71,6 +81,7 @@ func (c *checkedData) write(p []byte, off int64, durable bool) error {
 		if err := b.table.Reserve(b.span); err != nil {
 			return c.tableError(err)
 		}
+		b.end = min(b.end, size)
 		return b.change(off, int64(len(p)), p, func() error { return c.raw.write(p, off, durable) })
 	})
 }
@@ -80,14 +91,19 @@ func (c *checkedData) zero(off, n int64) error {
 	if err := c.raw.reserve(off, n); err != nil {
 		return err
 	}
-	return c.clear(off, n, c.raw.zero)
+	return c.clear(anySize, off, n, c.raw.zero)
 }
 
 // punch zeroes a range, and gives its space back.
-func (c *checkedData) punch(off, n int64) error { return c.clear(off, n, c.raw.punch) }
+func (c *checkedData) punch(off, n int64) error { return c.punchWithin(anySize, off, n) }
+
+// punchWithin is to punch what writeWithin is to write.
+func (c *checkedData) punchWithin(size, off, n int64) error {
+	return c.clear(size, off, n, c.raw.punch)
+}
 
 // clear goes page by page, but takes at once all that the table has as zeros already.
-func (c *checkedData) clear(off, n int64, zero func(off, n int64) error) error {
+func (c *checkedData) clear(size, off, n int64, zero func(off, n int64) error) error {
 	t := c.table.Load()
 	if t == nil {
 		return zero(off, n)
@@ -102,6 +118,7 @@ func (c *checkedData) clear(off, n int64, zero func(off, n int64) error) error {
 			err = zero(off, to-off)
 		} else {
 			err = c.withLocked(page, func(b *blocks) error {
+				b.end = min(b.end, size)
 				return b.change(off, to-off, nil, func() error { return zero(off, to-off) })
 			})
 		}
@@ -180,6 +197,7 @@ func (b *blocks) entryAfter(off int64, part []byte) (store.SumEntry, error) {
 	}
 	b.read()
 	if b.failing() != 0 && !knockout.Off(knockout.PartialWritesCheck) {
+		b.replaced = span{off - b.offset(0), off - b.offset(0) + int64(len(part))}
 		badEverywhere, err := b.mendOrConfirm()
 		if err != nil {
 			return store.SumEntry{}, err
@@ -227,7 +245,7 @@ func (c *checkedData) wipe(off, n int64) error {
 	if c.table.Load() == nil || from == to {
 		return nil
 	}
-	if err := c.clear(from, to-from, func(_, _ int64) error { return nil }); err != nil {
+	if err := c.clear(anySize, from, to-from, func(_, _ int64) error { return nil }); err != nil {
 		return err
 	}
 	return c.save(everySpan)

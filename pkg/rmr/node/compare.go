@@ -72,6 +72,8 @@ func (h hasher) appendStored(dst []byte, read func([]byte, int64) error, buf []b
 type description struct {
 	request []byte   // for the peer: the key, and the hashes
 	sums    []uint32 // of the same bytes; nil in format 1
+	// unreadable blocks have sums that mean nothing.
+	unreadable blockMask
 }
 
 // describePiece takes the bytes as they are. Their checksums may be stale, and those that
@@ -93,6 +95,9 @@ func describePiece(data *checkedData, key wire.ID, off, n int64) (d description,
 	defer buf.Free()
 	d.request = hash.appendStored(d.request, data.raw.read, buf[:n], off)
 	for i := range d.sums {
+		if bytes.Equal(d.request[keyLen+i*wire.HashLen:][:wire.HashLen], wire.Unreadable[:]) {
+			d.unreadable |= 1 << i
+		}
 		d.sums[i] = store.SumOf(buf[i*wire.HashBlock : min(int64(i+1)*wire.HashBlock, n)])
 	}
 	return d, nil

@@ -97,7 +97,12 @@ func (e *evidence) vote(i int, own []byte, entry store.SumEntry, stale bool) []b
 	if mayBeIntact && e.find(e.asked, i, func(block []byte, v wire.Verdict) bool { return passing(block, v) && sameAsOwn(block, v) }) != nil {
 		return own
 	}
-	if block := e.withSum(i, entry.Sum); block != nil && entry.State != store.Unknown {
+	// A stale sum may be that of an old block, which a witness has kept by losing a write.
+	sumIsRight := !stale || entry.State == store.Bad
+	expected := func(block []byte, v wire.Verdict) bool {
+		return store.SumOf(block) == entry.Sum && (sumIsRight || v != wire.Bad)
+	}
+	if block := e.find(e.asked, i, expected); block != nil && entry.State != store.Unknown {
 		return block
 	}
 	if block := e.find(e.asked, i, passing); block != nil {

@@ -58,7 +58,7 @@ func (y *syncer) fetchFromAny(s *resync, claim span) (span, error) {
 		if !usable.Has(peer) {
 			continue
 		}
-		f := fetcher{syncer: y, resync: s, peer: peer, timeout: fetchTimeout}
+		f := fetcher{syncer: y, resync: s, peer: peer, size: y.meta.view().Size, timeout: fetchTimeout}
 		if usable.Len() > 1 {
 			f.timeout = shortFetchTimeout
 		}
@@ -82,15 +82,15 @@ type fetcher struct {
 	syncer  *syncer
 	resync  *resync
 	peer    int
+	size    int64 // of the pool, when the fetch began
 	timeout time.Duration
 }
 
 // chunks fetches at least the first chunk of claim, and returns what it has fetched.
 func (f fetcher) chunks(claim span) (span, error) {
 	meta := f.syncer.meta
-	size := meta.view().Size
 	if claim.to > claim.from+1 {
-		punched, err := f.hole(claim, size)
+		punched, err := f.hole(claim)
 		if err != nil {
 			return span{}, err
 		}
@@ -99,7 +99,7 @@ func (f fetcher) chunks(claim span) (span, error) {
 		}
 	}
 	first := span{claim.from, claim.from + 1}
-	end := min(first.to<<meta.shift, size)
+	end := min(first.to<<meta.shift, f.size)
 	for off := first.from << meta.shift; off < end; off += wire.MaxPiece {
 		if err := f.piece(off, min(end-off, wire.MaxPiece)); err != nil {
 			return span{}, err
@@ -109,10 +109,10 @@ func (f fetcher) chunks(claim span) (span, error) {
 }
 
 // hole punches the chunks at the start of claim that are still a hole on the peer, and returns them.
-func (f fetcher) hole(claim span, poolSize int64) (span, error) {
+func (f fetcher) hole(claim span) (span, error) {
 	shift := f.syncer.meta.shift
 	off := claim.from << shift
-	end := min(claim.to<<shift, poolSize)
+	end := min(claim.to<<shift, f.size)
 	got, err := f.ask(wire.Header{Op: wire.OpHole, Offset: off, Length: end - off}, nil)
 	if err != nil {
 		return span{}, err
@@ -165,7 +165,7 @@ func (f fetcher) piece(off, n int64) error {
 	}
 	sure := !f.syncer.unsure.touches(f.syncer.meta.chunksOf(off, n))
 	return f.put(entries, func() error {
-		if err := f.syncer.data.confirm(off, n, own.sums, blockMask(^(got.Data | got.Zero)), sure); err != nil {
+		if err := f.syncer.data.confirm(off, n, own, blockMask(^(got.Data | got.Zero)), sure); err != nil {
 			return err
 		}
 		return f.patch(off, n, got.Reply, blocks)
@@ -217,7 +217,7 @@ func (f fetcher) putBlock(off int64, theirs wire.Blocks, i int) error {
 	case isZero(block):
 		return f.punch(off, int64(len(block)))
 	}
-	return f.syncer.data.write(block, off, false)
+	return f.syncer.data.writeWithin(f.size, block, off, false)
 }
 
 func (f fetcher) ask(h wire.Header, data []byte) (peerAnswer, error) {
@@ -268,17 +268,17 @@ func (f fetcher) punch(off, n int64) error {
 	if f.syncer.data.holeAt(off, n) == n {
 		return nil
 	}
-	return f.syncer.data.punch(off, n)
+	return f.syncer.data.punchWithin(f.size, off, n)
 }
 
 func (f fetcher) patch(off, n int64, reply wire.Reply, blocks []byte) error {
 	for at, length := range runs(reply.Zero, n) {
-		if err := f.syncer.data.punch(off+at, length); err != nil {
+		if err := f.syncer.data.punchWithin(f.size, off+at, length); err != nil {
 			return err
 		}
 	}
 	for at, length := range runs(reply.Data, n) {
-		if err := f.syncer.data.write(blocks[:length], off+at, false); err != nil {
+		if err := f.syncer.data.writeWithin(f.size, blocks[:length], off+at, false); err != nil {
 			return err
 		}
 		blocks = blocks[length:]

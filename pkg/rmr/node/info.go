@@ -40,6 +40,8 @@ type Info struct {
 	Checksums bool `json:"checksums"`
 	// BadOffsets lists up to 16 blocks that have failed their checksums, and are not mended yet.
 	BadOffsets []int64 `json:"bad_offsets,omitempty"`
+	// UnsureBytes have checksums that a crash may have left out of date, and are yet to be compared.
+	UnsureBytes int64 `json:"unsure_bytes,omitempty"`
 	Counters
 	Members []MemberInfo `json:"members"`
 	Maps    []MapInfo    `json:"maps"`

@@ -64,7 +64,7 @@ func (b *blocks) consult(whom audience) (*evidence, error) {
 	}
 	var refused error
 	for i := range wanted.all() {
-		good := found.withSum(i, b.entries[i].Sum)
+		good := b.goodCopy(i, found)
 		if good == nil {
 			continue
 		}
@@ -82,6 +82,24 @@ func (b *blocks) consult(whom audience) (*evidence, error) {
 		return nil, err
 	}
 	return found, refused
+}
+
+// goodCopy returns bytes that match the sum of block i, or nil. A peer that has already taken
+// the write which is waiting here has the rest of the block right, and this member may have
+// the part that the write replaces.
+func (b *blocks) goodCopy(i int, found *evidence) []byte {
+	sum := b.entries[i].Sum
+	if good := found.withSum(i, sum); good != nil || b.replaced.empty() {
+		return good
+	}
+	for id := range found.answered.All() {
+		theirs, _, _ := found.copies[id].Block(i)
+		spliced := slices.Concat(theirs[:b.replaced.from], b.block(i)[b.replaced.from:b.replaced.to], theirs[b.replaced.to:])
+		if store.SumOf(spliced) == sum {
+			return spliced
+		}
+	}
+	return nil
 }
 
 // recordBad notes that some blocks do not match their sums. A crash then does not excuse them.
@@ -120,8 +138,9 @@ func (b *blocks) overwrite(i int, good []byte) error {
 }
 
 // testify answers OpBlocks, and appends the verdicts to p. It takes no lock and mends
-// nothing, so members that ask each other never wait for each other.
-func (c *checkedData) testify(p []byte, off int64) []byte {
+// nothing, so members that ask each other never wait for each other. sure says that
+// a block which fails its sum is bad, and neither stale nor in the middle of a client's write.
+func (c *checkedData) testify(p []byte, off int64, sure bool) []byte {
 	span := sums.SpanOf(off, int64(len(p)))
 	b := blocks{data: c, span: span, end: off + int64(len(p)), entries: make([]store.SumEntry, span.Len())}
 	defer b.free()
@@ -131,6 +150,11 @@ func (c *checkedData) testify(p []byte, off int64) []byte {
 	if t == nil || t.Get(span, b.entries) != nil {
 		for i := range b.entries {
 			b.entries[i].State = store.Unsummed
+		}
+	}
+	for i, e := range b.entries {
+		if sure && e.State == store.Summed {
+			b.entries[i].State = store.Bad // one that passes is good all the same
 		}
 	}
 	return b.appendVerdicts(p)
@@ -201,16 +225,16 @@ func (c *checkedData) inheritBad(off int64, sum uint32) error {
 // confirm sums the blocks of a piece that a fetch has found equal to a peer's. own has the
 // sums of the bytes that were compared. If the old entries were sure, it counts the other
 // blocks that fail them, which the fetch is about to replace.
-func (c *checkedData) confirm(off, n int64, own []uint32, equal blockMask, sure bool) error {
-	if c.table.Load() == nil || own == nil {
+func (c *checkedData) confirm(off, n int64, own description, equal blockMask, sure bool) error {
+	if c.table.Load() == nil || own.sums == nil {
 		return nil
 	}
 	return c.withLocked(sums.SpanOf(off, n), func(b *blocks) error {
 		next := slices.Clone(b.entries)
 		for i, e := range b.entries {
 			if equal.has(i) {
-				next[i] = store.SumEntry{Sum: own[i]}
-			} else if sure && e.State == store.Summed && e.Sum != own[i] {
+				next[i] = store.SumEntry{Sum: own.sums[i]}
+			} else if sure && !own.unreadable.has(i) && e.State == store.Summed && e.Sum != own.sums[i] {
 				c.bad.noteFound(b.offset(i))
 				c.bad.noteMended(b.offset(i))
 			}

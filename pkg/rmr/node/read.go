@@ -96,6 +96,8 @@ func (rd *reader) query(h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n 
 		return 0, rd.durable.flush()
 	case wire.OpSum:
 		return 0, rd.upgrader.sum(h)
+	case wire.OpBlocks:
+		return rd.testify(h, r), nil
 	case wire.OpRead, wire.OpHash, wire.OpFetch, wire.OpSalvage:
 		if err := rd.resolver.resolve(rd.meta.chunksOf(h.Offset, h.Length)); err != nil {
 			return 0, err
@@ -118,6 +120,18 @@ func (rd *reader) query(h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n 
 	return n, nil
 }
 
+// testify answers a peer that asks for this member's copy of some blocks. The source of an
+// assembly does so before it gives those chunks to a witness, so no write has reached them here.
+func (rd *reader) testify(h *wire.Header, r *rtrs.Incoming) (n int) {
+	chunks := rd.meta.chunksOf(h.Offset, h.Length)
+	sure := rd.admission.is(syncing) && !rd.resolver.unsure.stale.Any(chunks.from, chunks.to)
+	_ = rd.mon.unlocked(func() error {
+		n = len(rd.data.testify(r.Buffer[:h.Length], h.Offset, sure))
+		return nil
+	})
+	return n
+}
+
 // fromDisk is called without the lock. rest is the length of the store from the request's offset.
 func (rd *reader) fromDisk(h *wire.Header, r *rtrs.Incoming, rest int64, reply *wire.Reply) (n int, err error) {
 	switch h.Op {
@@ -135,8 +149,6 @@ func (rd *reader) fromDisk(h *wire.Header, r *rtrs.Incoming, rest int64, reply *
 	case wire.OpFetch:
 		reply.Length = rd.data.holeAt(h.Offset, rest)
 		return differences(rd.data, h, r, reply)
-	case wire.OpBlocks:
-		return len(rd.data.testify(r.Buffer[:h.Length], h.Offset)), nil
 	case wire.OpSalvage:
 		answer, err := rd.data.salvage(r.Buffer[:h.Length], h.Offset)
 		return len(answer), err

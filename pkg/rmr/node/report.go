@@ -84,6 +84,7 @@ func (rp *reporter) info() Info {
 	rp.mon.guard(func() {
 		info = describe(rp.meta, 0)
 		info.DirtyBytes = rp.syncer.bytesLeft()
+		info.UnsureBytes = rp.meta.bytesIn(rp.syncer.unsure.stale)
 	})
 	if rp.admission.missing != nil {
 		info.State = "unavailable"

@@ -231,16 +231,33 @@ func (b *blocks) heedVote(i int, found *evidence, stale bool) (store.SumEntry, e
 		return entry, nil
 	}
 	next := store.SumEntry{Sum: store.SumOf(winner)}
+	if !stale {
+		err := b.expect(i, next.Sum)
+		if errors.Is(err, errNoSpace) {
+			return entry, nil
+		}
+		if err != nil {
+			return entry, err
+		}
+	}
 	if own != nil && bytes.Equal(winner, own) {
 		return next, nil
-	}
-	if !stale && entry.State == store.Summed {
-		b.data.bad.noteFound(b.offset(i))
-		b.data.bad.noteMended(b.offset(i))
 	}
 	err := b.overwrite(i, winner)
 	if errors.Is(err, errNoSpace) {
 		return store.SumEntry{Sum: next.Sum, State: store.Bad}, nil
 	}
 	return next, err
+}
+
+// expect durably records that block i is bad, and should have another sum. It precedes a
+// change that no intent covers. A crash would otherwise leave the new bytes with the old
+// sum, which no member's copy matches.
+func (b *blocks) expect(i int, sum uint32) error {
+	if !b.unreadable.has(i) && b.entries[i].State == store.Summed {
+		b.data.bad.noteFound(b.offset(i))
+	}
+	next := slices.Clone(b.entries)
+	next[i] = store.SumEntry{Sum: sum, State: store.Bad}
+	return b.recordDurably(next)
 }

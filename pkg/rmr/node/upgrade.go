@@ -101,6 +101,9 @@ func (u *upgrader) sum(h *wire.Header) error {
 func (u *upgrader) checkpoint(t *sums.Table) error {
 	if t.Summed() >= sums.SpanOf(0, u.meta.view().Size).To {
 		t.SetSummed(store.AllSummed)
+		if err := u.mon.unlocked(u.data.sumTail); err != nil {
+			return err
+		}
 	}
 	summed := t.Summed()
 	if err := u.durable.saveSumsAndFlush(everySpan); err != nil {
@@ -124,6 +127,25 @@ func (c *checkedData) sum(span sums.Span, skip bool) error {
 		span.From = page.To
 	}
 	return nil
+}
+
+// sumTail gives the sum of zeros to the blocks beyond the pool that share its last page.
+// They would otherwise go unchecked once the pool has grown over them.
+func (c *checkedData) sumTail() error {
+	first := sums.SpanOf(0, c.poolSize.Load()).To
+	if first%store.PageEntries == 0 {
+		return nil
+	}
+	tail := sums.Span{From: first, To: first + store.PageEntries}.FirstPage()
+	return c.withLocked(tail, func(b *blocks) error {
+		next := slices.Clone(b.entries)
+		for i, e := range next {
+			if e.State == store.Unsummed && b.offset(i) >= c.poolSize.Load() {
+				next[i] = store.SumEntry{}
+			}
+		}
+		return b.record(next)
+	})
 }
 
 // blankPages counts the blocks, in whole pages at the start of span, that need no entries.
