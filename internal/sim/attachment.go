@@ -150,6 +150,19 @@ func (a *attachment) stop() {
 	a.ended = true
 }
 
+// explainFailure is explain for a request that began at start.
+func (a *attachment) explainFailure(r *rmr.Request, start time.Duration, err error) {
+	kind, explained := a.pool.causeOf(err)
+	if kind != "I/O" || explained || a.gateway.dead {
+		a.explain(err)
+		return
+	}
+	explained = a.corruptionExplains(r, start)
+	if !explained || a.w.plan.victim != nil {
+		a.fail("P5: an error without a cause: %w", err)
+	}
+}
+
 // explain fails the run for an error that the faults so far cannot account for.
 func (a *attachment) explain(err error) {
 	if a.gateway.dead || errors.Is(err, rmr.ErrClosed) {

@@ -91,8 +91,11 @@ func (p *pool) verify() bool {
 	if !p.atRest() {
 		return false
 	}
+	healed := p.heal()
+	if !healed {
+		return false
+	}
 	before := a.succeeded
-	a.size = a.status().Size
 	a.read(0, a.sectors())
 	a.drain(time.Minute)
 	if a != p.current || !p.atRest() || a.succeeded == before {
@@ -116,6 +119,7 @@ func (p *pool) compareCopies() (copies int) {
 	for _, h := range p.w.hosts {
 		s := p.storeOn(h)
 		info := s.info()
+		s.checkAlarms(info)
 		if !info.Joined || info.View != status.View || info.State != "complete" {
 			continue
 		}
@@ -125,8 +129,8 @@ func (p *pool) compareCopies() (copies int) {
 			continue
 		}
 		p.w.count("comparisons of copies")
-		if at, differ := first.medium.FirstDifference(s.medium, dataOffset, status.Size); differ {
-			p.fail("P3: %s and %s are complete, and differ in sector %d", first.host.name, h.name, (at-dataOffset)/sectorSize)
+		if at, differ := p.difference(first, s, status.Size); differ {
+			p.fail("P3: %s and %s are complete, and differ in sector %d", first.host.name, h.name, at/sectorSize)
 		}
 	}
 	return copies

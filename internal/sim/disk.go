@@ -31,12 +31,62 @@ func (d *disk) Zeroing() (punch, inPlace bool) { return d.canPunch, d.canPunch }
 
 // Zero keeps the space on a disk that cannot punch.
 func (d *disk) Zero(off, n int64, punch bool) error {
-	return d.Handle.Zero(off, n, punch && d.canPunch)
+	return d.change(nil, extent{off, n}, func() error { return d.Handle.Zero(off, n, punch && d.canPunch) })
+}
+
+func (d *disk) WriteAt(p []byte, off int64) error {
+	return d.change(p, extent{off, int64(len(p))}, func() error { return d.Handle.WriteAt(p, off) })
+}
+
+func (d *disk) WriteDurable(p []byte, off int64) error {
+	return d.change(p, extent{off, int64(len(p))}, func() error { return d.Handle.WriteDurable(p, off) })
+}
+
+func (d *disk) TryWriteAt(p []byte, off int64) bool {
+	err := d.change(p, extent{off, int64(len(p))}, func() error {
+		written := d.Handle.TryWriteAt(p, off)
+		if !written {
+			return syscall.EAGAIN
+		}
+		return nil
+	})
+	return err == nil
+}
+
+func (d *disk) ReadAt(p []byte, off int64) error {
+	if err := d.Handle.ReadAt(p, off); err != nil {
+		d.noteFailedRead(extent{off, int64(len(p))})
+		return err
+	}
+	d.afterRead(p, off)
+	return nil
+}
+
+func (d *disk) TryReadAt(p []byte, off int64) bool {
+	read := d.Handle.TryReadAt(p, off)
+	if read {
+		d.afterRead(p, off)
+	}
+	return read
+}
+
+func (d *disk) afterRead(p []byte, off int64) {
+	d.noteRead(extent{off, int64(len(p))})
+	d.showWounds(p, off)
 }
 
 func (d *disk) Extent(off, limit int64) (n int64, hole bool, err error) {
 	d.unexamined.remove(off, 1)
-	return d.Handle.Extent(off, limit)
+	n, hole, err = d.Handle.Extent(off, limit)
+	if err != nil {
+		return 0, false, err
+	}
+	d.forgetOvertakenWounds()
+	if shown, shownAsHole := d.woundedExtent(off, n, hole); shownAsHole {
+		d.noteRead(extent{off, shown})
+	}
+	n, hole = d.woundedExtent(off, n, hole)
+	return n, hole, nil
 }
 
 func (d *disk) StartReadAt(p []byte, off int64, done func(error, *sched.Batch), _ *sched.Batch) bool {

@@ -25,6 +25,9 @@ const (
 // crashFaults is the number of faults at the head of the table that end a process.
 const crashFaults = 5
 
+// powerCuts is the place in the table of the two faults that cut the power.
+const powerCuts = 2
+
 var faults = []fault{
 	{"kill", oneHost, killHost},
 	{"stop", oneHost, stopHost},

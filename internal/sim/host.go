@@ -19,6 +19,7 @@ type host struct {
 	name   string
 	stores []*store // one for each pool
 	boot   uint8
+	old    bool     // it makes stores of format 1
 	proc   *process // nil while it is down
 }
 
@@ -30,10 +31,11 @@ type process struct {
 	node     *node.Node
 	dead     bool
 	ready    bool // it has started, and is not stopping
+	saved    bool // it has stopped in order
 }
 
 func (w *world) addHost() *host {
-	h := &host{w: w, name: fmt.Sprintf("n%d", len(w.hosts)+1), boot: 1}
+	h := &host{w: w, name: fmt.Sprintf("n%d", len(w.hosts)+1), boot: 1, old: w.chance(w.plan.oldShare)}
 	for _, p := range w.pools {
 		h.stores = append(h.stores, newStore(p, h))
 	}
@@ -80,6 +82,7 @@ func (h *host) start() {
 	var err error
 	p.node, err = node.New(node.Config{
 		Endpoint: p.endpoint, Runtime: w.rt, Log: w.logger(h.name, &p.dead), Listen: h.paths(), Storage: p, Boot: [16]byte{h.boot},
+		ChecksumMemory: w.plan.checksumMemory, NoChecksums: h.old,
 	})
 	if err != nil {
 		w.fail("%s: %w", h.name, err)
@@ -97,7 +100,8 @@ func (p *process) run() {
 		p.w.rt.Uninterrupted(p.listen)
 	}
 	p.w.until(func() bool { return !p.ready })
-	_ = p.node.Close() // what an orderly stop could not save must be safe to lose
+	err := p.node.Close() // what an orderly stop could not save must be safe to lose
+	p.saved = err == nil
 	if !p.dead {
 		p.die(false)
 	}
@@ -166,6 +170,7 @@ func (h *host) die(silent bool) {
 	p.ready = false
 	for _, s := range h.stores {
 		s.loseProcess()
+		s.crashed = s.crashed || !p.saved
 	}
 	p.net.Kill(silent)
 	h.w.wake()

@@ -50,12 +50,27 @@ func (a *attachment) drawRequest() {
 
 func (a *attachment) drawRange() (first, n int) {
 	w := a.w
-	first = w.rng.IntN(a.sectors())
-	if w.chance(0.4) {
-		first %= hotSectors
-	}
+	first = w.drawSector(a.sectors())
 	n = 1 + w.rng.IntN(pick(w, 2, 8, 8, 40, w.plan.longest))
+	if w.chance(w.plan.wholeBlocks) {
+		first -= first % blockSectors
+		n += -n & (blockSectors - 1)
+	}
 	return first, min(n, a.sectors()-first)
+}
+
+// drawSector favours the start of a pool and, in a large one, the places where the table's pages meet.
+func (w *world) drawSector(sectors int) int {
+	const pageSectors = pageSpan / sectorSize
+	sector := w.rng.IntN(sectors)
+	switch {
+	case w.chance(0.4):
+		return sector % hotSectors
+	case sectors > pageSectors/2 && w.chance(0.8):
+		border := (sector/pageSectors + 1) * pageSectors
+		return min(border+hotSectors, sectors) - 1 - w.rng.IntN(2*hotSectors)
+	}
+	return sector
 }
 
 // drain waits for the requests in flight, for at most d.

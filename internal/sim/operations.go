@@ -21,12 +21,14 @@ type operation struct {
 
 // operate is the fault of an operator who changes the pool.
 func operate(p *pool, h *host) {
+	if a := p.current; a.alive() {
+		p.startOperation(p.drawOperation(h, a.status()))
+	}
+}
+
+func (p *pool) startOperation(op operation) {
 	w := p.w
 	a := p.current
-	if !a.alive() {
-		return
-	}
-	op := p.drawOperation(h, a.status())
 	w.spawn(func() {
 		w.rt.Sleep(5 * time.Millisecond) // for a new host to start
 		w.note("%s > %s", a.name, op.name)
@@ -159,12 +161,17 @@ func (p *pool) scrub(repair bool) operation {
 		name: "scrub",
 		run: func(ctx context.Context, open *rmr.Pool) error {
 			result, err := open.Scrub(ctx, rmr.ScrubConfig{Repair: repair})
-			if len(result.Differences) > 0 && !p.causes.ioErrors {
-				p.fail("P3: a scrub found %+v", result.Differences)
-			}
+			p.explainDifferences(result)
 			return err
 		},
 		done: func(rmr.Status) bool { return true }, // it leaves no trace in the status
+	}
+}
+
+// explainDifferences fails the run if a scrub has found what no fault can explain.
+func (p *pool) explainDifferences(result rmr.ScrubResult) {
+	if len(result.Differences) > 0 && !p.causes.ioErrors && !p.causes.corrupted {
+		p.fail("P3: a scrub found %+v", result.Differences)
 	}
 }
 
@@ -180,19 +187,21 @@ func isRefusal(err error) bool {
 func (w *world) finishOperations() {
 	for _, p := range w.pools {
 		if p.unfinished != nil && !w.failed() {
-			p.finishOperation()
+			p.runAgain(*p.unfinished)
+		}
+		if p.upgradeBegun && !w.failed() {
+			p.finishUpgrade()
 		}
 	}
 }
 
-func (p *pool) finishOperation() {
+func (p *pool) runAgain(op operation) {
 	w := p.w
 	w.rt.Sleep(20 * time.Second) // for other operations to end, and holds to lapse
 	w.converge()
 	if w.failed() {
 		return
 	}
-	op := p.unfinished
 	a := p.current
 	w.note("again: %s", op.name)
 	w.count("operations run again")

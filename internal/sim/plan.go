@@ -22,6 +22,12 @@ type plan struct {
 	copyOnWrite, queues bool
 	files               bool
 
+	// The checksums.
+	oldShare       float64 // of the hosts that make stores of format 1
+	checksumMemory int64
+	corrupting     bool
+	wholeBlocks    float64 // the share of requests that are aligned to blocks
+
 	// prelude, if set, is a scripted scenario that comes before the storm.
 	prelude func(*world)
 	weather
@@ -57,6 +63,7 @@ func (w *world) drawPlan() {
 	p.copyOnWrite = w.chance(0.1)
 	p.queues = p.depth == 4
 	w.drawWeather()
+	w.drawChecksums()
 	w.drawPrelude()
 	w.drawShape()
 	w.drawFiles()
@@ -79,6 +86,28 @@ func (w *world) drawWeather() {
 	p.faults = append(p.faults, pick(w, faults[:crashFaults]...))
 }
 
+func (w *world) drawChecksums() {
+	p := &w.plan
+	p.checksumMemory = pick[int64](w, 0, 0, 0, 1)
+	p.wholeBlocks = pick(w, 0.1, 0.5, 0.9)
+	if w.chance(0.2) {
+		p.oldShare = pick(w, 0.5, 1)
+		w.count("schedules with stores of format 1")
+	}
+	if p.oldShare > 0 && w.chance(0.6) {
+		p.faults = append(p.faults, upgradeFault, upgradeFault, pick(w, faults[powerCuts], faults[powerCuts+1]))
+	}
+	p.corrupting = w.chance(0.35)
+	if !p.corrupting {
+		return
+	}
+	w.count("schedules with corruption")
+	p.budget += 3
+	for range 2 + w.rng.IntN(3) {
+		p.faults = append(p.faults, pick(w, corruptions...))
+	}
+}
+
 func (w *world) drawPrelude() {
 	p := &w.plan
 	roll := w.rng.Float64()
@@ -87,6 +116,8 @@ func (w *world) drawPrelude() {
 		p.prelude = (*world).rollBack
 	case roll < 0.14:
 		p.prelude = (*world).loseAndRecover
+	case roll < 0.24 && p.oldShare == 0:
+		p.prelude = (*world).stageRot
 	case roll > 0.65 && p.pools > 1:
 		p.prelude = (*world).isolate
 	}
@@ -123,6 +154,11 @@ func (w *world) drawShape() {
 		p.chunk = 8192
 		p.size = longResyncChunks * 8192
 		p.faults = append(p.faults, longOutage, longOutage)
+	case p.pools == 1 && roll < 0.055: // a table of several pages, or one that growth gives another
+		p.chunk = 32 << 10
+		p.size = pick[int64](w, pageSpan-blockSize, pageSpan+16*blockSize, 2*pageSpan+16*blockSize)
+		p.checksumMemory = pick[int64](w, 0, 1, 1)
+		w.count("schedules with a large table")
 	}
 	p.size -= pick[int64](w, 0, 0, sectorSize)
 	p.maxSize = p.size + 128*sectorSize

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr"
+	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
 // pool is all that the simulator knows of one pool.
@@ -29,16 +30,21 @@ type pool struct {
 	recovery *recovery
 	// bystander is set while only another pool's disks have faults.
 	bystander bool
+
+	harmed map[int64]*harm // by block
+	// staged is set while a scenario of rot.go keeps all corruption decidable.
+	staged       bool
+	upgradeBegun bool
 }
 
 // causes says which errors the faults so far can explain.
 type causes struct {
-	cachesLost, filled, ioErrors, rivals, recovered bool
+	cachesLost, filled, ioErrors, rivals, recovered, corrupted bool
 }
 
 func (w *world) addPool() {
 	index := len(w.pools)
-	p := &pool{w: w, name: fmt.Sprintf("vol%d", index+1), index: index}
+	p := &pool{w: w, name: fmt.Sprintf("vol%d", index+1), index: index, harmed: map[int64]*harm{}}
 	p.punching = pick(w, 1, 1, 1, 1, 0.6, 0)
 	p.oracle = newOracle(int(w.plan.maxSize / sectorSize))
 	p.oracle.last = uint32(index) << 24 // so that a write that strays into another pool shows
@@ -50,6 +56,12 @@ func (p *pool) fail(format string, args ...any) {
 }
 
 func (p *pool) storeOn(h *host) *store { return h.stores[p.index] }
+
+// storeAt returns the store of the member with an address.
+func (p *pool) storeAt(address string) *store {
+	i := slices.IndexFunc(p.w.hosts, func(h *host) bool { return rtrs.FormatPaths(h.paths()) == address })
+	return p.storeOn(p.w.hosts[i])
+}
 
 // newest returns the attachment that was opened last, or nil.
 func (p *pool) newest() *attachment {

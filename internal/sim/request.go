@@ -25,7 +25,7 @@ func (a *attachment) submit(r *rmr.Request, what string, done func(ok bool)) {
 			w.note("%s < %s: %v", a.name, what, err)
 		}
 		if err != nil {
-			a.explain(err)
+			a.explainFailure(r, start, err)
 		}
 		ok := err == nil && !a.gateway.dead
 		if ok {
@@ -145,7 +145,12 @@ func (a *attachment) read(first, n int) {
 		if !ok || a.pool.current != a {
 			return
 		}
-		if err := o.read(a.number, first, began, floors, r.Data); err != nil {
+		err := o.read(a.number, first, began, floors, r.Data)
+		switch {
+		case err == nil:
+		case len(a.pool.harmedIn(r.Offset, int64(len(r.Data)))) > 0:
+			a.fail("P5: a read returned wrong bytes: %w", err)
+		default:
 			a.fail("%w", err)
 		}
 	})

@@ -12,6 +12,7 @@ func (w *world) play() {
 	p := &w.plan
 	w.note("plan: %d pools, %d members, %d paths, depth %d, chunks of %d, %d bytes, preemption %v",
 		p.pools, p.members, p.paths, p.depth, p.chunk, p.size, w.rt.Preemption)
+	w.note("plan: share of format 1 %v, memory for checksums %d", p.oldShare, p.checksumMemory)
 	steps := []func(*world){
 		(*world).setUp,
 		(*world).limitSyncRate,
@@ -86,7 +87,11 @@ func (w *world) pickVictim() {
 	w.plan.victim = pick(w, w.hosts...)
 	w.plan.jitter = 0
 	w.plan.tearing = false
-	w.plan.faults = slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.reach == anywhere })
+	all := slices.Clone(faults)
+	if w.plan.corrupting {
+		all = append(all, corruptions...)
+	}
+	w.plan.faults = slices.DeleteFunc(all, func(f fault) bool { return f.reach == anywhere })
 }
 
 // lastBlackout checks, in half of the runs, that what has converged stays so

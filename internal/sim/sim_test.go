@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -22,12 +23,16 @@ func TestSchedules(t *testing.T) {
 					total[name] += n
 				}
 			}
-			for _, f := range faults {
+			for _, f := range slices.Concat(faults, corruptions, []fault{upgradeFault}) {
 				if total["faults: "+f.name] == 0 {
 					t.Errorf("no schedule drew the fault %q", f.name)
 				}
 			}
-			for _, what := range []string{"schedules with several pools", "switches at unlocks", "trims over disks that cannot punch", "recoveries judged", "truncations", "faults: misplaced file", "writes refused for want of room for a copy"} {
+			for _, what := range []string{
+				"schedules with several pools", "switches at unlocks", "trims over disks that cannot punch", "recoveries judged",
+				"truncations", "faults: misplaced file", "writes refused for want of room for a copy",
+				"corruption of data: dropped writes", "corruption of the table: flipped bits", "blocks that a scrub repaired", "lost blocks overwritten",
+			} {
 				if total[what] == 0 {
 					t.Errorf("no schedule has %s", what)
 				}

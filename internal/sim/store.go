@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/rmr-nbd/rmr/internal/sim/simdisk"
@@ -26,6 +27,15 @@ type store struct {
 	unrecorded int
 	durables   []extent // durable writes under way
 	unexamined unexamined
+
+	wounds []*wound
+	spared []int64 // blocks that may have lost their checksums, and so are never corrupted
+	// taintedUntil says when each block was last made good; see intact.go.
+	taintedUntil map[int64]time.Duration
+	// weakCopy is the copy of its table's pages that faults strike. No store survives the loss of both.
+	weakCopy     int
+	tableWounded bool
+	crashed      bool // a process has once ended without saving its checksums
 }
 
 // ailments are the faults that a disk has at present.
@@ -34,6 +44,7 @@ type ailments struct {
 	readsHang             bool
 	failing               [simdisk.OpTry]int // how many of the next calls fail
 	badSector             int64              // where reads fail until it is written, or 0
+	dropping, misplacing  int                // how many of the next writes
 	// These affect only files. The refusals are shares of the writes.
 	misplaced                  bool
 	refusals, metadataRefusals float64
@@ -45,6 +56,8 @@ type extent struct{ off, n int64 }
 func newStore(p *pool, h *host) *store {
 	w := p.w
 	s := &store{w: w, pool: p, host: h, name: h.name, canPunch: w.chance(p.punching)}
+	s.taintedUntil = map[int64]time.Duration{}
+	s.weakCopy = w.rng.IntN(2)
 	if len(w.pools) > 1 {
 		s.name += "/" + p.name
 	}
@@ -69,6 +82,10 @@ func (s *store) loseProcess() {
 }
 
 func (s *store) losePower(tear bool) {
+	if tear && s.tableWounded && slices.ContainsFunc(s.durables, s.inTable) {
+		s.w.count("tears left out: the table's other copy may be corrupt")
+		tear = false
+	}
 	if tear {
 		for _, e := range s.durables {
 			s.w.count("torn writes")
@@ -80,15 +97,21 @@ func (s *store) losePower(tear bool) {
 	s.pool.causes.cachesLost = true
 }
 
+func (s *store) inTable(e extent) bool { return e.off >= dataOffset+s.pool.leastSize() }
+
 // info describes the store. It is zero unless the host is up and has one.
 func (s *store) info() node.Info {
 	if s.host.down() {
 		return node.Info{}
 	}
+	return s.host.proc.info(s.pool)
+}
+
+func (p *process) info(of *pool) node.Info {
 	var all []node.Info
-	s.w.rt.Uninterrupted(func() { all = s.host.proc.node.Status() })
+	p.w.rt.Uninterrupted(func() { all = p.node.Status() })
 	for _, info := range all {
-		if info.Pool == s.pool.name {
+		if info.Pool == of.name {
 			return info
 		}
 	}
