@@ -186,8 +186,9 @@ func TestABlockThatIsBadEverywhereStaysBadUntilItIsOverwritten(t *testing.T) {
 	})
 }
 
-// writeTwoSectors has both writes in flight together, and returns their errors.
-func (c *cluster) writeTwoSectors(p *rmr.Pool, model []byte, off int64) error {
+// writeTwoSectors writes the start of the second block, with both writes in flight together.
+func (c *cluster) writeTwoSectors(p *rmr.Pool, model []byte) error {
+	const off = block
 	copy(model[off:], pattern(7, 2*sector))
 	first := c.submit(p, rmr.Request{Op: rmr.OpWrite, Offset: off, Data: model[off:][:sector]})
 	second := c.submit(p, rmr.Request{Op: rmr.OpWrite, Offset: off + sector, Data: model[off+sector:][:sector]})
@@ -198,7 +199,7 @@ func TestSmallWritesToABlockThatIsBadOnOneMember(t *testing.T) {
 	eachOfThree(t, func(c *cluster, h *host) {
 		p, model := c.serveFull(poolSize)
 		h.rot(block + 7*sector)
-		c.must(c.writeTwoSectors(p, model, block))
+		c.must(c.writeTwoSectors(p, model))
 		c.expect(p, model, 0)
 		time.Sleep(time.Second)
 		c.await(p, rmr.Healthy)
@@ -226,7 +227,7 @@ func TestSmallWritesDoNotBlessABlockThatIsBadEverywhere(t *testing.T) {
 				if tc.known {
 					c.expectEIO(p, block, block)
 				}
-				c.must(c.writeTwoSectors(p, model, block))
+				c.must(c.writeTwoSectors(p, model))
 				c.expectEIO(p, block+7*sector, sector)
 				c.await(p, rmr.Healthy)
 
@@ -254,7 +255,7 @@ func TestASmallWriteThatFindsABlockBadEverywhereStopsNothingElse(t *testing.T) {
 			return nil
 		})
 		start := time.Now()
-		c.must(c.writeTwoSectors(p, model, block))
+		c.must(c.writeTwoSectors(p, model))
 		c.write(p, model[:block], 0)
 		if took := time.Since(start); took > 5*time.Second {
 			c.Errorf("the writes took %v", took)
@@ -276,7 +277,7 @@ func TestSmallWritesToOneBlockKeepItsSum(t *testing.T) {
 				return nil
 			})
 		}
-		c.must(c.writeTwoSectors(p, model, block))
+		c.must(c.writeTwoSectors(p, model))
 		c.expect(p, model, 0)
 		c.expectNoBadBlocks(p)
 	})

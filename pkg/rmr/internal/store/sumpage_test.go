@@ -28,8 +28,9 @@ func encoded(c SumCodec, p *SumPage) []byte {
 	return one
 }
 
-func decoded(index, summed int64, copies ...[]byte) *SumPage {
-	p := samplePage(index, 99) // nothing of it may be left
+// decoded reads page 3.
+func decoded(summed int64, copies ...[]byte) *SumPage {
+	p := samplePage(3, 99) // nothing of it may be left
 	testCodec.Decode(p, slices.Concat(copies...), summed)
 	return p
 }
@@ -73,7 +74,7 @@ func TestAPageIsReadFromItsBetterCopy(t *testing.T) {
 		"of another store": encoded(SumCodec{seed: 78}, samplePage(3, 6)),
 		"shifted":          slices.Concat(encoded(testCodec, samplePage(3, 6))[sectorSize:], make([]byte, sectorSize)),
 	} {
-		if *decoded(3, AllSummed, good, other) != *want || *decoded(3, AllSummed, other, good) != *want {
+		if *decoded(AllSummed, good, other) != *want || *decoded(AllSummed, other, good) != *want {
 			t.Errorf("the page is wrong if the other copy is %s", name)
 		}
 	}
@@ -86,13 +87,13 @@ func TestEachSectorOfAPageStandsAlone(t *testing.T) {
 		second := bytes.Clone(first)
 		first[at] ^= 1 << (at % 8)
 		second[(at+sectorSize)%PageCopySize] ^= 1
-		if *decoded(3, AllSummed, first, second) != *want {
+		if *decoded(AllSummed, first, second) != *want {
 			t.Fatalf("damage at %d, and to another sector of the other copy, loses entries", at)
 		}
 		for i := range sectorEntries {
 			want.SetEntry(at/sectorSize*sectorEntries+i, SumEntry{State: Unknown})
 		}
-		if *decoded(3, AllSummed, first, first) != *want {
+		if *decoded(AllSummed, first, first) != *want {
 			t.Fatalf("damage at %d in both copies does not lose just its sector", at)
 		}
 	}
@@ -104,11 +105,11 @@ func TestAHoleInTheTableMeansZerosAsFarAsAnUpgradeHasCome(t *testing.T) {
 	for i := 200; i < PageEntries; i++ {
 		want.SetEntry(i, SumEntry{State: Unsummed})
 	}
-	if *decoded(3, summed, make([]byte, PageSize)) != *want {
+	if *decoded(summed, make([]byte, PageSize)) != *want {
 		t.Error("the hole is read wrongly")
 	}
 	written := encoded(testCodec, &SumPage{Index: 3, Generation: 1})
-	if !decoded(3, summed, written, written).IsZero() {
+	if !decoded(summed, written, written).IsZero() {
 		t.Error("a written page of zeros counts as unsummed")
 	}
 }
@@ -127,10 +128,10 @@ func FuzzSumPage(f *testing.F) {
 				seal(sector, testCodec.seed, sectorPlace(3, i%blockSectors), uint64(sector[0]))
 			}
 		}
-		p := decoded(3, summed, copies)
+		p := decoded(summed, copies)
 		p.Generation++
 		for _, old := range [][]byte{copies[:PageCopySize], copies[PageCopySize:]} {
-			if *decoded(3, summed, old, encoded(testCodec, p)) != *p {
+			if *decoded(summed, old, encoded(testCodec, p)) != *p {
 				t.Fatal("a page that is written again does not win over what it was read from")
 			}
 		}
