@@ -85,6 +85,27 @@ groups:
           summary: "The disk under pool {{ $labels.pool }} on {{ $labels.instance }} returns errors"
           description: "Check the disk and its free space. Replace it with rmr-nbd member replace."
 
+      - alert: RMRBadBlocks
+        expr: increase(rmr_member_bad_blocks_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Member {{ $labels.member }} of pool {{ $labels.pool }} has found blocks that fail their checksums"
+          description: "Check its disk, and run rmr-nbd scrub --repair to find and mend the rest."
+
+      - alert: RMRFailingDisk
+        expr: rmr_member_failing_disk == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of member {{ $labels.member }} of pool {{ $labels.pool }} keeps returning bad blocks"
+          description: "Replace it with rmr-nbd member replace."
+
+      - alert: RMRUnreadableBlocks
+        expr: rmr_pool_unreadable_blocks > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} has blocks that are bad on every member"
+          description: "rmr-nbd status lists their offsets. Restore that data from a backup."
+
       - alert: RMRPathDown
         expr: rmr_path_up{direction=""} == 0 # a gateway's; members use theirs only to sync
         for: 10m

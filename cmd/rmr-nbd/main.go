@@ -21,7 +21,7 @@ func newApp() *urfave.App {
 			demoCommand(), keygenCommand(), createCommand(), serveCommand(),
 			statusCommand(), waitCommand(), doctorCommand(), detachCommand(),
 			growCommand(), setCommand(), syncCommand(), memberCommand(), pathCommand(),
-			scrubCommand(), statsCommand(), recoverCommand(), deleteCommand(),
+			scrubCommand(), upgradeCommand(), statsCommand(), recoverCommand(), deleteCommand(),
 		},
 	}
 }

@@ -60,7 +60,7 @@ func (sc screen) render(all []gateway.Status) string {
 	return b.String()
 }
 
-func (screen) pool(t table, s gateway.Status) {
+func (sc screen) pool(t table, s gateway.Status) {
 	if s.Reason != "" {
 		t.row("reason", s.Reason)
 	}
@@ -70,6 +70,10 @@ func (screen) pool(t table, s gateway.Status) {
 	if s.Size > 0 {
 		t.row("size", fmt.Sprintf("%s (blocks of %d, chunks of %s)", size.Format(s.Size), s.BlockSize, size.Exact(int64(s.ChunkSize))))
 		t.row("copies", fmt.Sprintf("%d of %d; writes need %d", s.Copies, len(s.Members), s.MinCopies))
+		t.row("checksums", sc.checksums(s))
+	}
+	if len(s.BadOffsets) > 0 {
+		t.row("unreadable", "4 KiB at "+doctor.Offsets(s.BadOffsets)+": bad on every member, until overwritten whole")
 	}
 	t.row("holder", cmp.Or(s.Holder, "none"))
 	if g := s.Gateway; g != nil {
@@ -96,6 +100,23 @@ func (screen) pool(t table, s gateway.Status) {
 	case s.SyncRate > 0:
 		t.row("resync", "limited to "+size.Format(s.SyncRate)+"/s")
 	}
+}
+
+func (sc screen) checksums(s gateway.Status) string {
+	if s.Checksums {
+		return "yes"
+	}
+	var with []int
+	for _, m := range s.Members {
+		if m.Checksums {
+			with = append(with, m.ID)
+		}
+	}
+	state := "no"
+	if with != nil {
+		state = "only on " + memberList(with)
+	}
+	return state + "; to add them, run: rmr-nbd upgrade " + s.Pool + sc.flags
 }
 
 func (sc screen) members(t table, s gateway.Status) {
@@ -182,6 +203,9 @@ func (sc screen) notes(t table, s gateway.Status) {
 	for _, m := range s.Members {
 		if m.Reason != "" {
 			notes = append(notes, fmt.Sprintf("member %s: %s", memberName(m), m.Reason))
+		}
+		if m.BadBlocks > 0 {
+			notes = append(notes, fmt.Sprintf("member %s: %s", memberName(m), doctor.BadBlocks(m.BadBlocks, m.MendedBlocks)))
 		}
 		if m.ObsoleteAddress != "" {
 			notes = append(notes, sc.moved(s, m)...)

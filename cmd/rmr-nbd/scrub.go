@@ -2,12 +2,14 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
+	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/internal/size"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
@@ -15,11 +17,12 @@ import (
 
 func scrubCommand() *urfave.Command {
 	return &urfave.Command{
-		Name: "scrub", Usage: "compare the copies, and mend them on request", ArgsUsage: "POOL",
-		Description: "The members hash their own data. It lists the ranges that differ, and exits\nwith status 1 unless all of them were repaired.",
+		Name: "scrub", Usage: "check and compare the copies, and mend them on request", ArgsUsage: "POOL",
+		Description: "Each member checks its data against its checksums, and hashes it. The command lists\n" +
+			"the ranges that are bad or differ, and exits with status 1 unless all were repaired.",
 		Flags: poolFlags(
-			&urfave.BoolFlag{Name: "repair", Usage: "overwrite copies that differ from the majority", DisableDefaultText: true},
-			&urfave.StringFlag{Name: "trust", Usage: "with --repair, copy from member `ID` where there is no majority"},
+			&urfave.BoolFlag{Name: "repair", Usage: "overwrite copies that fail their checksums, or differ from the majority", DisableDefaultText: true},
+			&urfave.StringFlag{Name: "trust", Usage: "with --repair, copy from member `ID` where neither checksums nor a majority decide"},
 			cli.JSONFlag(), cli.YesFlag(),
 		),
 		Action: poolAction(scrub),
@@ -56,7 +59,7 @@ func runScrub(c *urfave.Context, r gateway.Remote, request gateway.ScrubRequest)
 			return err
 		}
 	} else {
-		printScrub(c, pool, result)
+		printScrub(c, pool, result, hasChecksums(c, r))
 	}
 	if result.Unrepaired > 0 {
 		return scrubVerdict(pool, request, result)
@@ -64,10 +67,23 @@ func runScrub(c *urfave.Context, r gateway.Remote, request gateway.ScrubRequest)
 	return nil
 }
 
-func printScrub(c *urfave.Context, pool string, r rmr.ScrubResult) {
+// hasChecksums asks again, since a gateway that had only just started did not know.
+func hasChecksums(c *urfave.Context, r gateway.Remote) bool {
+	s, err := gateway.GetStatus.Call(c.Context, r.Socket, control.None{}, nil)
+	return err == nil && s.Checksums
+}
+
+func printDifferences(c *urfave.Context, r rmr.ScrubResult, checksums bool) {
 	for _, d := range r.Differences {
-		what := "no majority among " + memberList(d.Members)
-		if d.Majority {
+		var what string
+		switch {
+		case d.Unreadable:
+			what = "no member has a good copy"
+		case !d.Majority:
+			what = "no majority among " + memberList(d.Members)
+		case checksums:
+			what = "bad on " + memberList(d.Members)
+		default:
 			what = "the majority differs from " + memberList(d.Members)
 		}
 		if d.Repaired {
@@ -78,8 +94,16 @@ func printScrub(c *urfave.Context, pool string, r rmr.ScrubResult) {
 	if r.Omitted > 0 {
 		say(c, "and %d more", r.Omitted)
 	}
+}
+
+func printScrub(c *urfave.Context, pool string, r rmr.ScrubResult, checksums bool) {
+	printDifferences(c, r, checksums)
 	verdict := "no difference"
 	switch n := int64(len(r.Differences)) + r.Omitted; {
+	case len(r.Members) < 2 && n > 0:
+		verdict = fmt.Sprintf("bad ranges: %d", n)
+	case len(r.Members) < 2 && checksums:
+		verdict = "no bad block, and no other copy to compare with"
 	case len(r.Members) < 2:
 		verdict = "no other copy to compare with"
 	case n > 0 && r.Unrepaired == 0:
@@ -91,9 +115,19 @@ func printScrub(c *urfave.Context, pool string, r rmr.ScrubResult) {
 }
 
 func scrubVerdict(pool string, request gateway.ScrubRequest, r rmr.ScrubResult) error {
+	var unreadable int64
+	for _, d := range r.Differences {
+		if d.Unreadable {
+			unreadable += d.Length
+		}
+	}
+	if unreadable == r.Unrepaired {
+		return fmt.Errorf("pool %s: no member has a good copy of %s; restore that data from a backup", pool, size.Format(unreadable))
+	}
+	undecided := func(d rmr.Difference) bool { return !d.Majority && !d.Unreadable }
 	next := "run it again with --repair"
 	switch {
-	case request.Trust != 0:
+	case request.Trust != 0, request.Repair && r.Omitted == 0 && !slices.ContainsFunc(r.Differences, undecided):
 		next = "see the members' logs"
 	case request.Repair:
 		next = "where there is no majority, choose a copy with --trust ID"

@@ -52,6 +52,7 @@ func printInfo(w io.Writer, info node.Info) {
 	if info.State == "label" {
 		return
 	}
+	t.row("checksums", checksumState(info))
 	t.row("pool id", info.PoolID)
 	t.row("store id", info.StoreID)
 	t.row("size", fmt.Sprintf("%s (%d bytes)", size.Format(info.Size), info.Size))

@@ -9,6 +9,7 @@ import (
 	"github.com/rmr-nbd/rmr/internal/cli"
 	"github.com/rmr-nbd/rmr/internal/size"
 	"github.com/rmr-nbd/rmr/internal/stord"
+	"github.com/rmr-nbd/rmr/pkg/rmr/node"
 )
 
 // say prints one line. Like table, it escapes its text, much of which comes from disks and peers.
@@ -55,4 +56,14 @@ func printStores(w io.Writer, stores stord.Stores) {
 	for _, file := range stores.Ignored {
 		say(w, "ignored: %s", file.Reason)
 	}
+}
+
+func checksumState(info node.Info) string {
+	switch {
+	case info.Checksums:
+		return "yes"
+	case info.FormatVersion > 1:
+		return "upgrade unfinished"
+	}
+	return "no"
 }

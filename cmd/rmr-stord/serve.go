@@ -24,6 +24,8 @@ func serveCommand() *urfave.Command {
 				DefaultText: "port 1234, on every address with a key or --insecure, else on loopback",
 			},
 			&urfave.StringFlag{Name: "io", Usage: "open stores for `MODE` I/O: direct, buffered or auto", DefaultText: "direct for devices, buffered for files"},
+			&urfave.BoolFlag{Name: "checksums", Value: true, Usage: "give new stores checksums; with --checksums=false, release 1 can open them"},
+			&urfave.StringFlag{Name: "checksum-memory", Usage: "keep at most `SIZE` of checksums in memory, for all stores together", DefaultText: "64M"},
 			&urfave.StringFlag{Name: "metrics", Usage: "serve /metrics and /healthz on `HOST:PORT`"},
 			cli.TOSFlag(),
 			cli.ProfileFlag(),
@@ -69,7 +71,9 @@ func serveConfig(c *urfave.Context) (stord.Config, error) {
 	if err != nil {
 		return stord.Config{}, err
 	}
+	cli.Override(c, "checksums", c.Bool, &s.Checksums)
 	err = cmp.Or(
+		cli.OverrideText(c, "checksum-memory", &s.ChecksumMemory),
 		s.Override(c),
 		cli.OverrideList(c, "listen", &s.Listen),
 		cli.OverrideText(c, "io", &s.IO),
@@ -82,6 +86,7 @@ func serveConfig(c *urfave.Context) (stord.Config, error) {
 	cfg := stord.Config{
 		Dir: s.Dir.path, Listen: slices.Concat(config.Addrs(s.Listen)...), IO: s.IO.mode, Metrics: s.Metrics,
 		Insecure: s.Insecure, Plaintext: s.Plaintext(), RDMATOS: s.RDMATOS.Byte,
+		ChecksumMemory: s.ChecksumMemory.bytes, NoChecksums: !s.Checksums,
 	}
 	for _, a := range cfg.Listen {
 		if a.Source != "" {

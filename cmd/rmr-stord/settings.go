@@ -9,6 +9,7 @@ import (
 	"github.com/rmr-nbd/rmr/internal/cli"
 	"github.com/rmr-nbd/rmr/internal/config"
 	"github.com/rmr-nbd/rmr/internal/metrics"
+	"github.com/rmr-nbd/rmr/internal/size"
 	"github.com/rmr-nbd/rmr/internal/stord"
 	"github.com/rmr-nbd/rmr/pkg/rmr/disk"
 )
@@ -22,6 +23,10 @@ type settings struct {
 	IO      ioMode         `toml:"io"`
 	Metrics metrics.Addr   `toml:"metrics"`
 	RDMATOS cli.TOS        `toml:"rdma-tos"`
+
+	Checksums      bool           `toml:"checksums"`
+	ChecksumMemory checksumMemory `toml:"checksum-memory"`
+
 	cli.Security
 	cli.Logging
 }
@@ -47,6 +52,22 @@ func (m *ioMode) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+// minChecksumMemory also catches a size that lacks its unit.
+const minChecksumMemory = 1 << 20
+
+type checksumMemory struct{ bytes int64 }
+
+func (m *checksumMemory) UnmarshalText(text []byte) (err error) {
+	m.bytes, err = size.Parse(string(text))
+	if err != nil {
+		return err
+	}
+	if m.bytes < minChecksumMemory {
+		return errors.New("the checksums need at least 1M of memory")
+	}
+	return nil
+}
+
 // withDirFlags adds the flags that pick a daemon.
 func withDirFlags(flags ...urfave.Flag) []urfave.Flag {
 	return append([]urfave.Flag{
@@ -56,7 +77,7 @@ func withDirFlags(flags ...urfave.Flag) []urfave.Flag {
 }
 
 func loadSettings(c *urfave.Context) (settings, error) {
-	s := settings{Dir: dirName{stord.DefaultDir}}
+	s := settings{Dir: dirName{stord.DefaultDir}, Checksums: true}
 	if err := cli.LoadConfig(c, configName, &s); err != nil {
 		return s, err
 	}

@@ -33,6 +33,7 @@ func statusCommand() *urfave.Command {
 			say(w, "")
 			printStores(w, status.Stores)
 			printActivity(w, status.Listed)
+			printChecksums(w, status.Listed)
 			printPaths(w, "PATH", status.Paths)
 			printPaths(w, "PATH TO PEER", status.PeerPaths)
 			return nil
@@ -63,6 +64,22 @@ func printActivity(w io.Writer, stores []stord.Store) {
 		}
 		t.row(s.Pool, gateway, traffic(s.Reads, s.ReadBytes), traffic(s.Writes, s.WrittenBytes), fmt.Sprint(s.Flushes), fmt.Sprint(s.Errors),
 			size.Format(s.SyncedBytes), cmp.Or(strings.Join(marked, ", "), "clean"))
+	}
+}
+
+func printChecksums(w io.Writer, stores []stord.Store) {
+	var t *table
+	for _, s := range stores {
+		if !s.Attached || s.State == "label" {
+			continue
+		}
+		if t == nil {
+			say(w, "")
+			t = newTable(w, "POOL", "CHECKSUMS", "BAD BLOCKS", "MENDED", "STILL BAD AT")
+			defer t.end()
+		}
+		offsets := strings.Trim(fmt.Sprint(s.BadOffsets), "[]")
+		t.row(s.Pool, checksumState(s.Info), fmt.Sprint(s.BadBlocks), fmt.Sprint(s.MendedBlocks), cmp.Or(offsets, "-"))
 	}
 }
 

@@ -33,6 +33,10 @@ const (
 	Scrub        = control.Method[ScrubRequest, rmr.ScrubResult]("scrub")
 	PlanRecovery = control.Method[int, string]("recover plan")
 	Recover      = control.Method[int, control.None]("recover")
+
+	// CheckUpgrade answers whether there is anything to upgrade, and fails if that cannot be done.
+	CheckUpgrade = control.Method[control.None, bool]("upgrade check")
+	Upgrade      = control.Method[control.None, rmr.ScrubResult]("upgrade")
 )
 
 // MemberPaths names a member and some paths.

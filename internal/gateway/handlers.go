@@ -49,6 +49,8 @@ func (v *volume) handlers() *control.Mux {
 	handle(v, mux, ReconnectPath, eachPath(func(_ context.Context, id int, a rtrs.Addr) error { return p.ReconnectPath(id, a) }))
 
 	Scrub.Handle(mux, v.scrub)
+	answer(v, mux, CheckUpgrade, v.checkUpgrade)
+	Upgrade.Handle(mux, v.upgrade)
 	answer(v, mux, PlanRecovery, p.PlanRecovery)
 	handle(v, mux, Recover, p.Recover)
 	return mux

@@ -33,6 +33,8 @@ func collectPool(sink metrics.Sink, s rmr.Status) {
 	sink.Counter("pool_retries_total", "Requests that were sent to the members again.", s.Retries)
 	sink.Bool("pool_sync_paused", "1 while resync is paused.", s.SyncPaused)
 	sink.Gauge("pool_sync_limit_bytes_per_second", "Limit on resync; 0 for none.", float64(s.SyncRate))
+	sink.Bool("pool_checksums", "1 if every member checks every block that it reads.", s.Checksums)
+	sink.Gauge("pool_unreadable_blocks", "Blocks that are known to be bad on every complete member, up to 16.", float64(len(s.BadOffsets)))
 	for _, m := range s.Members {
 		sink := sink.With("member", strconv.Itoa(m.ID))
 		for _, state := range memberStates {
@@ -41,6 +43,9 @@ func collectPool(sink metrics.Sink, s rmr.Status) {
 		sink.Gauge("member_dirty_bytes", "Bytes that the member has left to fetch.", float64(m.DirtyBytes))
 		sink.Counter("member_synced_bytes_total", "Bytes that the member has fetched from its peers.", uint64(m.SyncedBytes))
 		sink.Bool("member_safe_to_stop", "1 if the pool would go on without the member.", m.SafeToStop)
+		sink.Counter("member_bad_blocks_total", "Blocks that have failed their checksums on the member.", m.BadBlocks)
+		sink.Counter("member_mended_blocks_total", "Bad blocks of the member that are good again.", m.MendedBlocks)
+		sink.Bool("member_failing_disk", "1 if the member keeps finding bad blocks.", m.FailingDisk)
 		sink.Paths(m.Paths)
 	}
 }

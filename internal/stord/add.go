@@ -139,7 +139,7 @@ func (o AddOptions) agree(d *disk.Disk, path string, info node.Info, found error
 
 func (o AddOptions) agreeToUnknown(holds string) error {
 	if o.AssumeZero && o.Warn != nil {
-		o.Warn(holds + ", so with --assume-zero the pool's members may differ where nothing has been written")
+		o.Warn(holds + ", so with --assume-zero the pool's members may differ where nothing has been written, and checksums count each such block as bad")
 	}
 	if o.ConfirmUnknown == nil {
 		return nil

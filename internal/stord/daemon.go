@@ -41,6 +41,9 @@ type Config struct {
 	Insecure  bool
 	IO        disk.Mode
 	Metrics   metrics.Addr
+	// ChecksumMemory and NoChecksums are those of [node.Config].
+	ChecksumMemory int64
+	NoChecksums    bool
 	// StopTimeout is how long Close waits for disks that show no progress; default 10 s.
 	StopTimeout time.Duration
 
@@ -120,7 +123,10 @@ func (d *Daemon) start() error {
 func (d *Daemon) startNode(listen []rtrs.Addr) error {
 	host, _ := os.Hostname()
 	d.endpoint = rtrs.NewEndpoint(rtrs.Config{Log: d.cfg.Log, Name: host, Keys: d.cfg.Keys, Plaintext: d.cfg.Plaintext, RDMATOS: d.cfg.RDMATOS})
-	n, err := node.New(node.Config{Endpoint: d.endpoint, Log: d.cfg.Log, Listen: listen, Storage: d.catalog})
+	n, err := node.New(node.Config{
+		Endpoint: d.endpoint, Log: d.cfg.Log, Listen: listen, Storage: d.catalog,
+		ChecksumMemory: d.cfg.ChecksumMemory, NoChecksums: d.cfg.NoChecksums,
+	})
 	if err != nil {
 		return err
 	}

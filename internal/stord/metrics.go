@@ -31,6 +31,9 @@ func collectStore(m metrics.Sink, s Store) {
 	m.Counter("store_read_bytes_total", "Bytes read for gateways.", s.ReadBytes)
 	m.Counter("store_written_bytes_total", "Bytes written for gateways.", s.WrittenBytes)
 	m.Counter("store_errors_total", "Requests that failed on the disk.", s.Errors)
+	m.Bool("store_checksums", "Whether every block that is read is checked.", s.Checksums)
+	m.Counter("store_bad_blocks_total", "Blocks that have failed their checksums.", s.BadBlocks)
+	m.Counter("store_mended_blocks_total", "Bad blocks that are good again.", s.MendedBlocks)
 	for _, b := range s.Maps {
 		m.With("map", b.Name).Gauge("store_map_bytes", "Bytes marked in the own map, the intent map, or the map for another member.", float64(b.Bytes))
 	}

@@ -39,6 +39,8 @@ type Difference struct {
 	Members  []int `json:"members"`
 	Majority bool  `json:"majority"`
 	Repaired bool  `json:"repaired"`
+	// Unreadable says that every copy fails its checksum, or cannot be read.
+	Unreadable bool `json:"unreadable,omitempty"`
 }
 
 // Scrub has the complete members hash their data, and compares the hashes. A
@@ -70,7 +72,10 @@ func (p *Pool) newScrub(v *wire.View, result *ScrubResult) scrub.Scrub {
 	return scrub.Scrub{
 		Data: p.data, Size: v.Size, Key: wire.NewID(p.client.rt.Uint64), Compared: v.Complete,
 		Found: func(d scrub.Difference) {
-			result.add(Difference{Offset: d.Offset, Length: d.Length, Members: slices.Collect(d.Bad.All()), Majority: d.Majority, Repaired: d.Repaired})
+			result.add(Difference{
+				Offset: d.Offset, Length: d.Length, Members: slices.Collect(d.Bad.All()),
+				Majority: d.Majority, Repaired: d.Repaired, Unreadable: d.Unreadable,
+			})
 		},
 	}
 }
@@ -86,7 +91,8 @@ func (r *ScrubResult) add(d Difference) {
 	}
 	if n := len(r.Differences); n > 0 {
 		last := &r.Differences[n-1]
-		if last.Offset+last.Length == d.Offset && slices.Equal(last.Members, d.Members) && last.Majority == d.Majority && last.Repaired == d.Repaired {
+		sameVerdict := last.Majority == d.Majority && last.Repaired == d.Repaired && last.Unreadable == d.Unreadable
+		if last.Offset+last.Length == d.Offset && slices.Equal(last.Members, d.Members) && sameVerdict {
 			last.Length += d.Length
 			return
 		}

@@ -157,3 +157,24 @@ tests:
           - {labels: '{alertname="RMRStoreProblem",pool="missing"}', value: 1}
           - {labels: '{alertname="RMRStoreProblem",pool="troubled"}', value: 1}
           - {labels: '{alertname="RMRDiskErrors",pool="erring"}', value: 1}
+
+  - name: one member finds a bad block, and another's disk fails until a block is bad everywhere
+    interval: 1m
+    input_series:
+      - {series: 'rmr_member_bad_blocks_total{pool="a",member="1"}', values: 0 0 1x70}
+      - {series: 'rmr_member_failing_disk{pool="a",member="1"}', values: 0x72}
+      - {series: 'rmr_member_failing_disk{pool="a",member="2"}', values: 0x9 1x62}
+      - {series: 'rmr_pool_unreadable_blocks{pool="a"}', values: 0x19 1x52}
+    promql_expr_test:
+      - expr: count by (alertname, pool, member, path) (ALERTS{alertstate="firing"})
+        eval_time: 1m
+        exp_samples: []
+      - expr: count by (alertname, pool, member, path) (ALERTS{alertstate="firing"})
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="RMRBadBlocks",pool="a",member="1"}', value: 1}
+      - expr: count by (alertname, pool, member, path) (ALERTS{alertstate="firing"})
+        eval_time: 70m
+        exp_samples:
+          - {labels: '{alertname="RMRFailingDisk",pool="a",member="2"}', value: 1}
+          - {labels: '{alertname="RMRUnreadableBlocks",pool="a"}', value: 1}

@@ -38,6 +38,7 @@ type Difference struct {
 	// Bad members differ from the majority. Without one, all are bad.
 	Bad                wire.Set
 	Majority, Repaired bool
+	Unreadable         bool // on every member
 }
 
 // Step checks the next few ranges, and skips what is a hole on every member.
@@ -96,7 +97,7 @@ func (s *Scrub) compare(ctx context.Context, r *datapath.Request) error {
 }
 
 func (s *Scrub) report(ctx context.Context, off, length int64, v verdict) error {
-	d := Difference{Offset: off, Length: length, Bad: v.bad, Majority: v.majority}
+	d := Difference{Offset: off, Length: length, Bad: v.bad, Majority: v.majority, Unreadable: v.unreadable}
 	if s.Repair && v.good != 0 {
 		q := &datapath.Inquiry{From: v.good, To: v.bad &^ v.good}
 		r := &datapath.Request{Op: datapath.Repair, Offset: off, Inquiry: q}
@@ -112,8 +113,9 @@ func (s *Scrub) report(ctx context.Context, off, length int64, v verdict) error 
 
 // verdict says who has a block wrong, and who right.
 type verdict struct {
-	good, bad wire.Set
-	majority  bool
+	good, bad  wire.Set
+	majority   bool
+	unreadable bool // on every member
 }
 
 func judge(q *datapath.Inquiry, block int64, trust int) verdict {
@@ -124,7 +126,7 @@ func judge(q *datapath.Inquiry, block int64, trust int) verdict {
 			readable |= wire.One(id)
 		}
 	}
-	v := verdict{bad: q.Answered}
+	v := verdict{bad: q.Answered, unreadable: readable == 0}
 	for id := range readable.All() {
 		var same wire.Set
 		for other := range readable.All() {
