@@ -6,6 +6,7 @@ var sections = []section{
 	{"against", "This build against an older one, in alternating rounds", against},
 	{"direct", "Direct I/O on a real file system, against qemu's quorum", direct},
 	{"large", "Random writes over 1 TiB, warm and cold", large},
+	{"sums", "The cost of checksums, against a pool of format 1", sums},
 	{"resync", "Resync alone, and beside a client", resync},
 	{"join", "The pause when a member joins a 1 TiB pool", join},
 	{"alloc", "Allocations under load", alloc},

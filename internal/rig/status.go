@@ -20,6 +20,8 @@ type PoolStatus struct {
 	Copies     int      `json:"copies"`
 	SyncPaused bool     `json:"sync_paused"`
 	Members    []Member `json:"members"`
+	Checksums  bool     `json:"checksums"`
+	BadOffsets []int64  `json:"bad_offsets"`
 }
 
 // Member returns the zero value for an id that the pool lacks.
@@ -43,6 +45,10 @@ type Member struct {
 	SyncedBytes int64  `json:"synced_bytes"`
 	SafeToStop  bool   `json:"safe_to_stop"`
 	Paths       []Path `json:"paths"`
+
+	BadBlocks    int64 `json:"bad_blocks"`
+	MendedBlocks int64 `json:"mended_blocks"`
+	FailingDisk  bool  `json:"failing_disk"`
 }
 
 // Path is one path, as either daemon reports it.
@@ -72,6 +78,8 @@ type Store struct {
 	Path        string `json:"path"`
 	Size        int64  `json:"size"`
 	DataOffset  int64  `json:"data_offset"`
+	Format      int    `json:"format_version"`
+	Checksums   bool   `json:"checksums"`
 	State       string `json:"state"`
 	Problem     string `json:"problem"`
 	SyncedBytes int64  `json:"synced_bytes"`

@@ -34,3 +34,14 @@ func (p *Process) ResetPeak() {
 	p.rig.T.Helper()
 	p.rig.Must(os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", p.PID()), []byte("5"), 0))
 }
+
+// DiskRead is the number of bytes that the process has had read from disks.
+func (p *Process) DiskRead() (bytes int64) {
+	p.rig.T.Helper()
+	counts, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", p.PID()))
+	p.rig.Must(err)
+	_, rest, _ := strings.Cut(string(counts), "read_bytes:")
+	_, err = fmt.Sscan(rest, &bytes)
+	p.rig.Must(err)
+	return bytes
+}
