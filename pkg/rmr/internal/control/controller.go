@@ -218,7 +218,7 @@ func (c *Controller) close() {
 	p.Tasks.Unlocked(c.Data.AwaitEnd)
 	p.Tasks.Join()
 	p.Calls.Release(p.Nodes.All()...)
-	p.Tasks.Unlocked(p.Survey.Close)
+	p.Tasks.Unlocked(p.Close)
 	c.closeErr = err
 	c.closed = true
 	p.Tasks.Broadcast()

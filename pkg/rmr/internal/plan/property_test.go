@@ -14,6 +14,12 @@ func (d dice) flip() bool                  { return d.IntN(2) == 0 }
 func (d dice) rarely() bool                { return d.IntN(8) == 0 }
 func (d dice) subset(of wire.Set) wire.Set { return wire.Set(d.Uint32()) & of }
 
+// mostOf keeps each member with a chance of three in four.
+func (d dice) mostOf(of wire.Set) wire.Set {
+	half := d.subset(of)
+	return half | d.subset(of)
+}
+
 func (d dice) mark() wire.Mark {
 	return wire.Mark{View: wire.ViewID{Epoch: d.Uint64N(3), Seq: d.Uint64N(3)}, Count: d.Uint64N(3)}
 }
@@ -22,14 +28,14 @@ func (d dice) mark() wire.Mark {
 func (d dice) anyView() wire.View {
 	for {
 		v := wire.View{ID: d.mark().View, Gateway: []uint64{0, us, them}[d.IntN(3)], W: 1 + d.IntN(4), Disabled: d.subset(wire.Everyone)}
-		for id := range (d.subset(wire.Everyone) | d.subset(wire.Everyone)).All() {
+		for id := range d.mostOf(wire.Everyone).All() {
 			v.Members[id].Store = wire.ID{byte(id)}
 			if d.rarely() {
 				v.Members[id] = wire.Member{Store: wire.ID{byte(1 + d.IntN(5))}, Mark: d.mark()}
 			}
 		}
-		v.Active = d.subset(v.All()) | d.subset(v.All())
-		v.Complete = d.subset(v.Active) | d.subset(v.Active)
+		v.Active = d.mostOf(v.All())
+		v.Complete = d.mostOf(v.Active)
 		if wire.Decode(wire.Encode(&v), new(wire.View)) == nil {
 			return v
 		}
@@ -45,7 +51,7 @@ func (d dice) anyReports() (reports []*wire.Report) {
 		}
 		r.Count = d.Uint64N(3)
 		r.State.Untrusted, r.LostCache, r.Restarted, r.Busy = d.rarely(), d.rarely(), d.flip(), d.rarely()
-		if d.rarely() && d.rarely() {
+		if d.IntN(64) == 0 {
 			r.Holder = "there"
 		}
 		reports = append(reports, r, nil)
@@ -95,7 +101,7 @@ func checkDecision(c *Census, g *Gateway, d *Decision) error {
 	switch {
 	case (d.Why != nil) != (d.Outcome == Wait || d.Outcome == End):
 		return errors.New("exactly the outcomes that do not go on have a reason")
-	case d.Why != nil:
+	case d.Outcome == Wait || d.Outcome == End:
 		return nil
 	case Viable(v) != nil || v.Complete != wire.One(d.Source) || !v.Active.Has(d.Source) || v.Active&^c.Present != 0:
 		return errors.New("the view must be viable, of present members, and with only the source complete")
