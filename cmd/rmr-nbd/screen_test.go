@@ -22,10 +22,11 @@ func TestScreen(t *testing.T) {
 		},
 	}}
 	const want = `pool vol: degraded
-  size    4 GiB (blocks of 512, chunks of 128K)
-  copies  1 of 2; writes need 1
-  holder  app\n\x1b[2J
-  served  /dev/rmr/vol (/dev/nbd0)
+  size       4 GiB (blocks of 512, chunks of 128K)
+  copies     1 of 2; writes need 1
+  checksums  no; to add them, run: rmr-nbd upgrade vol
+  holder     app\n\x1b[2J
+  served     /dev/rmr/vol (/dev/nbd0)
 
   MEMBER  STATE    ADDRESS        SAFE TO STOP  TO SYNC
   1       normal   rdma://a:1234  no            -
