@@ -126,7 +126,7 @@ func TestOneMemberFindsItsDamage(t *testing.T) {
 	withCluster(t, 1, func(c *cluster) {
 		p, model := c.serveFull(poolSize)
 		c.hosts[0].rot(block + sector)
-		c.scrub(p, rmr.ScrubConfig{Repair: true, Trust: 1}, rmr.Difference{Offset: block, Length: block, Members: []int{1}})
+		c.scrub(p, rmr.ScrubConfig{Repair: true, Trust: 1}, rmr.Difference{Offset: block, Length: block, Members: []int{1}, Unreadable: true})
 		c.expectBadOffsets(p, block)
 		c.expectEIO(p, block, sector)
 		c.expect(p, model[:block], 0)
