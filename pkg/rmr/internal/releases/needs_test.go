@@ -78,8 +78,8 @@ func TestPoolWithNeedsIsRefusedUnchanged(t *testing.T) {
 	old := today.With(oldBin)
 
 	// Without a need, release 1 takes the stores and the pool, and the comparison sees that it has.
-	p := today.Create("vol", 1<<20, today.Stords(2))
-	restartMembers(p, old)
+	// Its own daemons make the stores, so these have format 1.
+	p := today.Create("vol", 1<<20, old.Stords(2))
 	before := readStores(p)
 	p.From(old).Serve().Gateway.Stop()
 	if unchanged(p, before) {
