@@ -105,9 +105,11 @@ func TestHistoryUnderFaults(t *testing.T) {
 	im.checkCopies()
 }
 
-// The planted fault is a real lost write: the stores get their older block back.
+// The planted fault is a real lost write: the stores get their older block back. They have no
+// checksums, which would keep it from the checker.
 func TestHistoryCheckerCatchesLostWrite(t *testing.T) {
-	p, _ := serveThree(parallel(t), 4*mib)
+	host := parallel(t)
+	p := host.Create("vol", 4*mib, host.Stords(3, "--checksums=false")).Serve()
 	h := startHistory(p)
 	h.stop()
 	older := readAll(p)[:registerSize]
