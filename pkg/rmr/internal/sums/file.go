@@ -3,6 +3,7 @@ package sums
 import (
 	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
@@ -126,14 +127,20 @@ func readPage(d Disk, copies []byte, place store.SumPlace, page int64) error {
 
 // write writes the copies one by one, so that a write which the disk loses or misplaces
 // spoils only one.
+//
+// A full copy-on-write disk reserves nothing, although it has taken the data that the page
+// describes. A durable write may use the space that is kept back for metadata. Without that
+// the member could neither stop in order nor finish a resync.
 func (f *file) write(one []byte, page int64, durable bool) error {
-	write := f.disk.WriteAt
-	if durable {
-		write = f.disk.WriteDurable
-	}
 	return f.change(func(place store.SumPlace) error {
-		if err := f.disk.Reserve(place.CopyOffset(page, 0), store.PageSize); err != nil {
+		err := f.disk.Reserve(place.CopyOffset(page, 0), store.PageSize)
+		full := errors.Is(err, syscall.ENOSPC)
+		if err != nil && !full {
 			return err
+		}
+		write := f.disk.WriteAt
+		if durable || full {
+			write = f.disk.WriteDurable
 		}
 		if err := write(one, place.CopyOffset(page, 0)); err != nil {
 			return err
