@@ -25,7 +25,7 @@ func serveCommand() *urfave.Command {
 		Description: "It waits until the members can prove that they have the newest data.\n" +
 			"On SIGTERM it finishes what is in flight, and leaves a device for the next gateway.\n" +
 			"Exit status: 2 for bad settings; 3 if it was fenced, another gateway holds the pool,\n" +
-			"or writes were lost.",
+			"writes were lost, or the pool needs a feature that this release lacks.",
 		Flags: poolFlags(
 			listenFlag(),
 			&urfave.StringFlag{Name: "device", Usage: "attach or resume `DEVICE`, /dev/nbdN or auto, and link /dev/rmr/POOL to it; no socket then without --listen"},

@@ -6,7 +6,7 @@ import "fmt"
 const (
 	ExitFailure = 1
 	ExitUsage   = 2 // bad flags, arguments or config
-	ExitFinal   = 3 // fenced, refused by a holder, or failed for lost data
+	ExitFinal   = 3 // fenced, refused by a holder, failed for lost data, or lacking a feature
 )
 
 type exitError struct {

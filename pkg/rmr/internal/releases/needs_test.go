@@ -114,8 +114,8 @@ func TestPoolWithNeedsIsRefusedUnchanged(t *testing.T) {
 
 	gateway = p.Launch("--takeover").Gateway
 	gateway.Await("needs a gateway with the feature .*" + futureFeature)
-	if status := gateway.Wait(); status <= 0 {
-		t.Errorf("today's gateway ends with status %d", status)
+	if status := gateway.Wait(); status != 3 {
+		t.Errorf("today's gateway ends with status %d, after which systemd would start it again", status)
 	}
 	expectUnchanged("today's gateway")
 
