@@ -81,6 +81,7 @@ func TestBadSettingsExitWith2(t *testing.T) {
 	r.run("serve --listen 127.0.0.1@127.0.0.1", 2, "source")
 	r.run("serve --io fast", 2, "--io")
 	r.run("serve --metrics 9234", 2, "HOST:PORT")
+	r.run("serve --rdma-tos 256", 2, "--rdma-tos", "0 to 255")
 	r.run("serve --config nope.toml", 2, "nope.toml")
 	r.must(errors.Join(rtrs.GenerateKey(r.path("key")), os.Chmod(r.path("key"), 0o644)))
 	r.run("serve --key-file key", 2, "chmod")
