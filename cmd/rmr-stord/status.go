@@ -32,8 +32,10 @@ func statusCommand() *urfave.Command {
 			say(w, "%s: pid %d, listening on %s", status.Dir, status.PID, strings.Join(status.Listen, ", "))
 			say(w, "")
 			printStores(w, status.Stores)
-			printActivity(w, status.Listed)
-			printChecksums(w, status.Listed)
+			if stores := withData(status.Listed); len(stores) > 0 {
+				printActivity(w, stores)
+				printChecksums(w, stores)
+			}
 			printPaths(w, "PATH", status.Paths)
 			printPaths(w, "PATH TO PEER", status.PeerPaths)
 			return nil
@@ -41,17 +43,21 @@ func statusCommand() *urfave.Command {
 	}
 }
 
+// withData returns the stores that are attached and hold a pool.
+func withData(listed []stord.Store) (stores []stord.Store) {
+	for _, s := range listed {
+		if s.Attached && s.State != "label" {
+			stores = append(stores, s)
+		}
+	}
+	return stores
+}
+
 func printActivity(w io.Writer, stores []stord.Store) {
-	var t *table
+	say(w, "")
+	t := newTable(w, "POOL", "GATEWAY", "READS", "WRITES", "FLUSHES", "ERRORS", "SYNCED", "MAPS")
+	defer t.end()
 	for _, s := range stores {
-		if !s.Attached || s.State == "label" {
-			continue
-		}
-		if t == nil {
-			say(w, "")
-			t = newTable(w, "POOL", "GATEWAY", "READS", "WRITES", "FLUSHES", "ERRORS", "SYNCED", "MAPS")
-			defer t.end()
-		}
 		gateway := cmp.Or(s.Holder, "-")
 		if s.Holder != "" && !s.Joined {
 			gateway += " (not joined)"
@@ -68,16 +74,10 @@ func printActivity(w io.Writer, stores []stord.Store) {
 }
 
 func printChecksums(w io.Writer, stores []stord.Store) {
-	var t *table
+	say(w, "")
+	t := newTable(w, "POOL", "CHECKSUMS", "BAD BLOCKS", "MENDED", "STILL BAD AT")
+	defer t.end()
 	for _, s := range stores {
-		if !s.Attached || s.State == "label" {
-			continue
-		}
-		if t == nil {
-			say(w, "")
-			t = newTable(w, "POOL", "CHECKSUMS", "BAD BLOCKS", "MENDED", "STILL BAD AT")
-			defer t.end()
-		}
 		offsets := strings.Trim(fmt.Sprint(s.BadOffsets), "[]")
 		t.row(s.Pool, checksumState(s.Info), fmt.Sprint(s.BadBlocks), fmt.Sprint(s.MendedBlocks), cmp.Or(offsets, "-"))
 	}
