@@ -45,7 +45,10 @@ func examine(d *disk.Disk) (node.Info, error) {
 	}
 	// mkfs can spare a store's second superblock, and a pool's data can look like
 	// a signature. The first superblock decides: other software overwrites it.
-	if _, first := node.Inspect(firstCopyOnly{d}); errors.Is(first, node.ErrNoStore) || first != nil && err == nil {
+	_, firstErr := node.Inspect(firstCopyOnly{d})
+	firstIsGone := errors.Is(firstErr, node.ErrNoStore)
+	onlySecondIsGood := firstErr != nil && err == nil
+	if firstIsGone || onlySecondIsGood {
 		return node.Info{}, foreignError{signature}
 	}
 	return info, err

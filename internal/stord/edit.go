@@ -188,7 +188,9 @@ func (c *catalog) forget(_ context.Context, r storeRequest) (unlisted bool, err 
 	place := c.dir.place(r.Path)
 	for _, e := range c.list.Stores {
 		own, present := c.diskOf(e)
-		if !present && (r.Pool == "" || r.Pool == e.Pool) && (e.Place == place || own == id && id != fileID{}) {
+		samePool := r.Pool == "" || r.Pool == e.Pool
+		sameFile := own == id && id != fileID{}
+		if !present && samePool && (e.Place == place || sameFile) {
 			return true, c.commit(c.list.without(e.Pool))
 		}
 	}

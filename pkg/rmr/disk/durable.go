@@ -57,7 +57,11 @@ func (d *Disk) durably(change func(fd int) error) error {
 	fd := d.durable.get(d)
 	defer d.durable.put(fd)
 	first := change(fd)
-	if first == nil || d.direct || isRefusal(first) {
+	if first == nil {
+		return nil
+	}
+	mayBeOld := !d.direct && !isRefusal(first)
+	if !mayBeOld {
 		return first
 	}
 	if err := change(fd); err != nil {
