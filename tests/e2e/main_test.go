@@ -34,7 +34,8 @@ func TestMain(m *testing.M) {
 		_ = flag.Set("test.parallel", "6")
 		os.Exit(m.Run())
 	}
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && work == "" {
+	// Only the second run has printed its own failure. A failed build's error is wrapped.
+	if exit, ok := err.(*exec.ExitError); ok && work == "" { //nolint:errorlint // see above
 		os.Exit(max(1, exit.ExitCode()))
 	} else if err != nil {
 		fmt.Fprintln(os.Stderr, "e2e:", err)
