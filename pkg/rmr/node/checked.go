@@ -69,10 +69,14 @@ func (c *checkedData) tryVerify(p []byte, off int64) bool {
 	if t == nil {
 		return true
 	}
+	if !isWholeBlocks(off, int64(len(p))) {
+		return false // the read began before an upgrade added the table
+	}
 	var buf [pieceBlocks]store.SumEntry
 	span := sums.SpanOf(off, int64(len(p)))
 	entries := buf[:span.Len()]
-	return isWholeBlocks(off, int64(len(p))) && t.TryGet(span, entries) && allPass(p, entries)
+	cached := t.TryGet(span, entries)
+	return cached && allPass(p, entries)
 }
 
 // verify is tryVerify, and waits for the table.
