@@ -109,6 +109,7 @@ func (b *blocks) block(i int) []byte {
 func (b *blocks) read() {
 	b.buf = store.GetBuffer(int64(b.span.Len()))
 	b.bytes = b.buf.B[:b.end-b.offset(0)]
+	clear(b.buf.B[len(b.bytes):])
 	if err := b.data.raw.read(b.bytes, b.offset(0)); err == nil {
 		return
 	}
@@ -151,10 +152,11 @@ func (b *blocks) errorAt(failing blockMask) error {
 	return fmt.Errorf("%d bytes at pool offset %d: %w", len(b.block(i)), b.offset(i), errWrongSum)
 }
 
-// copyTo fills the part of p, which lies at off, that the blocks cover.
+// copyTo fills the part of p, which lies at off, that the blocks cover. What lies beyond the
+// pool's end is zeros: a peer that learns of a growth first may ask for it.
 func (b *blocks) copyTo(p []byte, off int64) {
 	start := max(off, b.offset(0))
-	copy(p[start-off:], b.bytes[start-b.offset(0):])
+	copy(p[start-off:], b.buf.B[start-b.offset(0):])
 }
 
 // recordDurably replaces the entries, and returns once that would survive a power cut. The
