@@ -126,21 +126,36 @@ func (t *Table) makeRoomFor(s Span) error {
 
 func (t *Table) mustMakeRoom() bool { return t.cache.tooDirty() && len(t.dirty) > 0 }
 
-// makeRoom writes the oldest changed page if there are too many. A full disk is no reason
-// to fail: it takes no more writes either, so the changed pages grow no more.
+// makeRoom writes the oldest changed page if there are too many. If there still are, it
+// writes a second, and so makes up for pages that have found no space.
 func (t *Table) makeRoom() error {
-	if !t.mustMakeRoom() {
-		return nil
+	for range 2 {
+		if !t.mustMakeRoom() {
+			return nil
+		}
+		if err := t.saveOldest(); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+// saveOldest does not fail on a full disk. A page that finds no space goes to the end of the
+// line, since the disk may still take the pages that have theirs.
+func (t *Table) saveOldest() error {
 	i := slices.IndexFunc(t.dirty, func(p *page) bool { return !p.writing })
 	if i < 0 {
 		return nil
 	}
-	err := t.save(t.dirty[i], false)
-	if errors.Is(err, syscall.ENOSPC) {
-		return nil
+	p := t.dirty[i]
+	err := t.save(p, false)
+	if !errors.Is(err, syscall.ENOSPC) {
+		return err
 	}
-	return err
+	if i := slices.Index(t.dirty, p); i >= 0 {
+		t.dirty = append(slices.Delete(t.dirty, i, i+1), p)
+	}
+	return nil
 }
 
 // Save writes the changed pages for whose blocks wanted is true, and those that Correct has
