@@ -232,10 +232,17 @@ func (t *Table) write(p *page, durable bool) error {
 
 // punch gives back the space of a page that describes only zeros. Nobody can use the page
 // meanwhile, since the space that it would reserve might be punched too.
+//
+// The page is written first. One zeroing covers both copies, so a disk that drops it would
+// otherwise bring the old sums back.
 func (t *Table) punch(p *page) error {
 	p.ready = false
 	p.reserved = false
 	defer func() { p.ready = true }()
+	err := t.write(p, false)
+	if err != nil && !errors.Is(err, syscall.ENOSPC) {
+		return err
+	}
 	if err := t.file.punch(p.Index); err != nil {
 		return err
 	}

@@ -30,3 +30,19 @@ func TestTheBoundHoldsWhileAPageFindsNoSpace(t *testing.T) {
 	r.reload()
 	r.expect(0, 5)
 }
+
+// deafToZeroing reports success for a zeroing, and does nothing.
+type deafToZeroing struct{ Disk }
+
+func (deafToZeroing) Zero(_, _ int64, _ bool) error { return nil }
+
+// Such a disk keeps the old data too, which the old sums would vouch for.
+func TestADroppedZeroingBringsBackNoOldSums(t *testing.T) {
+	r := newRig(t, cacheOf(4), 1)
+	r.Table = r.cache.Open(deafToZeroing{r.disk}, r.store)
+	r.put(one(0), 7)
+	r.reload()
+	r.put(one(0), 0)
+	r.reload()
+	r.expect(0, 0)
+}
