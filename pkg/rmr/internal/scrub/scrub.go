@@ -30,6 +30,9 @@ type Scrub struct {
 	// those that miss a range.
 	Checked  int64
 	Compared wire.Set
+
+	// needsAll ends a step before the first range that a member misses.
+	needsAll bool
 }
 
 // Difference is a range in which copies differ, or cannot be read.
@@ -55,7 +58,11 @@ func (s *Scrub) Step(ctx context.Context) error {
 		if q.Answered == 0 {
 			return nil // those that were asked have been dropped; the next step asks again
 		}
-		s.Compared &= q.Answered
+		missing := s.Compared &^ q.Answered
+		s.Compared &^= missing
+		if missing != 0 && s.needsAll {
+			return nil
+		}
 		if err := s.compare(ctx, r); err != nil {
 			return err
 		}

@@ -17,8 +17,10 @@ type Upgrade struct {
 	steps int
 }
 
-// Step compares, repairs and sums the next few ranges.
+// Step compares, repairs and sums the next few ranges. It stops where a member drops out,
+// whose copy might have differed.
 func (u *Upgrade) Step(ctx context.Context) error {
+	u.needsAll = true
 	var undecided []Difference
 	report := u.Found
 	u.Found = func(d Difference) {
