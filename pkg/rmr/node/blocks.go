@@ -40,6 +40,8 @@ type blocks struct {
 	bytes      []byte
 	unreadable blockMask
 	readErr    error
+	// goodElsewhere are failing blocks of which a complete member has shown a good copy.
+	goodElsewhere blockMask
 	// replaced is the bytes of a single block that a partial write is about to change.
 	replaced span
 }

@@ -50,9 +50,28 @@ func (e *evidence) find(among wire.Set, i int, match func(block []byte, v wire.V
 	return nil
 }
 
-// withSum returns a copy of block i that has the sum, or nil.
+// isGoodElsewhere reports whether a complete member's copy of block i passes its own sum.
+func (e *evidence) isGoodElsewhere(i int) bool {
+	for id := range (e.complete & e.answered).All() {
+		if e.copies[id].Verdict(i) == wire.Good {
+			return true
+		}
+	}
+	return false
+}
+
+// menders returns the members whose copies may mend block i. If a complete one has a good
+// copy, the syncing ones have no say: the sum here may be an old one, and their block too.
+func (e *evidence) menders(i int) wire.Set {
+	if e.isGoodElsewhere(i) {
+		return e.complete & e.answered
+	}
+	return e.answered
+}
+
+// withSum returns a copy of block i that has the sum and may mend it, or nil.
 func (e *evidence) withSum(i int, sum uint32) []byte {
-	return e.find(e.asked, i, func(block []byte, _ wire.Verdict) bool { return store.SumOf(block) == sum })
+	return e.find(e.menders(i), i, func(block []byte, _ wire.Verdict) bool { return store.SumOf(block) == sum })
 }
 
 // bearsOut reports whether a block whose sum is lost may be believed: a complete member has

@@ -1,7 +1,7 @@
 package node
 
-// A block that does not match its sum is mended from any active member whose bytes do,
-// complete or not: the sum says that they are the right ones. This needs no order against
+// A block that does not match its sum is mended from an active member whose bytes do, if need
+// be a syncing one: the sum says that they are the right ones. This needs no order against
 // the gateway's writes, since it only puts back what the block should hold now. What is not
 // mended so fails to read. The gateway then reads another member, and rewrites this one.
 
@@ -64,6 +64,9 @@ func (b *blocks) consult(whom audience) (*evidence, error) {
 	}
 	var refused error
 	for i := range wanted.all() {
+		if found.isGoodElsewhere(i) {
+			b.goodElsewhere |= 1 << i
+		}
 		good := b.goodCopy(i, found)
 		if good == nil {
 			continue
@@ -92,7 +95,7 @@ func (b *blocks) goodCopy(i int, found *evidence) []byte {
 	if good := found.withSum(i, sum); good != nil || b.replaced.empty() {
 		return good
 	}
-	for id := range found.answered.All() {
+	for id := range found.menders(i).All() {
 		theirs, _, _ := found.copies[id].Block(i)
 		spliced := slices.Concat(theirs[:b.replaced.from], b.block(i)[b.replaced.from:b.replaced.to], theirs[b.replaced.to:])
 		if store.SumOf(spliced) == sum {
@@ -197,6 +200,9 @@ func (c *checkedData) salvage(p []byte, off int64) (answer []byte, err error) {
 		failing := b.failing()
 		if unexplained := failing &^ b.inState(failing, store.Bad); unexplained != 0 {
 			return b.errorAt(unexplained)
+		}
+		if notLost := failing & b.goodElsewhere; notLost != 0 {
+			return b.errorAt(notLost) // the asker can fetch it from another member
 		}
 		b.copyTo(p, off)
 		answer = b.appendVerdicts(p)

@@ -1,0 +1,45 @@
+package node
+
+import (
+	"bytes"
+	"testing"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
+)
+
+// If both copies of a page of the table lose a write, the sum is that of an old block. A
+// syncing member may still have that one, here "o".
+func TestAnOldSumDoesNotBringBackAnOldBlock(t *testing.T) {
+	r := newCheckedRig(t)
+	r.must(r.write(blockOf("o"), 0, false))
+	r.medium.Poke(blockOf("s"), store.DataOffset)
+	r.peers = "s:good ~o:good"
+
+	got := make([]byte, store.SumBlock)
+	err := r.read(got, 0)
+	if err == nil && !bytes.Equal(got, blockOf("s")) {
+		t.Errorf("a read returns %q", got[:4])
+	}
+	r.medium.Peek(got, store.DataOffset)
+	if !bytes.Equal(got, blockOf("s")) {
+		t.Errorf("the disk holds %q", got[:4])
+	}
+	_, err = r.salvage(got, 0)
+	if err == nil {
+		t.Error("a syncing member is given the block, although another has a good copy")
+	}
+}
+
+func TestASyncingMemberMendsWhatNoCompleteOneCan(t *testing.T) {
+	for _, peers := range []string{"~s:good", "b:bad ~s:unchecked", "silent ~s:good"} {
+		r := newCheckedRig(t)
+		r.must(r.write(blockOf("s"), 0, false))
+		r.medium.Poke(blockOf("b"), store.DataOffset)
+		r.peers = peers
+		got := make([]byte, store.SumBlock)
+		r.must(r.read(got, 0))
+		if !bytes.Equal(got, blockOf("s")) {
+			t.Errorf("with %q a read returns %q", peers, got[:4])
+		}
+	}
+}
