@@ -27,7 +27,10 @@ type evidence struct {
 	asked, complete wire.Set
 	answered        wire.Set
 	// tooOld run a release that cannot be asked.
-	tooOld  wire.Set
+	tooOld wire.Set
+	// worthWaiting says that a witness has not answered, and may do so if it is asked again.
+	worthWaiting bool
+
 	copies  [wire.MaxMembers + 1]wire.Blocks
 	buffers []*link.Buffer
 }

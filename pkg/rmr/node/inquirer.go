@@ -52,6 +52,9 @@ func (q *inquirer) ask(whom audience, off, n int64) (*evidence, error) {
 		e.free()
 		return nil, err
 	}
+	if whom == witnesses {
+		e.worthWaiting = q.unsure.noteSilence(e.asked&^e.answered&^e.tooOld, q.mon.rt.Now())
+	}
 	return e, nil
 }
 

@@ -25,6 +25,13 @@ func fromPeer(h *wire.Header) bool {
 	return h.Op == wire.OpFetch || h.Op == wire.OpHole || h.Op == wire.OpSalvage
 }
 
+func urgencyOf(h *wire.Header) urgency {
+	if fromPeer(h) {
+		return forLater
+	}
+	return forClient
+}
+
 func fetchesWhole(h *wire.Header) bool { return h.Op == wire.OpFetch && h.Flags&wire.FlagWhole != 0 }
 
 func (rd *reader) admit(h *wire.Header) error {
@@ -99,7 +106,7 @@ func (rd *reader) query(h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n 
 	case wire.OpBlocks:
 		return rd.testify(h, r), nil
 	case wire.OpRead, wire.OpHash, wire.OpFetch, wire.OpSalvage:
-		if err := rd.resolver.resolve(rd.meta.chunksOf(h.Offset, h.Length)); err != nil {
+		if err := rd.resolver.resolve(rd.meta.chunksOf(h.Offset, h.Length), urgencyOf(h)); err != nil {
 			return 0, err
 		}
 	}

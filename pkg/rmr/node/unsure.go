@@ -19,6 +19,21 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/sums"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+)
+
+// witnessPatience is how long a resync waits for a witness that does not answer. One that is
+// merely slow, as a disk is that spins up after a power cut, may have the only good copy.
+const witnessPatience = 30 * time.Second
+
+var errWitnessSilent = wire.Refuse(wire.Refused, "it is waiting for another member's copy of blocks that a crash has left in doubt")
+
+// urgency says whether a chunk must be resolved even if a witness does not answer.
+type urgency int
+
+const (
+	forClient urgency = iota
+	forLater
 )
 
 // unsure holds the chunks that must be resolved before they are used. Its maps are empty
@@ -31,6 +46,8 @@ type unsure struct {
 	// If such a block is bad, a witness may have a good one from before the write.
 	unresolved *bitmap.Bitmap
 	leads      bool // the member is the source of its epoch
+	// silentSince is zero if all witnesses have answered the last question.
+	silentSince time.Time
 }
 
 func newUnsure(meta *metadata) *unsure {
@@ -60,9 +77,22 @@ func (u *unsure) add(meta *metadata, chunks span) {
 // lead makes the member the source of an assembly, in which writes to inFlight may have been cut short.
 func (u *unsure) lead(meta *metadata, inFlight *bitmap.Bitmap) {
 	u.leads = true
+	u.silentSince = time.Time{}
 	if meta.store.Header().Checksums {
 		u.unresolved.Or(inFlight)
 	}
+}
+
+// noteSilence takes the witnesses that have not answered, and reports whether to wait for them.
+func (u *unsure) noteSilence(silent wire.Set, now time.Time) (worthWaiting bool) {
+	if silent == 0 {
+		u.silentSince = time.Time{}
+		return false
+	}
+	if u.silentSince.IsZero() {
+		u.silentSince = now
+	}
+	return now.Sub(u.silentSince) < witnessPatience
 }
 
 func (u *unsure) touches(chunks span) bool {
@@ -103,14 +133,14 @@ type resolver struct {
 }
 
 // resolve returns when the chunks may be used. The caller counts as running.
-func (r *resolver) resolve(chunks span) error {
+func (r *resolver) resolve(chunks span, why urgency) error {
 	for r.unsure.touches(chunks) {
 		chunk := r.unsure.unresolved.NextSet(chunks.from)
 		if slices.Contains(r.claims, chunk) {
 			r.mon.Until(func() bool { return !slices.Contains(r.claims, chunk) })
 			continue
 		}
-		if err := r.resolveOne(chunk, chunks.to); err != nil {
+		if err := r.resolveOne(chunk, chunks.to, why); err != nil {
 			return err
 		}
 	}
@@ -118,7 +148,7 @@ func (r *resolver) resolve(chunks span) error {
 }
 
 // resolveOne resolves a chunk, and with it those before limit that lie in the same hole.
-func (r *resolver) resolveOne(chunk, limit int64) error {
+func (r *resolver) resolveOne(chunk, limit int64, why urgency) error {
 	r.claims = append(r.claims, chunk)
 	defer func() {
 		r.claims = slices.DeleteFunc(r.claims, func(other int64) bool { return other == chunk })
@@ -135,7 +165,7 @@ func (r *resolver) resolveOne(chunk, limit int64) error {
 			return nil
 		}
 		blocksOfChunk := sums.SpanOf(off, min(1<<shift, runEnd-off))
-		return r.data.eachLocked(blocksOfChunk, func(b *blocks) error { return b.resolve(stale) })
+		return r.data.eachLocked(blocksOfChunk, func(b *blocks) error { return b.resolve(stale, why) })
 	})
 	if err != nil {
 		return err
@@ -181,12 +211,12 @@ func (r *resolver) sweepOne(chunk int64) {
 	}
 	r.admission.enter()
 	defer r.admission.leave()
-	_ = r.resolveOne(chunk, r.unsure.unresolved.Len()) // it is tried again in the next round
+	_ = r.resolveOne(chunk, r.unsure.unresolved.Len(), forLater) // it is tried again in the next round
 }
 
 // resolve gives each failing block the value that the witnesses vote for. If they cannot
 // tell and the sum may be stale, the sum counts as lost.
-func (b *blocks) resolve(stale bool) error {
+func (b *blocks) resolve(stale bool, why urgency) error {
 	b.read()
 	failing := b.failing() &^ b.inState(b.unreadable, store.Unsummed)
 	if failing == 0 {
@@ -201,6 +231,9 @@ func (b *blocks) resolve(stale bool) error {
 		return err
 	}
 	defer found.free()
+	if stale && why == forLater && found.worthWaiting {
+		return errWitnessSilent
+	}
 	next := slices.Clone(b.entries)
 	for i := range failing.all() {
 		next[i], err = b.heedVote(i, found, stale)

@@ -91,7 +91,7 @@ func (w *writer) change(h *wire.Header, p []byte) error {
 	}
 	w.admission.enter()
 	defer w.admission.leave()
-	if err := w.resolver.resolve(chunks); err != nil {
+	if err := w.resolver.resolve(chunks, forClient); err != nil {
 		return err
 	}
 	return w.apply(h, p, nil)

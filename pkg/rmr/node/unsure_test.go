@@ -1,0 +1,61 @@
+package node
+
+import (
+	"bytes"
+	"testing"
+	"time"
+
+	"github.com/rmr-nbd/rmr/internal/sim/simdisk"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+)
+
+// crashMidWrite returns a pool whose member 1 has been killed with a sum that it had not saved.
+func (c *cluster) crashMidWrite() *pool {
+	p := c.newPool("vol", 16*testChunk)
+	p.fill(1)
+	p.fill(2)
+	p.assemble(1, false)
+	c.must(p.write(1, 0, string(blockOf("a"))))
+	c.must(p.write(2, 0, string(blockOf("a"))))
+	p.disk(1).medium.Kill()
+	n := c.hosts[1].node
+	_ = n.Detach(p.shape.Name, true) // its disk is gone
+	p.disk(1).reopen()
+	c.must(n.Attach(p.shape.Name, p.disk(1)))
+	p.view.Witnesses = wire.One(2)
+	return p
+}
+
+func TestASlowWitnessIsHeard(t *testing.T) {
+	withCluster(t, func(c *cluster) {
+		p := c.crashMidWrite()
+		want := p.stored(2)
+		p.disk(1).medium.Poke([]byte("rot"), store.DataOffset+store.SumBlock)
+		awake := c.rt.Now().Add(4 * time.Second)
+		p.disk(2).hook = func(op simdisk.Op, _ int64) error {
+			if wait := awake.Sub(c.rt.Now()); op == simdisk.OpRead && wait > 0 {
+				c.rt.Sleep(wait)
+			}
+			return nil
+		}
+		p.assemble(1, false)
+		c.must(p.poll(2))
+		c.rt.Sleep(20 * time.Second)
+		p.expectSynced(2)
+		if !bytes.Equal(p.stored(2), want) {
+			t.Error("the source's damage has replaced the good copy")
+		}
+	})
+}
+
+func TestAWitnessThatCannotBeAskedIsGivenUp(t *testing.T) {
+	withCluster(t, func(c *cluster) {
+		p := c.crashMidWrite()
+		p.view.Members[2].Addr = "mem://nowhere:1"
+		p.assemble(1, false)
+		c.must(p.poll(2))
+		c.rt.Sleep(time.Minute)
+		p.expectSynced(2)
+	})
+}
