@@ -42,6 +42,8 @@ type blocks struct {
 	readErr    error
 	// goodElsewhere are failing blocks of which a complete member has shown a good copy.
 	goodElsewhere blockMask
+	// unstored blocks have been mended in bytes, and the disk has had no space for that.
+	unstored blockMask
 	// replaced is the bytes of a single block that a partial write is about to change.
 	replaced span
 }

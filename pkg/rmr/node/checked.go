@@ -101,6 +101,11 @@ func (c *checkedData) loadSums(off, n int64) {
 // read reads at most a piece, and first mends what is bad in it, if it can.
 func (c *checkedData) read(p []byte, off int64) error { return c.readWith(p, off, (*blocks).mend) }
 
+// readForPeer is read for a member that fetches.
+func (c *checkedData) readForPeer(p []byte, off int64) error {
+	return c.readWith(p, off, (*blocks).mendForPeer)
+}
+
 // readUnmended leaves bad blocks as they are, so that a scrub can report them.
 func (c *checkedData) readUnmended(p []byte, off int64) error {
 	return c.readWith(p, off, (*blocks).examine)

@@ -139,7 +139,7 @@ func differences(data *checkedData, h *wire.Header, r *rtrs.Incoming, reply *wir
 		return 0, nil
 	}
 	piece := r.Buffer[:h.Length]
-	if err := data.read(piece, h.Offset); err != nil {
+	if err := data.readForPeer(piece, h.Offset); err != nil {
 		return 0, err
 	}
 	return c.pack(piece, reply), nil

@@ -28,6 +28,20 @@ func (b *blocks) mend() error {
 	return err
 }
 
+// mendForPeer is mend for a fetch. It withholds a block that only syncing members have stored
+// intact. Once they had fetched it, they would overwrite it for a write that this member
+// refuses, and the next assembly would leave no good copy.
+func (b *blocks) mendForPeer() error {
+	if err := b.mend(); err != nil {
+		return err
+	}
+	atRisk := b.unstored &^ b.goodElsewhere
+	if atRisk == 0 {
+		return nil
+	}
+	return wire.Refuse(wire.ReadFailed, "cannot read %v, and there is no space to mend it", b.errorAt(atRisk))
+}
+
 // examine records the bad blocks, and mends none.
 func (b *blocks) examine() error {
 	_, err := b.consult(nobody)
@@ -73,6 +87,7 @@ func (b *blocks) consult(whom audience) (*evidence, error) {
 		}
 		err := b.overwrite(i, good)
 		if errors.Is(err, errNoSpace) {
+			b.unstored |= 1 << i
 			refused = err
 			continue
 		}
@@ -194,7 +209,7 @@ func (c *checkedData) salvage(p []byte, off int64) (answer []byte, err error) {
 		if b.readErr != nil {
 			return b.readErr
 		}
-		if err := b.mend(); err != nil {
+		if err := b.mendForPeer(); err != nil {
 			return err
 		}
 		failing := b.failing()

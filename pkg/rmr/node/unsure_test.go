@@ -2,6 +2,7 @@ package node
 
 import (
 	"bytes"
+	"syscall"
 	"testing"
 	"time"
 
@@ -57,5 +58,37 @@ func TestAWitnessThatCannotBeAskedIsGivenUp(t *testing.T) {
 		c.must(p.poll(2))
 		c.rt.Sleep(time.Minute)
 		p.expectSynced(2)
+	})
+}
+
+// Member 2 has the only good copy. It must not give that up for a write which member 1 refuses,
+// since member 1 cannot undo the write, and is the source again in the next assembly.
+func TestAFullSourceDoesNotLoseTheBlockThatItCannotMend(t *testing.T) {
+	const off = store.SumBlock
+	withCluster(t, func(c *cluster) {
+		p := c.crashMidWrite()
+		want := p.stored(2)
+		p.disk(1).medium.Poke([]byte("rot"), store.DataOffset+off)
+		p.disk(1).hook = func(op simdisk.Op, at int64) error {
+			if (op == simdisk.OpReserve || op == simdisk.OpTry) && at == store.DataOffset+off {
+				return syscall.ENOSPC
+			}
+			return nil
+		}
+		p.assemble(1, false)
+		c.must(p.poll(2))
+		c.rt.Sleep(5 * time.Second)
+		c.refused(p.write(1, off, string(blockOf("b"))), "no space")
+		_ = p.write(2, off, string(blockOf("b"))) // the write has failed either way
+
+		p.disk(1).hook = nil
+		p.view.Witnesses = 0
+		p.assemble(1, false)
+		c.must(p.poll(2))
+		c.rt.Sleep(5 * time.Second)
+		p.expectSynced(2)
+		if !bytes.Equal(p.stored(1), want) {
+			t.Error("the block is lost")
+		}
 	})
 }
