@@ -45,7 +45,7 @@ type Disk struct {
 	writes   rangeLock
 	durable  descriptors
 	progress progress
-	queue    *queue       // nil unless it is a device with direct I/O
+	queue    *queue       // nil unless it has direct I/O, on a device, ext4 or XFS
 	cow      *copyOnWrite // nil unless overwriting needs space
 	seeks    *seekRation  // nil unless it is on ZFS
 }

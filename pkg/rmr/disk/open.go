@@ -43,14 +43,14 @@ func Open(path string, o Options) (*Disk, error) {
 		return nil, d.fail("open", err)
 	}
 	d.direct = o.Mode == Direct || o.Mode == Auto && d.device
-	if d.direct && d.device {
-		d.queue = &queue{disk: d}
-	}
 	d.writes.init()
 	d.durable.init()
 	if err := d.setUp(o.Create); err != nil {
 		_ = d.release()
 		return nil, d.fail("open", err)
+	}
+	if d.direct && (d.device || d.fs == ext4 || d.fs == xfs) {
+		d.queue = &queue{disk: d}
 	}
 	return d, nil
 }

@@ -9,14 +9,17 @@ import (
 const queueDepth = 256
 
 // StartReadAt begins a [Disk.ReadAt] when b is flushed, and reports whether it
-// will: only on a device with direct I/O, for whole sectors. It never waits.
-// Another goroutine then gives the result to done, which must not block.
+// will: only with direct I/O, on a device or on ext4 or XFS, for whole sectors. It never
+// waits. Another goroutine then gives the result to done, which must not block.
 func (d *Disk) StartReadAt(p []byte, off int64, done func(error, *sched.Batch), b *sched.Batch) bool {
 	return d.queue.start(transfer{op: aioRead, p: p, off: off, done: done}, b)
 }
 
-// StartWriteAt is the same for [Disk.WriteAt].
+// StartWriteAt is the same for [Disk.WriteAt], on a device.
 func (d *Disk) StartWriteAt(p []byte, off int64, done func(error, *sched.Batch), b *sched.Batch) bool {
+	if !d.device {
+		return false
+	}
 	return d.queue.start(transfer{op: aioWrite, p: p, off: off, done: done}, b)
 }
 
@@ -30,8 +33,8 @@ type transfer struct {
 func (t *transfer) claim() claim { return claim{from: t.off, to: t.off + int64(len(t.p))} }
 
 // queue has a device work on many requests without a thread for each, with one
-// system call for a batch of them, and one for a batch of results. It leaves files
-// alone, since their writes often run within that call, one after another.
+// system call for a batch of them, and one for a batch of results. It leaves the writes
+// to a file alone, since they often run within that call, one after another.
 //
 // Submitting blocks while the device is full or throttled, so it has a goroutine.
 // RWF_NOWAIT would spare that, but some kernels' RAID1 then skips a busy mirror.
@@ -181,6 +184,8 @@ func (q *queue) finish(id uint64, err error, b *sched.Batch) {
 	if t.op == aioWrite {
 		doing = "write"
 		q.disk.writes.unlock(t.claim())
+	} else if err == nil {
+		err = q.disk.checkRead(t.p, t.off)
 	}
 	q.disk.leave()
 	t.done(q.disk.failAt(doing, t.off, int64(len(t.p)), err), b)

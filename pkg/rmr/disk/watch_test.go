@@ -57,6 +57,12 @@ func TestATruncatedFileReturnsNoZeros(t *testing.T) {
 			}
 			return d.ReadAt(p[:4096], later-4096)
 		},
+		"a queued read": func(d *Disk) error {
+			if queued(d.StartReadAt, p[:4096], later-4096) {
+				return nil
+			}
+			return d.ReadAt(p[:4096], later-4096)
+		},
 		"a look for holes": func(d *Disk) error {
 			_, _, err := d.Extent(testSize-4096, 1)
 			return err

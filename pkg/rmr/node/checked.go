@@ -17,6 +17,7 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/sums"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
 // checkedData is the pool's data with its checksums. For a store of format 1 it passes
@@ -96,6 +97,11 @@ func (c *checkedData) lacksSums(off, n int64) bool {
 
 func (c *checkedData) loadSums(off, n int64) {
 	_ = c.table.Load().Get(sums.SpanOf(off, n), nil) // whoever needs them meets the error again
+}
+
+// startLoadingSums is [sums.Table.StartLoad] for a range that lacks its sums.
+func (c *checkedData) startLoadingSums(off, n int64, done func(*sched.Batch), b *sched.Batch) bool {
+	return c.table.Load().StartLoad(sums.SpanOf(off, n), done, b)
 }
 
 // read reads at most a piece, and first mends what is bad in it, if it can.

@@ -10,6 +10,7 @@ package node
 import (
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
@@ -26,6 +27,9 @@ type job struct {
 	claim   claim      // of a write that has gone to the disk at once
 	step    func(*job) // for its own goroutine
 
+	besides  atomic.Int32 // its transfers in the disk's queue, less one
+	queueErr error        // of the data's
+
 	reply wire.Reply
 	n     int // bytes in r's buffer
 	err   error
@@ -33,6 +37,7 @@ type job struct {
 	// Bound once, to spare an allocation each time.
 	run      func()
 	dequeued func(error, *sched.Batch)
+	arrived  func(*sched.Batch)
 }
 
 // progress is how far a step has taken a job.
@@ -54,6 +59,7 @@ func startJob(m *member, h *wire.Header, r *rtrs.Incoming, b *sched.Batch) {
 		j = new(job)
 		j.run = j.runStep
 		j.dequeued = j.afterQueue
+		j.arrived = j.arrive
 	}
 	j.m = m
 	j.r = r
@@ -158,25 +164,49 @@ func (j *job) offerRead(b *sched.Batch) progress {
 	if done {
 		return j.afterTransfer()
 	}
-	if data.lacksSums(j.h.Offset, j.h.Length) {
-		j.m.reader.prefetchSums(j.h.Offset, j.h.Length)
+	cold := data.lacksSums(j.h.Offset, j.h.Length)
+	if cold {
+		j.besides.Store(1)
 	}
 	queued := data.raw.startRead(j.data(), j.h.Offset, j.dequeued, b)
-	if !queued {
+	switch {
+	case queued && cold:
+		j.queueSums(b)
+	case cold:
+		j.m.reader.prefetchSums(j.h.Offset, j.h.Length)
+		j.lockAndLater((*job).query)
+	case !queued:
 		j.lockAndLater((*job).query)
 	}
 	return handedOver
 }
 
-// afterQueue follows a job's time in the disk's queue, on a goroutine that must not wait.
+// queueSums has the checksums read beside the data, which is in the disk's queue.
+func (j *job) queueSums(b *sched.Batch) {
+	queued := j.m.data.startLoadingSums(j.h.Offset, j.h.Length, j.arrived, b)
+	if !queued {
+		j.m.reader.prefetchSums(j.h.Offset, j.h.Length)
+		j.arrive(b)
+	}
+}
+
+// afterQueue follows the data's time in the disk's queue, on a goroutine that must not wait.
 func (j *job) afterQueue(err error, b *sched.Batch) {
+	j.queueErr = err
+	j.arrive(b)
+}
+
+// arrive follows each of a job's transfers in the disk's queue. The last takes the job on.
+func (j *job) arrive(b *sched.Batch) {
+	others := j.besides.Add(-1)
 	switch {
-	case err == nil:
+	case others >= 0:
+	case j.queueErr == nil:
 		next := refused
 		j.m.mon.guardUnlocked(func() { next = j.afterTransfer() })
 		j.goOn(next, b)
 	case j.h.Op == wire.OpWrite:
-		j.err = err
+		j.err = j.queueErr
 		j.lockAndLater((*job).failWrite)
 	default:
 		j.lockAndLater((*job).query) // which finds the bad block
@@ -304,6 +334,6 @@ func (j *job) answer(b *sched.Batch) {
 	} else {
 		answer(j.r, j.reply, j.n, nil, b)
 	}
-	*j = job{run: j.run, dequeued: j.dequeued}
+	*j = job{run: j.run, dequeued: j.dequeued, arrived: j.arrived}
 	jobs.Put(j)
 }

@@ -128,7 +128,7 @@ func TestAStaleMemberNeverWins(t *testing.T) {
 		all := "1234"[:members]
 		held, current := playHistory(d, view(1, members, 1+d.IntN(members), all, all))
 		var reports []*wire.Report
-		for id := range (d.subset(set(all)) | d.subset(set(all))).All() {
+		for id := range d.mostOf(set(all)).All() {
 			reports = append(reports, report(id, held[id]))
 		}
 		c, err := TakeCensus(reports, &wire.View{})

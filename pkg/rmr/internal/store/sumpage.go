@@ -126,17 +126,30 @@ func (c SumCodec) Decode(p *SumPage, copies []byte, summed int64) {
 	for s := range blockSectors {
 		sector, generation := c.betterSector(copies, p.Index, s)
 		p.Generation = max(p.Generation, generation)
+		if generation > 0 {
+			p.decodeSector(s, sector)
+			continue
+		}
 		for i := range sectorEntries {
 			at := s*sectorEntries + i
 			switch {
 			case sector == nil:
 				p.SetEntry(at, SumEntry{State: Unknown})
-			case generation == 0 && p.Index*PageEntries+int64(at) >= summed:
+			case p.Index*PageEntries+int64(at) >= summed:
 				p.SetEntry(at, SumEntry{State: Unsummed})
 			default:
-				p.SetEntry(at, SumEntry{le.Uint32(sector[4*i:]), SumState(sector[sectorFlags+i/4] >> (i % 4 * 2) & 3)})
+				p.SetEntry(at, SumEntry{})
 			}
 		}
+	}
+}
+
+func (p *SumPage) decodeSector(s int, sector []byte) {
+	sums := p.sums[s*sectorEntries:][:sectorEntries]
+	states := p.states[s*sectorEntries:][:sectorEntries]
+	for i := range sums {
+		sums[i] = le.Uint32(sector[4*i:])
+		states[i] = SumState(sector[sectorFlags+i/4] >> (uint(i) % 4 * 2) & 3)
 	}
 }
 

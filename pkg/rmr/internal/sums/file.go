@@ -16,6 +16,7 @@ var ErrUnreadable = errors.New("its table of checksums is unreadable")
 // Disk is the part of a node's disk that a table needs.
 type Disk interface {
 	ReadAt(p []byte, off int64) error
+	StartReadAt(p []byte, off int64, done func(error, *sched.Batch), b *sched.Batch) bool
 	WriteAt(p []byte, off int64) error
 	WriteDurable(p []byte, off int64) error
 	Reserve(off, n int64) error

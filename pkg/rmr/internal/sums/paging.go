@@ -58,16 +58,25 @@ func (t *Table) load(p *page) error {
 		t.unreadable = p.Index
 		return err
 	}
-	t.file.codec.Decode(&p.SumPage, buf.B, t.summed)
-	p.ready = true
-	p.blank = store.IsBlank(buf.B)
-	if bytes.Equal(buf.B[:store.PageCopySize], buf.B[store.PageCopySize:]) {
-		p.reserved = !p.blank
+	t.decode(p, buf.B)
+	if copiesAgree(buf.B) {
 		return nil
 	}
 	t.markDirty(p, true) // so that the worse copy is mended
 	_ = t.makeRoom()     // a page that fails stays changed, and the next Save meets the error
 	return nil
+}
+
+// decode makes a page ready, from both its copies.
+func (t *Table) decode(p *page, copies []byte) {
+	t.file.codec.Decode(&p.SumPage, copies, t.summed)
+	p.ready = true
+	p.blank = store.IsBlank(copies)
+	p.reserved = !p.blank && copiesAgree(copies)
+}
+
+func copiesAgree(copies []byte) bool {
+	return bytes.Equal(copies[:store.PageCopySize], copies[store.PageCopySize:])
 }
 
 // GiveUpUnreadable replaces the page that could not be read last, if it still cannot, with
