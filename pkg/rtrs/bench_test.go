@@ -65,7 +65,13 @@ func (m *treadmill) run(t testing.TB, n int) {
 
 func TestRequestsDoNotAllocate(t *testing.T) {
 	const n = 2000
-	for _, w := range []workload{{size: 4096, depth: 1}, {size: 4096, depth: 32, read: true}, {size: 40 << 10, depth: 4, read: true}} {
+	for _, w := range []workload{
+		{size: 4096, depth: 1},
+		{size: 4096, depth: 32, read: true},
+		{size: 40 << 10, depth: 4, read: true},
+		{size: 4096, depth: 32, keys: testKeys(t)},
+		{size: 40 << 10, depth: 4, read: true, keys: testKeys(t)},
+	} {
 		m := newTreadmill(t, w)
 		if got := testing.AllocsPerRun(1, func() { m.run(t, n) }); got > n/50 {
 			t.Errorf("%+v: %v allocations in %d requests", w, got, n)

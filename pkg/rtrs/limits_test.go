@@ -103,6 +103,7 @@ const rawSlots, rawData = 4, 1 << 20
 
 func rawSession(t *testing.T, srv *Server) *rawEnd {
 	c := rawConn(t, srv.Addrs()[0])
+	c.PlayRelease1()
 	_, err := srv.ep.authenticateServer(c)
 	must(t, err)
 	must(t, ask(c, &joinMsg{client: srv.ep.newID(), slots: rawSlots, maxData: rawData}, new(welcomeMsg)))
@@ -201,10 +202,23 @@ func TestAClientThatBreaksTheRules(t *testing.T) {
 
 // rawServer returns a session, and the server's end of it for the test to drive.
 func rawServer(t *testing.T, keys *Keyring, cfg SessionConfig) (*Session, *rawEnd) {
-	e := newTestEndpoint(t, Config{Keys: keys, PathTimeout: time.Hour})
+	return rawServerOf(t, peerKind{keys: keys}, cfg)
+}
+
+// peerKind says how a peer protects its frames.
+type peerKind struct {
+	keys  *Keyring
+	seals bool
+}
+
+func rawServerOf(t *testing.T, kind peerKind, cfg SessionConfig) (*Session, *rawEnd) {
+	e := newTestEndpoint(t, Config{Keys: kind.keys, PathTimeout: time.Hour})
 	conns := make(chan *rawEnd, 1)
 	cfg.MaxReconnects = 1
 	cfg.Paths = []Addr{listenAsServer(t, func(c *rawEnd) {
+		if !kind.seals {
+			c.PlayRelease1()
+		}
 		if first, err := c.ReadMsg(); err == nil && len(conns) == 0 && e.authenticateClient(c, first) == nil && expect(c, new(joinMsg)) == nil {
 			_ = c.WriteMsg(encodeMsg(&welcomeMsg{server: 1, sessionID: 1}))
 			conns <- c
@@ -252,8 +266,8 @@ func (c *rawEnd) take(g transport.Geometry, n int) ([]transport.Frame, error) {
 // The server reads nothing until every request has been canceled and spoiled.
 func TestAStuckServerBlocksNoCaller(t *testing.T) {
 	const depth = 16
-	for _, keys := range []*Keyring{nil, testKeys(t)} {
-		s, server := rawServer(t, keys, SessionConfig{QueueDepth: depth, MaxData: rawData})
+	for _, kind := range []peerKind{{}, {keys: testKeys(t)}, {keys: testKeys(t), seals: true}} {
+		s, server := rawServerOf(t, kind, SessionConfig{QueueDepth: depth, MaxData: rawData})
 		data := noise(1, rawData)
 		want := bytes.Clone(data)
 		var calls []*call
@@ -281,9 +295,7 @@ func TestCancelInTheMiddleOfAReply(t *testing.T) {
 		c := newCall(order{id: 1, reply: rawData}, 0).on(s)
 		wire := tcpFrame(transport.Frame{Kind: transport.KindReply, Seq: 1, Header: c.Header, Data: c.want})
 		server.post(t, wire[:50000])
-		s.mu.Lock()
-		conn := s.paths[0].conns[0].wire.(*tcp.Conn)
-		s.mu.Unlock()
+		conn := firstConn(s)
 		eventually(t, "the reply is landing in Into", func() bool {
 			landed := conn.Landed()
 			return len(landed) > 0 && &landed[0] == &c.Into[0]
@@ -315,10 +327,15 @@ func TestAReplyBeforeItsRequestIsRefused(t *testing.T) {
 }
 
 func TestDamageEndsThePathAndNotTheRequest(t *testing.T) {
+	damageOnePath(t, nil, "CRC32C")
+	damageOnePath(t, testKeys(t), "fails authentication")
+}
+
+func damageOnePath(t *testing.T, keys *Keyring, logged string) {
 	for _, toServer := range []bool{true, false} {
 		var log logBook
 		var armed atomic.Bool
-		e := newTestEndpoint(t, Config{Log: log.logger(), PathTimeout: time.Hour})
+		e := newTestEndpoint(t, Config{Keys: keys, Log: log.logger(), PathTimeout: time.Hour})
 		srv, svc := serveOn(t, e, Limits{}, loopback)
 		bad := newRelay(t, srv.Addrs()[0], func(direction bool, p []byte) {
 			if direction == toServer && armed.CompareAndSwap(true, false) {
@@ -331,7 +348,7 @@ func TestDamageEndsThePathAndNotTheRequest(t *testing.T) {
 			must(t, echo(id, 100000).on(s).wait(t))
 		}
 		svc.wantNoRepeats(t)
-		if len(log.lines("CRC32C")) != 1 || s.Stats()[0].Failovers != 1 {
+		if len(log.lines(logged)) != 1 || s.Stats()[0].Failovers != 1 {
 			t.Errorf("logged %q", log.lines(""))
 		}
 	}

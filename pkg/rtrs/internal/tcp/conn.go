@@ -11,17 +11,20 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rmr-nbd/rmr/pkg/internal/nowait"
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
-// Conn carries frames over a socket, with or without TLS.
+// Conn carries frames over a socket: in the clear, sealed, or inside TLS.
 type Conn struct {
 	sock   *net.TCPConn
 	raw    syscall.RawConn
 	fd     uintptr // valid until Release, which first stops the writer
 	ends   transport.Info
 	stream io.ReadWriter // the socket, or TLS over it
-	tls    *tlsLayer     // nil without TLS
+	tls    *tlsLayer     // nil without TLS, and from Start on if frames are sealed
+	// tlsOnly makes it play release 1, which cannot seal frames.
+	tlsOnly bool
 
 	in    reader
 	out   writer
@@ -59,7 +62,11 @@ func (c *Conn) Prepare(g transport.Geometry) ([]byte, error) {
 }
 
 func (c *Conn) Start([]byte) error {
-	if c.tls != nil {
+	switch {
+	case c.out.sealer != nil:
+		c.tls = nil
+		c.stream = c.sock
+	case c.tls != nil:
 		c.tls.stopBlocking()
 	}
 	return nil
@@ -103,6 +110,8 @@ func (c *Conn) readAvailable(fd uintptr) error {
 	}
 	return transport.ErrClosed
 }
+
+func (c *Conn) writeVector(iov []unix.Iovec) (int, error) { return nowait.WriteVector(c.fd, iov) }
 
 func (c *Conn) Send(f transport.Frame) { c.out.send(&f) }
 func (c *Conn) Flush()                 { c.out.flush() }

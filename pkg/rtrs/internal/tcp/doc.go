@@ -1,4 +1,4 @@
-// Package tcp carries frames over a TCP socket, with checksums, and over TLS if
+// Package tcp carries frames over a TCP socket, with checksums, or encrypted if
 // the handshake asks for it. It must know nothing of sessions, paths or keys:
 // package transport is all that it sees of them.
 //

@@ -5,6 +5,12 @@ import "io"
 // These methods let the tests of the session core play a faulty peer, and see
 // what a connection holds. Nothing else uses them.
 
+// PlayRelease1 keeps the frames of an encrypted connection inside TLS. It comes before Encrypt.
+func (c *Conn) PlayRelease1() { c.tlsOnly = true }
+
+// Sealed reports whether frames are sealed.
+func (c *Conn) Sealed() bool { return c.out.sealer != nil }
+
 // Stream returns the socket, or TLS over it.
 func (c *Conn) Stream() io.ReadWriter { return c.stream }
 

@@ -1,9 +1,11 @@
 package tcp
 
-// Reading. Bytes go into one buffer, where heads are parsed. A small reply is
-// passed on from there. Any other frame is opened: it gets a destination (a
-// landing buffer, or the memory that its request lent), and what is still to
-// come of its data is read straight into that.
+// Reading. This file parses frames with checksums, and read_sealed.go sealed ones.
+//
+// Bytes go into one buffer, where heads are parsed. A small reply is passed on
+// from there. Any other frame is opened: it gets a destination (a landing buffer,
+// or the memory that its request lent), and what is still to come of its data is
+// read straight into that.
 //
 // A cancel on another goroutine can take lent memory back in the middle of a
 // frame. So the open frame's data is touched only under reader.mu.
@@ -43,6 +45,8 @@ type reader struct {
 	out     *writer
 	buffers bufferPool
 
+	unsealer *unsealer // nil unless frames are sealed
+
 	buf     []byte // its length is what waits to be parsed
 	large   bool   // the last payload was a large one
 	batched int    // bytes since the last batch ended
@@ -66,18 +70,31 @@ func (r *reader) init(g transport.Geometry, out *writer) {
 
 func (r *reader) attach(s transport.Sink) {
 	r.sink = s
-	r.buf = make([]byte, 0, readBufferSize)
+	size := readBufferSize
+	if r.unsealer != nil {
+		size = max(size, sealedLen(r.geo.MaxData)+lookAhead)
+	}
+	r.buf = make([]byte, 0, size)
 	r.lender, _ = s.(transport.Lender)
 }
 
 // space is where the next bytes go, if not into an open frame.
 func (r *reader) space() []byte { return r.buf[len(r.buf):cap(r.buf)] }
 
+// spaceToNextHead is as much of the space as is needed to find the next head.
+func (r *reader) spaceToNextHead() []byte {
+	if r.unsealer == nil {
+		return r.space()[:lookAhead]
+	}
+	missing := max(0, r.unsealer.awaited()-len(r.buf))
+	return r.space()[:missing+lookAhead]
+}
+
 // readFrom reads once without blocking, and reports whether more may be there.
 func (r *reader) readFrom(fd uintptr) (n int, more bool, err error) {
 	space := r.space()
 	if r.large {
-		space = space[:lookAhead]
+		space = r.spaceToNextHead()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -111,7 +128,11 @@ func (r *reader) extend(n int) {
 
 // consume passes on every frame that is whole.
 func (r *reader) consume() error {
-	rest, err := r.parse(r.buf)
+	parse := (*reader).parse
+	if r.unsealer != nil {
+		parse = (*reader).parseSealed
+	}
+	rest, err := parse(r, r.buf)
 	if err != nil {
 		return err
 	}
@@ -126,9 +147,7 @@ func (r *reader) consume() error {
 // parse returns the end of p, which is less than a head.
 func (r *reader) parse(p []byte) (rest []byte, err error) {
 	for {
-		if r.out.queued.Load() >= maxAnswerBytes {
-			r.endBatch()
-		}
+		r.limitAnswers()
 		switch {
 		case r.open:
 			p, err = r.fill(p)
@@ -154,6 +173,12 @@ func hasHead(p []byte) bool {
 	return len(p) >= SumsLen+transport.PrefixLen && len(p) >= SumsLen+transport.FrameHeadLen(p[SumsLen:])
 }
 
+func (r *reader) limitAnswers() {
+	if r.out.queued.Load() >= maxAnswerBytes {
+		r.endBatch()
+	}
+}
+
 func (r *reader) endBatch() {
 	r.batched = 0
 	r.sink.Drained()
@@ -167,17 +192,9 @@ func (r *reader) begin(p []byte) (rest []byte, err error) {
 	if headSum != checksum(p[4:end]) {
 		return nil, errChecksum
 	}
-	f, size, err := transport.ParseFrame(p[SumsLen:end], r.geo)
+	f, size, err := r.parseHead(p[SumsLen:end])
 	if err != nil {
 		return nil, err
-	}
-	if !f.Heartbeat() {
-		r.large = size >= LargePayload
-	}
-	if f.Kind == transport.KindReply {
-		if err := r.out.checkSent(f.Slot); err != nil {
-			return nil, err
-		}
 	}
 	rest = p[end:]
 	if f.Kind == transport.KindRequest || size > len(rest) {
@@ -188,6 +205,21 @@ func (r *reader) begin(p []byte) (rest []byte, err error) {
 		return nil, errChecksum
 	}
 	return rest[size:], r.sink.Receive(f)
+}
+
+// parseHead takes a prefix and header that have arrived intact, and returns the length of their data.
+func (r *reader) parseHead(head []byte) (f transport.Frame, size int, err error) {
+	f, size, err = transport.ParseFrame(head, r.geo)
+	if err != nil {
+		return f, 0, err
+	}
+	if !f.Heartbeat() {
+		r.large = size >= LargePayload
+	}
+	if f.Kind == transport.KindReply {
+		err = r.out.checkSent(f.Slot)
+	}
+	return f, size, err
 }
 
 // openFrame makes f the open frame. Its header is copied, since the buffer that
@@ -215,14 +247,19 @@ func (r *reader) openFrame(f *transport.Frame, size int, sum uint32) error {
 
 // replyDestination needs r.mu.
 func (r *reader) replyDestination(size int) []byte {
-	if r.lender != nil {
-		lent := r.lender.Lend(&r.frame, size)
-		if lent != nil {
-			return lent
-		}
+	if lent := r.lent(&r.frame, size); lent != nil {
+		return lent
 	}
 	r.spare = slices.Grow(r.spare[:0], size)
 	return r.spare[:size]
+}
+
+// lent returns the memory that a reply's request has for its data, or nil. It needs r.mu.
+func (r *reader) lent(reply *transport.Frame, size int) []byte {
+	if r.lender == nil {
+		return nil
+	}
+	return r.lender.Lend(reply, size)
 }
 
 // fill adds the start of p to the open frame, and passes that on if it is whole.

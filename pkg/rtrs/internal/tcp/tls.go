@@ -21,35 +21,22 @@ import (
 const (
 	tlsRecord     = 16 << 10
 	tlsReadBuffer = 64 << 10
-	// tlsChunk is how much is encrypted ahead of the socket.
-	tlsChunk = 128 << 10
 )
 
 // Certificates prove nothing here. The proofs that follow the TLS handshake
 // cover the channel's exported secret (RFC 9266), and fail if anybody sits
 // between the two ends. Nothing else is sent before them.
-var (
-	tlsClient = &tls.Config{MinVersion: tls.VersionTLS13, InsecureSkipVerify: true, DynamicRecordSizingDisabled: true}
-	tlsServer = sync.OnceValues(newServerConfig)
-)
+var ownCertificate = sync.OnceValues(newCertificate)
 
-// newServerConfig makes a self-signed certificate, for the life of the process.
-func newServerConfig() (*tls.Config, error) {
+// newCertificate makes a self-signed certificate, for the life of the process.
+func newCertificate() (tls.Certificate, error) {
 	public, secret, err := ed25519.GenerateKey(nil)
 	if err != nil {
-		return nil, err
+		return tls.Certificate{}, err
 	}
 	template := &x509.Certificate{NotBefore: time.Now(), NotAfter: time.Now().AddDate(100, 0, 0)}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, public, secret)
-	if err != nil {
-		return nil, err
-	}
-	return &tls.Config{
-		MinVersion:                  tls.VersionTLS13,
-		SessionTicketsDisabled:      true,
-		DynamicRecordSizingDisabled: true,
-		Certificates:                []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: secret}},
-	}, nil
+	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: secret}, err
 }
 
 // tlsLayer is the net.Conn under a tls.Conn. After the handshake it collects
@@ -61,23 +48,20 @@ type tlsLayer struct {
 	buffered   *bufio.Reader // from Start on
 	beforeWait func()
 	record     []byte // gathers small pieces into one record; the writer's
-
-	mu      sync.Mutex
-	pending []byte // ciphertext
-	sent    int    // of pending
-	iov     [1]unix.Iovec
+	// exact keeps TLS from reading beyond its last record, which sealed frames follow.
+	exact bool
 }
 
 func (c *Conn) Encrypt(server bool) ([]byte, error) {
 	t := &tlsLayer{Conn: c.sock, owner: c}
+	cfg, err := c.tlsConfig(server)
+	if err != nil {
+		return nil, fmt.Errorf("cannot make a TLS certificate: %w", err)
+	}
 	if server {
-		cfg, err := tlsServer()
-		if err != nil {
-			return nil, fmt.Errorf("cannot make a TLS certificate: %w", err)
-		}
 		t.tls = tls.Server(t, cfg)
 	} else {
-		t.tls = tls.Client(t, tlsClient)
+		t.tls = tls.Client(t, cfg)
 	}
 	if err := t.tls.Handshake(); err != nil {
 		return nil, fmt.Errorf("TLS handshake: %w", c.failure(err))
@@ -85,7 +69,41 @@ func (c *Conn) Encrypt(server bool) ([]byte, error) {
 	c.tls = t
 	c.stream = t.tls
 	state := t.tls.ConnectionState()
+	if agreedOnSealing(&state) {
+		t.exact = true
+		if err := c.prepareSealing(&state, server); err != nil {
+			return nil, err
+		}
+	}
 	return state.ExportKeyingMaterial("EXPORTER-Channel-Binding", nil, 32)
+}
+
+func (c *Conn) tlsConfig(server bool) (*tls.Config, error) {
+	cfg := &tls.Config{MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true}
+	if !c.tlsOnly {
+		cfg.NextProtos = []string{sealedProtocol}
+	}
+	if !server {
+		cfg.InsecureSkipVerify = true
+		return cfg, nil
+	}
+	certificate, err := ownCertificate()
+	cfg.Certificates = []tls.Certificate{certificate}
+	return cfg, err
+}
+
+func (c *Conn) prepareSealing(state *tls.ConnectionState, server bool) error {
+	ours, theirs := clientLabel, serverLabel
+	if server {
+		ours, theirs = theirs, ours
+	}
+	incoming, err := exportRecords(state, theirs)
+	if err != nil {
+		return err
+	}
+	c.in.unsealer = &unsealer{records: incoming}
+	c.out.sealer, err = exportRecords(state, ours)
+	return err
 }
 
 func (t *tlsLayer) stopBlocking() {
@@ -94,6 +112,9 @@ func (t *tlsLayer) stopBlocking() {
 }
 
 func (t *tlsLayer) Read(p []byte) (int, error) {
+	if t.exact {
+		p = p[:min(len(p), 1)]
+	}
 	if t.buffered == nil {
 		return t.Conn.Read(p)
 	}
@@ -112,13 +133,14 @@ func (t *tlsLayer) Write(p []byte) (int, error) {
 	if t.buffered == nil {
 		return t.Conn.Write(p)
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	out := &t.owner.out.encrypted
+	out.mu.Lock()
+	defer out.mu.Unlock()
 	// Only a peer that asks for new keys and reads nothing gets here.
-	if len(t.pending) > 4*tlsChunk {
+	if len(out.bytes) > 4*encryptAhead {
 		return 0, fmt.Errorf("%w: it does not read", transport.ErrProtocol)
 	}
-	t.pending = append(t.pending, p...)
+	out.bytes = append(out.bytes, p...)
 	return len(p), nil
 }
 
@@ -138,47 +160,11 @@ func (t *tlsLayer) readAll(r *reader) error {
 	return transport.ErrClosed
 }
 
-// backlog reports whether ciphertext waits for the socket. t may be nil.
-func (t *tlsLayer) backlog() bool {
-	if t == nil {
-		return false
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return len(t.pending) > 0
-}
-
-// write returns how much of iov it has encrypted, which it does only once the
-// socket has taken all earlier ciphertext.
-func (t *tlsLayer) write(iov []unix.Iovec) (n int, err error) {
-	if !t.backlog() {
-		n, err = t.encrypt(iov)
-		if err != nil {
-			return 0, err
-		}
-	}
-	return n, t.writePending()
-}
-
-// writePending makes one system call.
-func (t *tlsLayer) writePending() error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	iov := nowait.Append(t.iov[:0], t.pending[t.sent:])
-	n, err := nowait.WriteVector(t.owner.fd, iov)
-	t.sent += n
-	if t.sent == len(t.pending) {
-		t.pending = t.pending[:0]
-		t.sent = 0
-	}
-	return err
-}
-
-// encrypt takes about tlsChunk bytes of iov, and returns how many.
+// encrypt takes about encryptAhead bytes of iov, and returns how many.
 func (t *tlsLayer) encrypt(iov []unix.Iovec) (n int, err error) {
 	for _, v := range iov {
 		p := unsafe.Slice(v.Base, v.Len)
-		for len(p) > 0 && n < tlsChunk {
+		for len(p) > 0 && n < encryptAhead {
 			part := p[:min(len(p), tlsRecord-len(t.record))]
 			if err := t.addToRecord(part); err != nil {
 				return 0, err

@@ -63,8 +63,12 @@ func (c *collector) Receive(f transport.Frame) error {
 // readFrames parses a stream until it has n frames, or ends.
 func readFrames(from io.Reader, g transport.Geometry, n int) ([]transport.Frame, error) {
 	var r reader
-	var c collector
 	r.init(g, &writer{borrowed: make([]atomic.Bool, g.Slots)})
+	return collect(&r, from, n)
+}
+
+func collect(r *reader, from io.Reader, n int) ([]transport.Frame, error) {
+	var c collector
 	r.attach(&c)
 	defer r.close()
 	for len(c.frames) < n {

@@ -40,7 +40,7 @@ const (
 type outFrame struct {
 	head    [maxHead]byte
 	headLen int
-	sealed  bool // the checksums are filled in
+	summed  bool // the checksums are filled in
 	slot    int
 	data    []byte
 	buf     *transport.Buffer
@@ -61,6 +61,9 @@ type writer struct {
 	next   int        // the first of them that is not through
 	offset int        // how much of that one is
 	iov    []unix.Iovec
+	sealer *records // nil unless frames are sealed
+
+	encrypted ciphertext
 
 	mu         sync.Mutex // after io
 	queue      []outFrame
@@ -171,7 +174,7 @@ func (w *writer) write(rounds int) (finished bool) {
 }
 
 // activeSent reports whether the socket has all active frames. It needs w.io.
-func (w *writer) activeSent() bool { return w.next == len(w.active) && !w.conn.tls.backlog() }
+func (w *writer) activeSent() bool { return w.next == len(w.active) && !w.encrypted.waiting() }
 
 type refillResult uint8
 
@@ -205,16 +208,46 @@ func (w *writer) refill(rounds int) refillResult {
 
 // writeSome makes one system call. It needs w.io.
 func (w *writer) writeSome() (err error) {
-	w.gather()
-	var n int
-	if w.conn.tls != nil {
-		n, err = w.conn.tls.write(w.iov)
-	} else {
-		n, err = nowait.WriteVector(w.conn.fd, w.iov)
+	switch {
+	case w.encrypted.waiting():
+	case w.sealer != nil:
+		err = w.sealSome()
+	case w.conn.tls != nil:
+		err = w.passOn(w.conn.tls.encrypt)
+	default:
+		return w.passOn(w.conn.writeVector)
 	}
+	if err != nil {
+		return err
+	}
+	return w.encrypted.write(w.conn.fd)
+}
+
+// passOn gives the next frames, with their checksums, to a function that takes some of their bytes.
+// It needs w.io.
+func (w *writer) passOn(take func([]unix.Iovec) (int, error)) error {
+	w.gather()
+	n, err := take(w.iov)
 	clear(w.iov)
 	w.advance(n)
 	return err
+}
+
+// sealSome encrypts the next frames, after which their data is no longer needed. It needs w.io.
+func (w *writer) sealSome() (err error) {
+	out := &w.encrypted
+	out.mu.Lock()
+	defer out.mu.Unlock()
+	for w.next < len(w.active) && len(out.bytes) < encryptAhead {
+		o := &w.active[w.next]
+		out.bytes, err = w.sealer.sealFrame(out.bytes, o.head[SumsLen:o.headLen], o.data)
+		if err != nil {
+			return err
+		}
+		w.retire(o)
+		w.next++
+	}
+	return nil
 }
 
 // gather points w.iov at what is to be written next. It needs w.io.
@@ -226,9 +259,9 @@ func (w *writer) gather() {
 	for i := w.next; i < end && size < maxWriteBytes; i++ {
 		o := &w.active[i]
 		head := o.head[:o.headLen]
-		if !o.sealed {
+		if !o.summed {
 			SealHead(head, o.data)
-			o.sealed = true
+			o.summed = true
 		}
 		iov = nowait.Append(iov, head[min(skip, len(head)):])
 		iov = nowait.Append(iov, o.data[max(skip-len(head), 0):])
@@ -327,4 +360,5 @@ func (w *writer) close() {
 	}
 	w.active = nil
 	w.next = 0
+	w.encrypted.drop()
 }
