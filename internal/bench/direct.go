@@ -27,9 +27,7 @@ func direct(b *bench) {
 	ours, peer := b.newPool("rmr", b.host(disk), shape).fill(), b.newQuorum(disk, directServer).fill()
 	systems := slices.Concat([]*system{ours}, b.older(disk, shape), []*system{peer})
 
-	deep := write32
-	deep.target = 1
-	rows := b.chosen(deep, flushing)
+	rows := b.rowsWithTarget(1, write32, flushing)
 	all := b.compare(rows, systems...)
 	all.printRatios(rows, peer, systems...)
 	all.printCosts(rows, systems...)

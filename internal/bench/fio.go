@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// row is a workload, and the least that the pool should reach as a multiple of its peer.
+// row is a workload. A section can set the least that the pool should reach, as a multiple of its peer.
 type row struct {
 	name, title string
 	job         []string
@@ -20,23 +20,25 @@ func job(rw, blockSize string, depth int, more ...string) []string {
 }
 
 var (
-	write32  = row{"w32", "4 KiB random write, depth 32", job("randwrite", "4k", 32), 4}
-	read32   = row{"r32", "4 KiB random read, depth 32", job("randread", "4k", 32), 7}
-	flushing = row{"wflush", "4 KiB random write and flush, depth 1", job("randwrite", "4k", 1, "--fsync=1"), 1}
-	sixRows  = []row{
+	write32        = row{"w32", "4 KiB random write, depth 32", job("randwrite", "4k", 32), 0}
+	read32         = row{"r32", "4 KiB random read, depth 32", job("randread", "4k", 32), 0}
+	flushing       = row{"wflush", "4 KiB random write and flush, depth 1", job("randwrite", "4k", 1, "--fsync=1"), 0}
+	flushingRarely = row{"wflush32", "4 KiB random write, depth 32, a flush after every 32", job("randwrite", "4k", 32, "--fsync=32"), 0}
+	writeLarge     = row{"w1m", "1 MiB write, depth 8", job("write", "1m", 8), 0}
+	sixRows        = []row{
 		write32, read32,
-		{"w1", "4 KiB random write, depth 1", job("randwrite", "4k", 1), 1.1},
-		{"r1", "4 KiB random read, depth 1", job("randread", "4k", 1), 3},
-		{"w1m", "1 MiB write, depth 8", job("write", "1m", 8), 1.3},
-		{"r1m", "1 MiB read, depth 8", job("read", "1m", 8), 2},
+		{"w1", "4 KiB random write, depth 1", job("randwrite", "4k", 1), 0},
+		{"r1", "4 KiB random read, depth 1", job("randread", "4k", 1), 0},
+		writeLarge,
+		{"r1m", "1 MiB read, depth 8", job("read", "1m", 8), 0},
 	}
 )
 
 func rowNames() (all []string) {
-	for _, r := range sixRows {
+	for _, r := range tableRows {
 		all = append(all, r.name)
 	}
-	return append(all, flushing.name)
+	return all
 }
 
 func (b *bench) chosen(rows ...row) []row {

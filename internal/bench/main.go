@@ -21,7 +21,7 @@ type section struct {
 }
 
 type options struct {
-	rows, systems            []string
+	rows, systems, stores    []string
 	rounds                   int
 	time                     time.Duration
 	size                     int64
@@ -76,9 +76,10 @@ func isSet(name string) (set bool) {
 
 func parseFlags() options {
 	self, _ := os.Executable()
-	o := options{size: 512 << 20}
+	o := options{size: 512 << 20, systems: []string{withKey, withoutKey, thePeer}, stores: []string{onDisk, onTmpfs}}
 	flag.Func("rows", "run only these `ROWS`, with commas: "+strings.Join(rowNames(), " "), names(&o.rows, rowNames()))
-	flag.Func("systems", "set only these `SYSTEMS` beside the pool in the table: peer, nbdkit or none", names(&o.systems, []string{"peer", "nbdkit", "none"}))
+	flag.Func("systems", "run these `SYSTEMS` in the table, of key, plain, peer and nbdkit (default key,plain,peer)", names(&o.systems, []string{withKey, withoutKey, thePeer, oneNbdkit}))
+	flag.Func("stores", "run the table with its stores in these `PLACES` (default disk,tmpfs)", names(&o.stores, []string{onDisk, onTmpfs}))
 	flag.IntVar(&o.rounds, "rounds", 3, "take medians of `N` rounds; 10 if the first section is against")
 	flag.DurationVar(&o.time, "time", 5*time.Second, "length of each run; 1s if the first section is against")
 	flag.Func("size", "`SIZE` of a pool, a multiple of 32M (default 512M)", func(s string) (err error) {

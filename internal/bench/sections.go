@@ -1,8 +1,7 @@
 package main
 
 var sections = []section{
-	{"table", "Three copies on tmpfs, against qemu's quorum and one nbdkit", table},
-	{"tls", "The cost of TLS between the gateway and the members", tls},
+	{"table", "Three copies on a disk and on tmpfs, with a key and without, against qemu's quorum", table},
 	{"against", "This build against an older one, in alternating rounds", against},
 	{"direct", "Direct I/O on a real file system, against qemu's quorum", direct},
 	{"large", "Random writes over 1 TiB, warm and cold", large},

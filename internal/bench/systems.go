@@ -143,8 +143,8 @@ func (b *bench) newQuorum(parent string, serve server) *system {
 		"--export", "type=nbd,id=vol,node-name=vol,name=vol,writable=on")...)
 }
 
-func (b *bench) newNbdkit() *system {
-	s := &system{name: "one nbdkit", host: b.host(b.tmpfs)}
+func (b *bench) newNbdkit(parent string) *system {
+	s := &system{name: "one nbdkit", host: b.host(parent)}
 	return s.front("nbdkit", "-f", "-U", s.host.Path("vol.sock"), "file", b.newFile(s.host))
 }
 

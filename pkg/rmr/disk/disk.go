@@ -46,6 +46,7 @@ type Disk struct {
 	durable  descriptors
 	progress progress
 	queue    *queue       // nil unless it has direct I/O, on a device, ext4 or XFS
+	cached   *cacheWriter // nil unless it is a buffered file on ext4 or XFS
 	cow      *copyOnWrite // nil unless overwriting needs space
 	seeks    *seekRation  // nil unless it is on ZFS
 }
@@ -177,6 +178,7 @@ func (d *Disk) release() error {
 	d.durable.close()
 	d.progress.close()
 	d.queue.close()
+	d.cached.close()
 	d.cow.close()
 	if !d.device {
 		// A child between fork and exec would keep the lock past the close.

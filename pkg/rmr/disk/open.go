@@ -171,6 +171,9 @@ func (d *Disk) setUpFile(st *unix.Stat_t) error {
 	if d.fs.copiesOnWrite(d.fd) {
 		d.cow = newCopyOnWrite(d.fs, d.path)
 	}
+	if !d.direct && (d.fs == ext4 || d.fs == xfs) {
+		d.cached = newCacheWriter(d)
+	}
 	return nil
 }
 

@@ -15,12 +15,14 @@ func (d *Disk) StartReadAt(p []byte, off int64, done func(error, *sched.Batch), 
 	return d.queue.start(transfer{op: aioRead, p: p, off: off, done: done}, b)
 }
 
-// StartWriteAt is the same for [Disk.WriteAt], on a device.
+// StartWriteAt is the same for [Disk.WriteAt], on a device. It also takes whole, reserved
+// pages of a buffered file on ext4 or XFS.
 func (d *Disk) StartWriteAt(p []byte, off int64, done func(error, *sched.Batch), b *sched.Batch) bool {
-	if !d.device {
-		return false
+	t := transfer{op: aioWrite, p: p, off: off, done: done}
+	if d.cached != nil {
+		return d.cached.start(t, b)
 	}
-	return d.queue.start(transfer{op: aioWrite, p: p, off: off, done: done}, b)
+	return d.device && d.queue.start(t, b)
 }
 
 type transfer struct {
