@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -60,6 +61,34 @@ func TestOverlappingWritesKeepTheirOrder(t *testing.T) {
 			c.must(<-done)
 		}
 		c.expectStored(model, 0, c.hosts...)
+	})
+}
+
+func TestABlockedWriteHoldsUpOnlyWhatOverlapsIt(t *testing.T) {
+	withCluster(t, 2, func(c *cluster) {
+		p := c.serve(0)
+		c.write(p, []byte("warm"), 0)
+		stuck := make(chan struct{})
+		c.hosts[0].setHook(func(op simdisk.Op, off, _ int64) error {
+			if op == simdisk.OpTry {
+				return syscall.EAGAIN
+			}
+			if op == simdisk.OpWrite && off == dataOffset {
+				<-stuck
+			}
+			return nil
+		})
+		first := c.submit(p, rmr.Request{Op: rmr.OpWrite, Data: pattern(1, block)})
+		blocked := c.submit(p, rmr.Request{Op: rmr.OpWrite, Data: pattern(2, 2*block)})
+		behind := c.submit(p, rmr.Request{Op: rmr.OpWrite, Offset: block, Data: pattern(3, block)})
+		c.write(p, pattern(4, block), 2*block)
+		c.expect(p, pattern(4, block), 2*block)
+		if len(first)+len(blocked)+len(behind) > 0 {
+			c.Error("an overlapping write has ended before the unrelated one")
+		}
+		close(stuck)
+		c.must(errors.Join(<-first, <-blocked, <-behind))
+		c.expectStored(slices.Concat(pattern(2, 2*block)[:block], pattern(3, block), pattern(4, block)), 0, c.hosts...)
 	})
 }
 

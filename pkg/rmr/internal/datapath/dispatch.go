@@ -19,54 +19,57 @@ type obstacle int
 
 const (
 	noObstacle obstacle = iota
-	mustWait
-	zeroingsFull // the zeroings in flight have their share
+	noSlot              // which holds for every request
+	blocked             // other requests may be able to start
 )
 
-// dispatch starts as many pieces as can start.
+// dispatch starts as many pieces as can start. Blocked requests have the first choice of the slots.
 func (p *Path) dispatch(b *sched.Batch) {
 	if !p.gate.open {
 		return
 	}
 	q := &p.queue
-	p.startFrom(&q.setAside, b)
-	for {
-		stop := p.startFrom(&q.waiting, b)
-		if stop != zeroingsFull || q.setAside.len == maxSetAside {
+	for i := 0; i < len(q.blocked); {
+		switch p.startPieces(q.blocked[i], q.blocked[:i], b) {
+		case noObstacle:
+			p.release(q.takeBlocked(i))
+		case noSlot:
+			return
+		case blocked:
+			i++
+		}
+	}
+	for q.waiting.head != nil {
+		stop := p.startPieces(q.waiting.head, q.blocked, b)
+		switch {
+		case stop == noObstacle:
+			p.release(q.waiting.pop())
+		case stop == blocked && len(q.blocked) < maxBlocked:
+			q.blocked = append(q.blocked, q.waiting.pop())
+		default:
 			return
 		}
-		q.setAside.push(q.waiting.pop())
 	}
 }
 
-// startFrom starts the pieces of a list's requests, until it is empty or one cannot start.
-func (p *Path) startFrom(l *list, b *sched.Batch) obstacle {
-	for l.head != nil {
-		r := l.head
-		if r.err == nil && r.sent == 0 {
-			r.err = p.check(r)
-		}
-		if p.hasNothingToSend(r) {
-			p.dequeue(l)
-			continue
-		}
+// startPieces starts a request's pieces, until none is left or one cannot start. earlier are
+// the requests that it would pass.
+func (p *Path) startPieces(r *Request, earlier []*Request, b *sched.Batch) obstacle {
+	if r.err == nil && r.sent == 0 {
+		r.err = p.check(r)
+	}
+	for !p.hasNothingToSend(r) {
 		piece := p.nextPiece(r)
-		if l == &p.queue.waiting && r.Op.zeroes() && p.queue.setAside.len > 0 {
-			return zeroingsFull // zeroings keep their order, or a slow one could wait for ever
-		}
-		if stop := p.obstacleTo(r, piece); stop != noObstacle {
+		if stop := p.obstacleTo(r, piece, earlier); stop != noObstacle {
 			return stop
-		}
-		if l == &p.queue.waiting && p.queue.overlapsSetAside(piece) {
-			return mustWait
 		}
 		s := p.slots.take(p, r, piece)
 		r.pieces++
 		r.sent += piece.len()
-		if r.sent == r.Length {
-			p.dequeue(l)
-		}
 		s.start(b)
+		if r.sent == r.Length {
+			break
+		}
 	}
 	return noObstacle
 }
@@ -124,13 +127,16 @@ func (p *Path) nextPiece(r *Request) span {
 	return piece
 }
 
-func (p *Path) obstacleTo(r *Request, piece span) obstacle {
+func (p *Path) obstacleTo(r *Request, piece span, earlier []*Request) obstacle {
 	changes := r.Op.changes()
 	switch {
-	case r.Op.zeroes() && p.zeroingsAreFull(r):
-		return zeroingsFull
-	case p.slots.full(), changes && p.gate.paused, p.slots.conflict(piece, changes):
-		return mustWait
+	case p.slots.full():
+		return noSlot
+	case changes && p.gate.paused,
+		r.Op.zeroes() && p.zeroingsAreFull(r),
+		p.slots.conflict(piece, changes),
+		!mayPass(earlier, r, piece):
+		return blocked
 	}
 	return noObstacle
 }
@@ -143,8 +149,8 @@ func (p *Path) zeroingsAreFull(r *Request) bool {
 	return p.slots.zeroingBytes >= limit || p.slots.zeroings >= max(1, p.slots.depth/2)
 }
 
-func (p *Path) dequeue(l *list) {
-	r := l.pop()
+// release follows a request's leaving the queue.
+func (p *Path) release(r *Request) {
 	r.queued = false
 	if r.pieces == 0 {
 		p.outbox.finished.push(r)

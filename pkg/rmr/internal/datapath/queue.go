@@ -1,26 +1,52 @@
 package datapath
 
-// maxSetAside bounds the zeroings that other requests may pass, since each of those
-// is compared with all of them.
-const maxSetAside = 128
+import (
+	"slices"
 
-// queue holds the requests that have bytes without a slot. They start in order, with
-// one exception: a zeroing can take long, so one that has used up its share of the
-// slots is set aside, and the requests that do not overlap it pass.
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
+)
+
+// maxBlocked bounds the requests that others may pass, since each of those is compared
+// with all of them.
+const maxBlocked = 128
+
+// queue holds the requests that have bytes without a slot. They get their turns in order.
+// One that cannot start although a slot is free is blocked: it overlaps a piece in flight,
+// or writes are paused, or the zeroings have their share of the slots. Later requests pass it,
+// unless they depend on it.
 type queue struct {
-	waiting, setAside list
+	waiting list
+	blocked []*Request // oldest first
 }
 
-func (q *queue) empty() bool { return q.waiting.len == 0 && q.setAside.len == 0 }
+func (q *queue) empty() bool { return q.waiting.len == 0 && len(q.blocked) == 0 }
 
-// overlapsSetAside reports whether an earlier zeroing has yet to reach a part of s.
-func (q *queue) overlapsSetAside(s span) bool {
-	for r := q.setAside.head; r != nil; r = r.next {
-		if r.unsent().overlaps(s) {
-			return true
+func (q *queue) takeBlocked(i int) *Request {
+	r := q.blocked[i]
+	q.blocked = slices.Delete(q.blocked, i, i+1)
+	return r
+}
+
+// takeOldest needs a queue that is not empty.
+func (q *queue) takeOldest() *Request {
+	if len(q.blocked) > 0 {
+		return q.takeBlocked(0)
+	}
+	return q.waiting.pop()
+}
+
+// mayPass reports whether a piece of r may start before some earlier requests. Zeroings keep
+// their order even if they do not overlap, or a slow one could wait for ever.
+func mayPass(earlier []*Request, r *Request, piece span) bool {
+	for _, e := range earlier {
+		if e.Op.zeroes() && r.Op.zeroes() {
+			return false
+		}
+		if e.unsent().overlaps(piece) && !knockout.Off(knockout.OverlapsKeepOrder) {
+			return false
 		}
 	}
-	return false
+	return true
 }
 
 // list is first in, first out. A request is in at most one.

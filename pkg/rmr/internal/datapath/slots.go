@@ -11,6 +11,7 @@ import (
 type slots struct {
 	depth      int
 	busy, idle []*slot
+	index      index // of the busy ones
 
 	writers      int // busy slots that may change data
 	zeroings     int
@@ -26,7 +27,15 @@ func (t *slots) conflict(piece span, changes bool) bool {
 	if !changes && t.writers == 0 || knockout.Off(knockout.OverlapsWait) {
 		return false
 	}
-	for _, s := range t.busy {
+	if isWide(piece) {
+		return anyConflicts(t.busy, piece, changes)
+	}
+	first, last := t.index.binsOf(piece)
+	return anyConflicts(*first, piece, changes) || anyConflicts(*last, piece, changes) || anyConflicts(t.index.wide, piece, changes)
+}
+
+func anyConflicts(slots []*slot, piece span, changes bool) bool {
+	for _, s := range slots {
 		if s.overlaps(piece) && (changes || s.changes) {
 			return true
 		}
@@ -45,6 +54,7 @@ func (t *slots) take(p *Path, r *Request, part span) *slot {
 	}
 	s.piece = piece{req: r, span: part, changes: r.Op.changes(), place: len(t.busy)}
 	t.busy = append(t.busy, s)
+	t.index.add(s)
 	t.count(s, 1)
 	return s
 }
@@ -56,6 +66,7 @@ func (t *slots) free(s *slot) {
 	t.busy[s.place] = last
 	t.busy = t.busy[:len(t.busy)-1]
 	t.idle = append(t.idle, s)
+	t.index.remove(s)
 	t.count(s, -1)
 	s.dropUndo()
 	s.req = nil

@@ -130,11 +130,10 @@ func (p *Path) end(err error) {
 // failAll fails the requests of a suspended path. Slots with calls outstanding follow as
 // those come back.
 func (p *Path) failAll(err error) {
-	for _, l := range [...]*list{&p.queue.setAside, &p.queue.waiting} {
-		for l.head != nil {
-			l.head.err = err
-			p.dequeue(l)
-		}
+	for !p.queue.empty() {
+		r := p.queue.takeOldest()
+		r.err = err
+		p.release(r)
 	}
 	p.advanceAll()
 }

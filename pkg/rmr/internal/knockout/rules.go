@@ -10,6 +10,7 @@ type Rule string
 // The gateway's clauses.
 const (
 	OverlapsWait        Rule = "write: overlapping requests do not wait"
+	OverlapsKeepOrder   Rule = "write: a request passes a blocked one that it overlaps"
 	AckAwaitsDrop       Rule = "write: acknowledged before the drop is committed"
 	ViewNeedsW          Rule = "commit: fewer than W active members"
 	JoinCopiesAllMaps   Rule = "join: the maps for others are not copied"
@@ -61,7 +62,7 @@ const (
 // Rules lists the clauses whose loss the simulator must catch.
 var Rules = []Rule{
 	OverlapsWait, AckAwaitsDrop, ViewNeedsW, JoinCopiesAllMaps, QuorumSeesNewest, LostCacheFailsDisk, SupersededIsFenced,
-	OnlyAckedAreRetired, RefusedIsNotAcked, RefusedIsUndone, MarkHasCount,
+	OnlyAckedAreRetired, RefusedIsNotAcked, RefusedIsUndone, MarkHasCount, OverlapsKeepOrder,
 
 	IntentBeforeWrite, WriteMarksAbsent, OlderViewsRefused, DropAddsTable, JoinAddsDoubt, RestartWidensDoubt, JoinFlushes,
 	WriteAwaitsChunk, CheckpointFlushes, SourceSharesDoubt, OlderWorkFinishes, SettleFlushes, StopSavesTable, FailureDropsTheCache,
