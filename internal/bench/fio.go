@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // row is a workload. A section can set the least that the pool should reach, as a multiple of its peer.
@@ -63,6 +65,15 @@ func (s *system) fioCommand(job []string) []string {
 		"fio", "--output-format=json", "--output=fio.json", "--thread", "--group_reporting",
 		"--lat_percentiles=1", "--clat_percentiles=0", "--norandommap", "--randrepeat=0",
 	}, job, s.clients)
+}
+
+// writeBack cleans the page cache of the stores' file system. Otherwise a run would pay for
+// what earlier ones have written, also those of other systems.
+func (s *system) writeBack() {
+	dir, err := os.Open(s.host.Dir)
+	s.host.Must(err)
+	defer dir.Close()
+	s.host.Must(unix.Syncfs(int(dir.Fd())))
 }
 
 // run makes one measurement.

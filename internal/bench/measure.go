@@ -56,6 +56,7 @@ func (b *bench) compare(rows []row, systems ...*system) results {
 		for _, r := range rows {
 			for i := range systems {
 				s := systems[(i+round)%len(systems)]
+				s.writeBack()
 				m := s.run(b.timed(r.job))
 				key := [2]string{r.name, s.name}
 				samples[key] = append(samples[key], m)

@@ -71,9 +71,6 @@ func (b *bench) tableOn(stores string) {
 	if stores == onDisk {
 		all.printKeyShare()
 	}
-	for _, s := range systems {
-		s.stop()
-	}
 }
 
 func (b *bench) tableSystem(name, dir string) *system {
