@@ -43,6 +43,14 @@ groups:
           summary: "Member {{ $labels.member }} of pool {{ $labels.pool }} is out"
           description: "rmr-nbd status gives the cause, and rmr-nbd doctor checks the way to it."
 
+      - alert: RMRMemberSlow
+        expr: avg_over_time(rmr_member_slow[5m]) > 0.5 # it is not named while it resyncs
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Member {{ $labels.member }} of pool {{ $labels.pool }} is far slower than the others"
+          description: "rmr-nbd status has the figures, and says whether it is set aside. Check its disk, its host and its link."
+
       - alert: RMRResyncStalled
         expr: |
           rmr_member_dirty_bytes > 0

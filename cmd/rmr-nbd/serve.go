@@ -35,6 +35,7 @@ func serveCommand() *urfave.Command {
 			&urfave.StringFlag{Name: "queue-depth", Usage: "send each member up to `N` requests of a pool at once, at most 512", DefaultText: "128"},
 			&urfave.StringFlag{Name: "io-timeout", Usage: "drop a member that does not answer within `TIME`", DefaultText: "5s"},
 			&urfave.StringFlag{Name: "wait-timeout", Usage: "fail I/O that has waited for members for `TIME`", DefaultText: "wait for ever"},
+			&urfave.BoolFlag{Name: "keep-slow-members", Usage: "never set aside a member that drags the pool down", DisableDefaultText: true},
 			policyFlag(), reconnectsFlag(), cli.TOSFlag(),
 			&urfave.StringFlag{Name: "metrics", Usage: "serve /metrics and /healthz at `HOST:PORT`"},
 			&urfave.StringFlag{Name: "tls-cert", Usage: "require STARTTLS of NBD clients on TCP, and show the certificate in `FILE`", TakesFile: true},

@@ -36,6 +36,8 @@ type PoolConfig struct {
 	WaitTimeout time.Duration
 	ReadOnly    bool
 	Takeover    bool
+	// KeepSlowMembers is as in rmr.PoolConfig.
+	KeepSlowMembers bool
 }
 
 // holdsOnly reports whether the pool is offered to no client.

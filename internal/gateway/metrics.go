@@ -46,6 +46,7 @@ func collectPool(sink metrics.Sink, s rmr.Status) {
 		sink.Counter("member_bad_blocks_total", "Blocks that have failed their checksums on the member.", m.BadBlocks)
 		sink.Counter("member_mended_blocks_total", "Bad blocks of the member that are good again.", m.MendedBlocks)
 		sink.Bool("member_failing_disk", "1 if the member keeps finding bad blocks.", m.FailingDisk)
+		sink.Bool("member_slow", "1 if the member is far slower than the others, or set aside for that.", m.Slow)
 		sink.Paths(m.Paths)
 	}
 }

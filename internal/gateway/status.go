@@ -52,8 +52,11 @@ func (s Status) Summary() string {
 	}
 	line += fmt.Sprintf(", %d of %d copies", s.Copies, len(s.Members))
 	for _, m := range s.Members {
-		if m.State != rmr.MemberNormal {
+		switch {
+		case m.State != rmr.MemberNormal:
 			line += fmt.Sprintf(", member %d %s", m.ID, m.State)
+		case m.Slow:
+			line += fmt.Sprintf(", member %d slow", m.ID)
 		}
 	}
 	return line

@@ -100,7 +100,10 @@ func (v *volume) check(ctx context.Context) (err error) {
 }
 
 func (v *volume) open(client *Client) (err error) {
-	c := rmr.PoolConfig{Name: v.config.Name, Members: v.config.Members, Takeover: v.config.Takeover, WaitTimeout: v.config.WaitTimeout}
+	c := rmr.PoolConfig{
+		Name: v.config.Name, Members: v.config.Members, Takeover: v.config.Takeover, WaitTimeout: v.config.WaitTimeout,
+		KeepSlowMembers: v.config.KeepSlowMembers,
+	}
 	if v.orphan != nil {
 		c.ID = v.orphan.PoolID
 		c.Resumed = true

@@ -44,6 +44,7 @@ type Member struct {
 	DirtyBytes  int64  `json:"dirty_bytes"`
 	SyncedBytes int64  `json:"synced_bytes"`
 	SafeToStop  bool   `json:"safe_to_stop"`
+	Slow        bool   `json:"slow"`
 	Paths       []Path `json:"paths"`
 
 	BadBlocks    int64 `json:"bad_blocks"`

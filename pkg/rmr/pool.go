@@ -28,6 +28,9 @@ type PoolConfig struct {
 	// WaitTimeout is how long too few members may be up before requests fail
 	// with ErrUnavailable. With 0 they wait for ever.
 	WaitTimeout time.Duration
+	// KeepSlowMembers keeps a member that drags the pool down from being set aside.
+	// It is still named, and reads still avoid it.
+	KeepSlowMembers bool
 	// OnChange is called after each change of the pool's or a member's state, in
 	// order, on a goroutine of its own. It must not call Close.
 	OnChange func(Status)
@@ -57,7 +60,7 @@ func (c *Client) Open(cfg PoolConfig) (*Pool, error) {
 	}
 	how := control.Config{
 		Log: c.cfg.Log, Host: c.cfg.Name, QueueDepth: c.cfg.QueueDepth,
-		Takeover: cfg.Takeover, Resumed: cfg.Resumed, WaitTimeout: cfg.WaitTimeout,
+		Takeover: cfg.Takeover, Resumed: cfg.Resumed, WaitTimeout: cfg.WaitTimeout, KeepSlowMembers: cfg.KeepSlowMembers,
 	}
 	if cfg.OnChange != nil {
 		how.OnChange = func(p *survey.Picture) { cfg.OnChange(newStatus(cfg.Name, p)) }

@@ -27,7 +27,7 @@ const (
 	MemberNormal       MemberState = "normal"
 	MemberSyncing      MemberState = "syncing"      // it gets writes, and fetches what it missed
 	MemberReconnecting MemberState = "reconnecting" // it is out of reach, or about to join
-	MemberFailed       MemberState = "failed"       // its node answers, but its store is missing, full or failing
+	MemberFailed       MemberState = "failed"       // its node answers, but its store is missing, full, failing or too slow
 	MemberMaintenance  MemberState = "maintenance"
 )
 
@@ -84,6 +84,9 @@ type MemberStatus struct {
 	BadBlocks    uint64 `json:"bad_blocks"`
 	MendedBlocks uint64 `json:"mended_blocks"`
 	FailingDisk  bool   `json:"failing_disk"`
+	// Slow says that it is far slower than the others. If it has been set aside for that,
+	// its state is MemberFailed. Only the pool's gateway knows this.
+	Slow bool `json:"slow"`
 	// SafeToStop says that the pool would go on serving without the member.
 	SafeToStop bool             `json:"safe_to_stop"`
 	Paths      []rtrs.PathStats `json:"paths"`
@@ -118,7 +121,7 @@ func newMemberStatus(p *survey.Picture, id int) MemberStatus {
 		ID: id, Store: ID(p.View.Members[id].Store), Address: row.Address, ObsoleteAddress: row.ObsoleteAddr,
 		State: MemberState(state), Reason: reason, SyncedBytes: row.Pulse.Fetched, SafeToStop: p.SafeToStop(id),
 		Checksums: row.Pulse.Sums.All, BadBlocks: row.Pulse.Sums.Found, MendedBlocks: row.Pulse.Sums.Mended, FailingDisk: row.FailingDisk(),
-		Paths: []rtrs.PathStats{},
+		Slow: row.Slow != "", Paths: []rtrs.PathStats{},
 	}
 	if m.State != MemberNormal {
 		m.DirtyBytes = p.DirtyBytes(id)

@@ -102,7 +102,7 @@ func differs(a, b Process) string {
 func (s Settings) pool(name string) (p gateway.PoolConfig, err error) {
 	p = gateway.PoolConfig{
 		Name: name, Listen: s.Listen, Device: s.Device.Path,
-		Grace: s.Grace.Duration, WaitTimeout: s.WaitTimeout.Duration, ReadOnly: s.ReadOnly,
+		Grace: s.Grace.Duration, WaitTimeout: s.WaitTimeout.Duration, ReadOnly: s.ReadOnly, KeepSlowMembers: s.KeepSlow,
 	}
 	p.Members, err = s.MemberAddrs(name)
 	if err != nil {

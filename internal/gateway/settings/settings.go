@@ -28,6 +28,7 @@ type Settings struct {
 	Grace       config.Duration `toml:"grace"`
 	WaitTimeout config.Duration `toml:"wait-timeout"`
 	ReadOnly    bool            `toml:"read-only"`
+	KeepSlow    bool            `toml:"keep-slow-members"`
 
 	// Where they came from, for messages.
 	file   string
@@ -116,6 +117,7 @@ func (s Settings) WhyNoMembers(pool string) string {
 
 func (s *Settings) override(c *urfave.Context) error {
 	cli.Override(c, "read-only", c.Bool, &s.ReadOnly)
+	cli.Override(c, "keep-slow-members", c.Bool, &s.KeepSlow)
 	cli.Override(c, "tls-cert", c.String, &s.TLSCert)
 	cli.Override(c, "tls-key", c.String, &s.TLSKey)
 	cli.Override(c, "tls-ca", c.String, &s.TLSCA)

@@ -178,3 +178,17 @@ tests:
         exp_samples:
           - {labels: '{alertname="RMRFailingDisk",pool="a",member="2"}', value: 1}
           - {labels: '{alertname="RMRUnreadableBlocks",pool="a"}', value: 1}
+
+  - name: one member is slow but for a short return, and another for a moment
+    interval: 1m
+    input_series:
+      - {series: 'rmr_member_slow{pool="a",member="1"}', values: 0x4 1 0x15}
+      - {series: 'rmr_member_slow{pool="a",member="2"}', values: 0x4 1x4 0 1x9}
+    promql_expr_test:
+      - expr: count by (alertname, pool, member, path) (ALERTS{alertstate="firing"})
+        eval_time: 9m
+        exp_samples: []
+      - expr: count by (alertname, pool, member, path) (ALERTS{alertstate="firing"})
+        eval_time: 14m
+        exp_samples:
+          - {labels: '{alertname="RMRMemberSlow",pool="a",member="2"}', value: 1}

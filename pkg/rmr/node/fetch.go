@@ -45,10 +45,10 @@ func (y *syncer) fetch(s *resync, chunk, limit int64) error {
 	return nil
 }
 
-// fetchFromAny tries each complete peer once, beginning with another each time.
+// fetchFromAny tries each complete peer once, beginning with a quick one.
 func (y *syncer) fetchFromAny(s *resync, claim span) (span, error) {
 	s.turn++
-	first := s.turn
+	first := y.peers.firstToAsk(s.turn) - 1
 	untried := wire.Everyone &^ wire.One(y.meta.self)
 	problem := errIncomplete
 	for i := 0; i < wire.MaxMembers && !y.ended(s); i++ {

@@ -1,9 +1,11 @@
 package node
 
 import (
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/latency"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
@@ -19,16 +21,49 @@ type peers struct {
 
 	found     [wire.MaxMembers + 1]string // where a peer's store last turned up
 	abandoned map[peerStore]int           // requests that are neither answered nor awaited
+	ranking   latency.Ranking             // by how long they take over a fetch
+}
+
+// firstToAsk returns the peer with which a fetch begins. The complete peers take turns,
+// but for those that are far slower than the quickest. Without any it returns this member.
+func (p *peers) firstToAsk(turn int) int {
+	complete := p.meta.view().Complete &^ wire.One(p.meta.self)
+	if complete == 0 {
+		return p.meta.self
+	}
+	avoided := p.ranking.Avoided(complete)
+	onTrial := p.ranking.TakeTrial(avoided, p.mon.rt.Now())
+	if onTrial != 0 {
+		return onTrial
+	}
+	quick := complete &^ avoided
+	for range turn % quick.Len() {
+		quick &^= wire.One(quick.First())
+	}
+	return quick.First()
+}
+
+// noteFetch measures a peer. A failure can show that it is slow, but not that it is quick.
+func (p *peers) noteFetch(peer int, asked time.Time, err error) {
+	now := p.mon.rt.Now()
+	took := now.Sub(asked)
+	if err == nil || took > p.ranking.Of(peer) && errors.Is(err, link.ErrTimeout) {
+		p.ranking.Note(peer, took, now)
+	}
 }
 
 // askForData makes a call to a member of the view. The caller frees the answer, unless there is an error.
 func (p *peers) askForData(peer int, call *link.Call) (got peerAnswer, err error) {
 	members := &p.meta.view().Members
 	call.Store = members[peer].Store
+	asked := p.mon.rt.Now()
 	err = p.locate(members, peer, func(addr string) (err error) {
 		got, err = p.exchange(addr, call)
 		return err
 	})
+	if call.Op == wire.OpFetch {
+		p.noteFetch(peer, asked, err)
+	}
 	return got, err
 }
 

@@ -29,6 +29,7 @@ type Config struct {
 	QueueDepth        int
 	Takeover, Resumed bool
 	WaitTimeout       time.Duration
+	KeepSlowMembers   bool
 	OnChange          func(*survey.Picture)
 }
 
@@ -43,6 +44,7 @@ type Controller struct {
 
 	pool      *state
 	watch     *watcher
+	times     *timekeeper
 	views     *committer
 	assembler *assembler
 
@@ -58,6 +60,8 @@ func Start(s *survey.Survey, cfg Config) *Controller {
 
 	watch := &watcher{state: pool}
 	views := &committer{state: pool, watch: watch, news: &announcer{state: pool, watch: watch}}
+	times := &timekeeper{state: pool}
+	sidelines := &sidelines{state: pool, times: times, views: views}
 	joins := &recruiter{state: pool, watch: watch, views: views}
 	assembler := &assembler{state: pool, watch: watch, views: views, joins: joins}
 	patrol := &patrol{state: pool}
@@ -65,7 +69,7 @@ func Start(s *survey.Survey, cfg Config) *Controller {
 	c := &Controller{
 		Data: data, Members: &Members{commands: commands, patrol: patrol}, Settings: &Settings{commands}, Paths: &Paths{commands},
 		Recovery: &Recovery{pool, assembler}, Upgrade: &Upgrade{commands},
-		pool: pool, watch: watch, views: views, assembler: assembler,
+		pool: pool, watch: watch, times: times, views: views, assembler: assembler,
 	}
 
 	s.Tasks.Lock()
@@ -76,6 +80,9 @@ func Start(s *survey.Survey, cfg Config) *Controller {
 	s.Tasks.Go(c.keepTime)
 	s.Tasks.Go(joins.run)
 	s.Tasks.Go(patrol.run)
+	if !cfg.KeepSlowMembers {
+		s.Tasks.Go(sidelines.run)
+	}
 	return c
 }
 
@@ -146,6 +153,7 @@ func (c *Controller) listen() {
 func (c *Controller) keepTime() {
 	c.pool.Tasks.Every(c.pool.Clock.Period, func() {
 		c.watch.tick()
+		c.times.tick()
 		c.expire()
 	})
 }

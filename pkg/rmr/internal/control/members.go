@@ -178,10 +178,11 @@ func (m *Members) Disable(ctx context.Context, id int) error {
 	})
 }
 
-// Enable lets a disabled member join. A pool that is waiting may use it at once.
+// Enable lets a member join that is disabled or set aside. A pool that is waiting may use it at once.
 func (m *Members) Enable(ctx context.Context, id int) error {
 	return m.edit(ctx, id, func() error {
 		m.edits.enable |= wire.One(id)
+		m.aside &^= wire.One(id)
 		m.views.watch.members[id].backoff.reset(m.now())
 		return nil
 	})

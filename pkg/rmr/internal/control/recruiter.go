@@ -26,7 +26,7 @@ func (r *recruiter) wanted() wire.Set {
 		return 0
 	}
 	v := &r.view
-	return v.All() &^ v.Active &^ v.Disabled &^ r.joining
+	return v.All() &^ v.Active &^ v.Disabled &^ r.aside &^ r.joining
 }
 
 func (r *recruiter) run() {

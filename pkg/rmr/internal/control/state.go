@@ -10,6 +10,8 @@
 //	watcher    polls the active members, and keeps track of those that fail
 //	announcer  draws the status, and logs its changes
 //	committer  changes the view, one change at a time
+//	timekeeper names the members that are slow
+//	sidelines  sets a slow member aside; a trial tells when it keeps up
 //	recruiter  finds members that are out; a memberJoin brings one in
 //	assembler  makes the first view of an epoch
 //	patrol     looks at addresses that no member uses
@@ -48,6 +50,9 @@ type state struct {
 	outage   outage   // the assembler's
 	edits    edits    // an operator's
 	closing  bool     // the controller's
+
+	slow  [wire.MaxMembers + 1]string // the timekeeper's: why a member is slow, or ""
+	aside wire.Set                    // the sidelines', unless an operator enables one: slow members that may not join
 }
 
 // outage describes the time in which the pool does not serve.
@@ -137,7 +142,19 @@ func (s *state) outline() *survey.Picture {
 		p.Holder = s.cfg.Host
 	}
 	s.Roster.Draw(p)
+	s.drawSlow(p)
 	return p
+}
+
+func (s *state) drawSlow(p *survey.Picture) {
+	for id := range (p.Up & s.view.Complete).All() {
+		p.Rows[id].Slow = s.slow[id]
+	}
+	for id := range (s.aside &^ s.view.Active).All() {
+		row := &p.Rows[id]
+		row.Slow = s.slow[id]
+		row.SetOut("it is set aside until it keeps up: "+row.Slow, true)
+	}
 }
 
 // usable returns the members that would count in the next attempt.

@@ -56,6 +56,7 @@ type Path struct {
 	slots   slots
 	ledger  ledger
 	reader  reader
+	meter   meter
 	outbox  outbox
 }
 

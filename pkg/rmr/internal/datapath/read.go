@@ -82,34 +82,3 @@ func (s *slot) finishInquiry() {
 	}
 	s.path.finish(s, nil)
 }
-
-// Reads stay with one member for a run, since a batch then costs one system call,
-// unless it falls behind the others.
-const (
-	readRun   = 256
-	readSlack = 32
-)
-
-// reader spreads reads over the members.
-type reader struct {
-	current  int
-	runLeft  int // in reads, and in blocks of 4 KiB
-	inFlight [wire.MaxMembers + 1]int
-}
-
-func (r *reader) pick(from wire.Set, bytes int64) int {
-	idlest := 0
-	for i := range wire.MaxMembers {
-		id := (r.current+i)%wire.MaxMembers + 1
-		if from.Has(id) && (idlest == 0 || r.inFlight[id] < r.inFlight[idlest]) {
-			idlest = id
-		}
-	}
-	behind := r.inFlight[r.current] >= r.inFlight[idlest]+readSlack
-	if !from.Has(r.current) || r.runLeft <= 0 || behind {
-		r.current = idlest
-		r.runLeft = readRun
-	}
-	r.runLeft -= 1 + int(bytes>>12)
-	return r.current
-}

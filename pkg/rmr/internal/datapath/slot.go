@@ -141,7 +141,7 @@ func (s *slot) send(next step, to wire.Set, m message, b *sched.Batch) {
 		c.Into = m.into
 		switch next {
 		case stepRead:
-			p.reader.inFlight[id]++
+			p.reader.sent(c, p.rt)
 		case stepHash:
 			c.Into = s.req.Inquiry.Hashes[id]
 		}
@@ -150,6 +150,7 @@ func (s *slot) send(next step, to wire.Set, m message, b *sched.Batch) {
 		c.link.Submit(&c.Request, b)
 		s.out |= wire.One(id)
 	}
+	p.meter.sent(s, p.rt)
 }
 
 // done runs on the transport's goroutine when it gives a call back.
@@ -169,8 +170,9 @@ func (c *call) done(header []byte, n int, err error, b *sched.Batch) {
 	c.Data, c.Into = nil, nil
 	s.out &^= wire.One(c.id)
 	if s.step == stepRead {
-		p.reader.inFlight[c.id]--
+		p.reader.returned(c, err, p.rt)
 	}
+	p.meter.returned(c, p.rt)
 	if !s.void && (s.owed &^ p.members.suspects).Has(c.id) {
 		s.takeAnswer(c.id, reply, err)
 	} else {

@@ -29,6 +29,7 @@ func (p *Path) SetRoute(route *Route) {
 	p.route = *route
 	p.members.suspects &= next.Active
 	p.members.full &^= next.Complete
+	p.reader.forget(wire.Everyone &^ next.Complete)
 	for _, s := range p.slots.busy {
 		s.owed &= next.Active
 	}

@@ -59,6 +59,20 @@ const (
 	OnlyWitnessesOverrule Rule = "doubt: any member may overrule the source"
 )
 
+// The clauses for slow members.
+const (
+	ReadsAvoidSlow     Rule = "slow: reads do not go by latency"
+	SlowIsRelative     Rule = "slow: a member is not compared with the others"
+	SlowHasFloor       Rule = "slow: any wait counts as long"
+	SlowMustLast       Rule = "slow: one stall is enough"
+	ResyncIsExcused    Rule = "slow: a resync counts against a member"
+	AsideNeedsDrag     Rule = "slow: set aside although few writes wait"
+	AsideLeavesTwo     Rule = "slow: set aside down to one copy"
+	NeededCopyReturns  Rule = "slow: kept aside when its copy is needed"
+	ReturnNeedsTrial   Rule = "slow: taken back without a trial"
+	RelapseWaitsLonger Rule = "slow: taken back as soon after a relapse"
+)
+
 // Rules lists the clauses whose loss the simulator must catch.
 var Rules = []Rule{
 	OverlapsWait, AckAwaitsDrop, ViewNeedsW, JoinCopiesAllMaps, QuorumSeesNewest, LostCacheFailsDisk, SupersededIsFenced,
@@ -70,6 +84,9 @@ var Rules = []Rule{
 
 	ReadsAreChecked, HolesAreChecked, PartialWritesCheck, TableHasTwoCopies, SettleSavesSums, CheckpointSavesSums,
 	CrashLeavesSumsUnsure, BadIsClearedDurably, BadStaysBad, SourceMendsFirst, SourceAsksWitnesses, OnlyWitnessesOverrule,
+
+	ReadsAvoidSlow, SlowIsRelative, SlowHasFloor, SlowMustLast, ResyncIsExcused, AsideNeedsDrag, AsideLeavesTwo, NeededCopyReturns,
+	ReturnNeedsTrial, RelapseWaitsLonger,
 }
 
 // Variable is the environment variable that holds the text of the clause to switch off.

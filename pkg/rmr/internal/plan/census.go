@@ -1,6 +1,6 @@
 // Package plan makes a gateway's decisions: whom to trust, whether a pool may
 // assemble and from which source, and which view comes next. Its functions are
-// pure. It knows nothing of time, networks or disks.
+// pure. It reads no clock, and knows nothing of networks or disks.
 package plan
 
 import (

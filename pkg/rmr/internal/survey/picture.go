@@ -62,6 +62,8 @@ type Row struct {
 	SyncSpeed int64
 	// Delay says that requests are waiting for it, although it is up.
 	Delay string
+	// Slow says what shows that it is far slower than the others, if it is.
+	Slow string
 }
 
 // Draw fills in the rows of a picture that has its view, and takes the members that
@@ -180,7 +182,12 @@ func (p *Picture) BadEverywhere() []int64 {
 const failingAfter = 16
 
 // FailingDisk reports whether the member keeps returning bad blocks.
-func (r *Row) FailingDisk() bool { return r.Pulse.Sums.Found >= failingAfter }
+func (m *Member) FailingDisk() bool { return m.Pulse.Sums.Found >= failingAfter }
+
+// Ailing reports whether the member has told of trouble with its disk or its data.
+func (m *Member) Ailing() bool {
+	return m.Pulse.Problem != "" || m.Pulse.Sums.Listed > 0 || m.FailingDisk()
+}
 
 // ailment says what is wrong with a member that is up.
 func (r *Row) ailment() string {
@@ -188,5 +195,9 @@ func (r *Row) ailment() string {
 	if r.FailingDisk() {
 		failing = fmt.Sprintf("its disk is failing: it has returned %d bad blocks; replace the member", r.Pulse.Sums.Found)
 	}
-	return cmp.Or(r.Pulse.Problem, r.Delay, failing)
+	var slow string
+	if r.Slow != "" {
+		slow = "it is slow: " + r.Slow + "; check its disk, its host and its link"
+	}
+	return cmp.Or(r.Pulse.Problem, r.Delay, failing, slow)
 }
