@@ -35,7 +35,8 @@ func (p *Pool) DisableMember(ctx context.Context, id int) error {
 	return p.control.Members.Disable(ctx, id)
 }
 
-// EnableMember lets a disabled member join. A pool that is waiting may use it at once.
+// EnableMember lets a member join that is disabled, or set aside for being slow.
+// A pool that is waiting may use it at once.
 func (p *Pool) EnableMember(ctx context.Context, id int) error {
 	return p.control.Members.Enable(ctx, id)
 }

@@ -195,7 +195,9 @@ func TestAFetchWaitsForTheWritesThatItsDataShows(t *testing.T) {
 func TestAJoinMissesNoWrite(t *testing.T) {
 	withCluster(t, 3, func(c *cluster) {
 		c.must(c.gateway().Create(ctx, rmr.CreateConfig{Name: "vol", Size: poolSize, ChunkSize: block, Members: c.members()}))
-		p, away, model := c.openHealthy(), c.hosts[2], pattern(1, poolSize)
+		p := c.open(c.gateway(), rmr.PoolConfig{KeepSlowMembers: true}) // the lag below lasts beyond the join
+		c.await(p, rmr.Healthy)
+		away, model := c.hosts[2], pattern(1, poolSize)
 		away.stop()
 		c.write(p, model[:block], 0)
 		away.start()

@@ -31,25 +31,21 @@ func (p *peers) firstToAsk(turn int) int {
 	if complete == 0 {
 		return p.meta.self
 	}
-	avoided := p.ranking.Avoided(complete)
-	onTrial := p.ranking.TakeTrial(avoided, p.mon.rt.Now())
-	if onTrial != 0 {
-		return onTrial
+	chosen, _ := p.ranking.Choose(complete, p.mon.rt.Now())
+	for range turn % chosen.Len() {
+		chosen &^= wire.One(chosen.First())
 	}
-	quick := complete &^ avoided
-	for range turn % quick.Len() {
-		quick &^= wire.One(quick.First())
-	}
-	return quick.First()
+	return chosen.First()
 }
 
-// noteFetch measures a peer. A failure can show that it is slow, but not that it is quick.
+// noteFetch measures a peer. Of all failures only a time-out says something of its speed.
 func (p *peers) noteFetch(peer int, asked time.Time, err error) {
 	now := p.mon.rt.Now()
-	took := now.Sub(asked)
-	if err == nil || took > p.ranking.Of(peer) && errors.Is(err, link.ErrTimeout) {
-		p.ranking.Note(peer, took, now)
+	if err != nil && !errors.Is(err, link.ErrTimeout) {
+		p.ranking.NoteFailure(peer, now)
+		return
 	}
+	p.ranking.Note(peer, now.Sub(asked), now)
 }
 
 // askForData makes a call to a member of the view. The caller frees the answer, unless there is an error.

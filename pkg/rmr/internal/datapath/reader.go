@@ -44,15 +44,14 @@ type stopwatch struct {
 }
 
 func (r *reader) pick(from wire.Set, bytes int64) int {
-	avoided := r.ranking.Avoided(from)
 	if knockout.Off(knockout.ReadsAvoidSlow) {
-		avoided = 0
+		return r.nextInRun(from, bytes)
 	}
-	onTrial := r.ranking.TakeTrial(avoided, r.lastSample)
-	if onTrial != 0 {
-		return onTrial
+	chosen, onTrial := r.ranking.Choose(from, r.lastSample)
+	if onTrial {
+		return chosen.First() // the run goes on afterwards
 	}
-	return r.nextInRun(from&^avoided, bytes)
+	return r.nextInRun(chosen, bytes)
 }
 
 func (r *reader) nextInRun(from wire.Set, bytes int64) int {
@@ -80,7 +79,7 @@ func (r *reader) sent(c *call, rt sched.Runtime) {
 	}
 }
 
-// returned follows each read that the transport gives back. An error says nothing of speed.
+// returned follows each read that the transport gives back.
 func (r *reader) returned(c *call, err error, rt sched.Runtime) {
 	m := &r.members[c.id]
 	m.inFlight--
@@ -88,13 +87,14 @@ func (r *reader) returned(c *call, err error, rt sched.Runtime) {
 		return
 	}
 	m.timed.call = nil
+	now := rt.Now()
+	r.lastSample = now
 	if err != nil {
+		r.ranking.NoteFailure(c.id, now)
 		return
 	}
-	now := rt.Now()
 	took := now.Sub(m.timed.since)
 	r.ranking.Note(c.id, took, now)
-	r.lastSample = now
 	m.lastSample = now
 	if plan.IsLong(took) {
 		m.longInARow++

@@ -61,16 +61,17 @@ const (
 
 // The clauses for slow members.
 const (
-	ReadsAvoidSlow     Rule = "slow: reads do not go by latency"
-	SlowIsRelative     Rule = "slow: a member is not compared with the others"
-	SlowHasFloor       Rule = "slow: any wait counts as long"
-	SlowMustLast       Rule = "slow: one stall is enough"
-	ResyncIsExcused    Rule = "slow: a resync counts against a member"
-	AsideNeedsDrag     Rule = "slow: set aside although few writes wait"
-	AsideLeavesTwo     Rule = "slow: set aside down to one copy"
-	NeededCopyReturns  Rule = "slow: kept aside when its copy is needed"
-	ReturnNeedsTrial   Rule = "slow: taken back without a trial"
-	RelapseWaitsLonger Rule = "slow: taken back as soon after a relapse"
+	ReadsAvoidSlow      Rule = "slow: reads do not go by latency"
+	SlowIsRelative      Rule = "slow: a member is not compared with the others"
+	SlowHasFloor        Rule = "slow: any wait counts as long"
+	SlowMustLast        Rule = "slow: one stall is enough"
+	ResyncIsExcused     Rule = "slow: a resync counts against a member"
+	AsideNeedsDrag      Rule = "slow: set aside although few writes wait"
+	AsideLeavesTwo      Rule = "slow: set aside down to one copy"
+	AsideNeedsAllOthers Rule = "slow: aside although another member is out"
+	NeededCopyReturns   Rule = "slow: kept aside when its copy is needed"
+	ReturnNeedsTrial    Rule = "slow: taken back without a trial"
+	RelapseWaitsLonger  Rule = "slow: taken back as soon after a relapse"
 )
 
 // Rules lists the clauses whose loss the simulator must catch.
@@ -86,7 +87,7 @@ var Rules = []Rule{
 	CrashLeavesSumsUnsure, BadIsClearedDurably, BadStaysBad, SourceMendsFirst, SourceAsksWitnesses, OnlyWitnessesOverrule,
 
 	ReadsAvoidSlow, SlowIsRelative, SlowHasFloor, SlowMustLast, ResyncIsExcused, AsideNeedsDrag, AsideLeavesTwo, NeededCopyReturns,
-	ReturnNeedsTrial, RelapseWaitsLonger,
+	AsideNeedsAllOthers, ReturnNeedsTrial, RelapseWaitsLonger,
 }
 
 // Variable is the environment variable that holds the text of the clause to switch off.

@@ -19,6 +19,7 @@ const (
 	// trials take about 3% of a client's time.
 	trialSpacing = 32
 	maxSpacing   = 30 * time.Second
+	retryAfter   = time.Second
 )
 
 // Ranking holds the latency of each member. The zero value has measured none.
@@ -33,6 +34,7 @@ type estimate struct {
 
 // Note takes in how long a member took to give the answer that has come now.
 func (r *Ranking) Note(id int, took time.Duration, now time.Time) {
+	took = max(took, time.Nanosecond) // since 0 stands for unmeasured
 	e := &r.members[id]
 	if e.latency == 0 {
 		e.latency = took
@@ -42,39 +44,49 @@ func (r *Ranking) Note(id int, took time.Duration, now time.Time) {
 	e.trialDue = now.Add(min(spacing, maxSpacing))
 }
 
+// NoteFailure takes in a request that has failed now. That says nothing of the member's
+// speed, but it is soon tried again.
+func (r *Ranking) NoteFailure(id int, now time.Time) { r.members[id].trialDue = now.Add(retryAfter) }
+
 // Forget makes a member unmeasured again.
 func (r *Ranking) Forget(id int) { r.members[id] = estimate{} }
 
 // Of returns a member's latency, or 0 if it has not been measured.
 func (r *Ranking) Of(id int) time.Duration { return r.members[id].latency }
 
-// Avoided returns those of some members that are far slower than the quickest of them.
-// That is never all of them, and never one that has not been measured.
-func (r *Ranking) Avoided(among wire.Set) (avoided wire.Set) {
-	var quickest time.Duration
-	for id := range among.All() {
-		latency := r.Of(id)
-		if latency != 0 && (quickest == 0 || latency < quickest) {
-			quickest = latency
-		}
-	}
-	for id := range among.All() {
-		if r.Of(id) > factor*quickest+margin {
-			avoided |= wire.One(id)
-		}
-	}
-	return avoided
-}
-
-// TakeTrial returns an avoided member that is due to be measured again, or 0. The caller
-// sends it one request.
-func (r *Ranking) TakeTrial(avoided wire.Set, now time.Time) int {
-	for id := range avoided.All() {
+// Choose returns the members that may have the next request. These are the quick ones
+// among those given, or else a single other one that is on trial, since it is due to be
+// measured. The caller must send that one the request.
+func (r *Ranking) Choose(among wire.Set, now time.Time) (chosen wire.Set, onTrial bool) {
+	quick := r.quick(among)
+	for id := range (among &^ quick).All() {
 		e := &r.members[id]
 		if !now.Before(e.trialDue) {
 			e.trialDue = now.Add(maxSpacing) // in case that request is never answered
-			return id
+			return wire.One(id), true
 		}
 	}
-	return 0
+	return quick, false
+}
+
+// quick returns the members that are known to be about as quick as the quickest, or all
+// if none has been measured.
+func (r *Ranking) quick(among wire.Set) (quick wire.Set) {
+	var least time.Duration
+	for id := range among.All() {
+		latency := r.Of(id)
+		if latency != 0 && (least == 0 || latency < least) {
+			least = latency
+		}
+	}
+	if least == 0 {
+		return among
+	}
+	for id := range among.All() {
+		latency := r.Of(id)
+		if latency != 0 && latency <= factor*least+margin {
+			quick |= wire.One(id)
+		}
+	}
+	return quick
 }

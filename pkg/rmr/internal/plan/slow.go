@@ -183,11 +183,19 @@ func JudgeReads(s *ReadSpeeds) int {
 	return 0
 }
 
-// CanSpare reports whether the pool has enough copies without a slow member. ailing holds
-// the members whose copies cannot be relied on.
+// CanSpare reports whether the pool can do without a slow member. ailing holds the members
+// whose copies cannot be relied on. All the others must be sound, so that the pool still
+// survives the loss of any one of them: with more missing, it might not assemble.
 func CanSpare(v *wire.View, id int, ailing wire.Set) bool {
-	left := (v.Complete &^ ailing &^ wire.One(id)).Len()
-	return left >= v.W && (left >= minCopiesLeft || knockout.Off(knockout.AsideLeavesTwo))
+	others := v.All() &^ wire.One(id)
+	sound := others & v.Complete &^ ailing
+	if sound != others && !knockout.Off(knockout.AsideNeedsAllOthers) {
+		return false
+	}
+	if sound.Len() < minCopiesLeft && !knockout.Off(knockout.AsideLeavesTwo) {
+		return false
+	}
+	return sound.Len() >= v.W
 }
 
 // TimeAside returns how long a member stays aside at the least, given that time for its
