@@ -44,6 +44,7 @@ func (g *gateway) attach(p *pool, resumes *attachment, takeover bool) *attachmen
 	}
 	w.note("start %s, resuming: %v, taking over: %v", a.name, a.resumed(), takeover)
 	cfg := rmr.PoolConfig{Name: p.name, Takeover: takeover, Resumed: a.resumed(), WaitTimeout: w.plan.waitTimeout, OnChange: a.changed}
+	cfg.KeepSlowMembers = w.plan.keepSlow
 	for _, i := range w.rng.Perm(len(w.hosts)) {
 		cfg.Members = append(cfg.Members, w.hosts[i].paths())
 	}

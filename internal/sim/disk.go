@@ -131,13 +131,14 @@ func (d *disk) hook(op simdisk.Op, off, n int64) error {
 	default:
 		d.w.stepTrap(onDiskCall, d.store)
 	}
+	d.awaitBrake(op, off)
 	d.linger(op)
 	return d.outcome(op, e, bad)
 }
 
 // try decides whether the cache can take a call at once.
 func (d *disk) try(bad bool) error {
-	ailing := bad || d.readsHang || d.w.rt.Elapsed() < max(d.stuckUntil, d.slowUntil)
+	ailing := bad || d.readsHang || d.host.brake.writeTime > 0 || d.w.rt.Elapsed() < max(d.stuckUntil, d.slowUntil)
 	if ailing || d.w.chance(d.w.plan.cacheMisses) {
 		return syscall.EAGAIN
 	}

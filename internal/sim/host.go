@@ -21,6 +21,7 @@ type host struct {
 	boot   uint8
 	old    bool     // it makes stores of format 1
 	proc   *process // nil while it is down
+	brake  brake
 }
 
 // process is one run of a storage daemon.

@@ -25,6 +25,7 @@ func (c *cut) affects(from, to rtrs.Addr) bool {
 // fate decides what becomes of each frame.
 func (w *world) fate(from, to rtrs.Addr) rtrs.MemFate {
 	fate := rtrs.MemFate{Delay: time.Duration(20+w.rng.IntN(300)) * time.Microsecond}
+	fate.Delay += w.brakeDelay(to)
 	if !w.stormy {
 		return fate
 	}

@@ -14,6 +14,7 @@ type plan struct {
 	// The gateways and their load.
 	paths, depth int
 	waitTimeout  time.Duration
+	keepSlow     bool
 	longest      int // request, in sectors
 	flushes      float64
 
@@ -118,6 +119,9 @@ func (w *world) drawPrelude() {
 		p.prelude = (*world).loseAndRecover
 	case roll < 0.24 && p.oldShare == 0:
 		p.prelude = (*world).stageRot
+	case roll > 0.94 && p.pools == 1 && p.members > 1:
+		p.prelude = (*world).slowDown
+		p.keepSlow = w.chance(0.1)
 	case roll > 0.65 && p.pools > 1:
 		p.prelude = (*world).isolate
 	}

@@ -78,6 +78,9 @@ func (w *world) storm() {
 }
 
 func (w *world) pickVictim() {
+	if slices.ContainsFunc(w.hosts, (*host).braked) {
+		return
+	}
 	for _, p := range w.pools {
 		if !p.hasSpareCopy() || p.causes.cachesLost {
 			return
@@ -114,6 +117,7 @@ func (w *world) calm() {
 	w.stormy = false
 	w.cuts = nil
 	for _, h := range w.hosts {
+		h.brake = brake{}
 		for _, s := range h.stores {
 			s.mend()
 		}
