@@ -48,6 +48,7 @@ func TestMetrics(t *testing.T) {
 		`rmr_pool_state{pool="vol",state="degraded"} 1`, `rmr_pool_state{pool="vol",state="healthy"} 0`,
 		`rmr_pool_copies{pool="vol"} 1`, `rmr_pool_members{pool="vol"} 2`, `rmr_io_in_flight{pool="vol"} 0`,
 		`rmr_member_state{member="1",pool="vol",state="normal"} 1`, `rmr_member_state{member="2",pool="vol",state="normal"} 0`,
+		`rmr_member_slow{member="1",pool="vol"} 0`,
 		`rmr_io_duration_seconds_count{op="write",pool="vol"} 1`, `rmr_io_size_bytes_sum{op="write",pool="vol"} 4096`,
 		`rmr_io_size_bytes_bucket{op="write",pool="vol",le="2048"} 0`, `rmr_io_size_bytes_bucket{op="write",pool="vol",le="4096"} 1`,
 	)

@@ -134,3 +134,30 @@ func (p *Process) AwaitAfter(skip int, pattern string) (match []string) {
 	}
 	return match
 }
+
+// Stutter freezes the process for a while in every period, until end is called or the test ends.
+func (p *Process) Stutter(frozen, period time.Duration) (end func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	sleep := func(d time.Duration) {
+		select {
+		case <-ctx.Done():
+		case <-time.After(d):
+		}
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for ctx.Err() == nil {
+			p.Freeze()
+			sleep(frozen)
+			p.Thaw()
+			sleep(period - frozen)
+		}
+	}()
+	end = func() {
+		cancel()
+		<-done
+	}
+	p.rig.T.Cleanup(end)
+	return end
+}
