@@ -8,6 +8,7 @@ var sections = []section{
 	{"sums", "The cost of checksums, against a pool of format 1", sums},
 	{"resync", "Resync alone, and beside a client", resync},
 	{"join", "The pause when a member joins a 1 TiB pool", join},
+	{"slow", "One member that is delayed, or that stops and goes", slow},
 	{"alloc", "Allocations under load", alloc},
 	{"idle", "CPU use when idle", idle},
 	{"scale", "Ten times the size, the pools or the clients", scale},
