@@ -44,7 +44,7 @@ type Controller struct {
 
 	pool      *state
 	watch     *watcher
-	times     *timekeeper
+	judge     *slowJudge
 	views     *committer
 	assembler *assembler
 
@@ -60,8 +60,8 @@ func Start(s *survey.Survey, cfg Config) *Controller {
 
 	watch := &watcher{state: pool}
 	views := &committer{state: pool, watch: watch, news: &announcer{state: pool, watch: watch}}
-	times := &timekeeper{state: pool}
-	sidelines := &sidelines{state: pool, times: times, views: views}
+	judge := &slowJudge{state: pool}
+	keeper := &asideKeeper{state: pool, judge: judge, views: views}
 	joins := &recruiter{state: pool, watch: watch, views: views}
 	assembler := &assembler{state: pool, watch: watch, views: views, joins: joins}
 	patrol := &patrol{state: pool}
@@ -69,7 +69,7 @@ func Start(s *survey.Survey, cfg Config) *Controller {
 	c := &Controller{
 		Data: data, Members: &Members{commands: commands, patrol: patrol}, Settings: &Settings{commands}, Paths: &Paths{commands},
 		Recovery: &Recovery{pool, assembler}, Upgrade: &Upgrade{commands},
-		pool: pool, watch: watch, times: times, views: views, assembler: assembler,
+		pool: pool, watch: watch, judge: judge, views: views, assembler: assembler,
 	}
 
 	s.Tasks.Lock()
@@ -81,7 +81,7 @@ func Start(s *survey.Survey, cfg Config) *Controller {
 	s.Tasks.Go(joins.run)
 	s.Tasks.Go(patrol.run)
 	if !cfg.KeepSlowMembers {
-		s.Tasks.Go(sidelines.run)
+		s.Tasks.Go(keeper.run)
 	}
 	return c
 }
@@ -153,7 +153,7 @@ func (c *Controller) listen() {
 func (c *Controller) keepTime() {
 	c.pool.Tasks.Every(c.pool.Clock.Period, func() {
 		c.watch.tick()
-		c.times.tick()
+		c.judge.tick()
 		c.expire()
 	})
 }

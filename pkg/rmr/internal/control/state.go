@@ -10,8 +10,8 @@
 //	watcher    polls the active members, and keeps track of those that fail
 //	announcer  draws the status, and logs its changes
 //	committer  changes the view, one change at a time
-//	timekeeper names the members that are slow
-//	sidelines  sets a slow member aside; a trial tells when it keeps up
+//	slowJudge  names the members that are slow
+//	asideKeeper   sets a slow member aside, until a trial shows that it keeps up
 //	recruiter  finds members that are out; a memberJoin brings one in
 //	assembler  makes the first view of an epoch
 //	patrol     looks at addresses that no member uses
@@ -51,8 +51,8 @@ type state struct {
 	edits    edits    // an operator's
 	closing  bool     // the controller's
 
-	slow  [wire.MaxMembers + 1]string // the timekeeper's: why a member is slow, or ""
-	aside wire.Set                    // the sidelines', unless an operator enables one: slow members that may not join
+	slow  [wire.MaxMembers + 1]string // the slowJudge's: why a member is slow, or ""
+	aside wire.Set                    // the asideKeeper's, unless an operator enables one: slow members that may not join
 }
 
 // outage describes the time in which the pool does not serve.

@@ -8,8 +8,8 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
-// timekeeper names the members that are slow, from what the data path has measured.
-type timekeeper struct {
+// slowJudge names the members that are slow, from what the data path has measured.
+type slowJudge struct {
 	*state
 
 	// The history and the verdict are of one view, since another may have other members.
@@ -18,47 +18,47 @@ type timekeeper struct {
 	writes   plan.WriteVerdict
 }
 
-func (k *timekeeper) tick() {
-	round, ended := k.data.EndRound()
+func (j *slowJudge) tick() {
+	round, ended := j.data.EndRound()
 	if !ended {
 		return
 	}
-	k.judgeWrites(round)
-	reads := k.data.ReadSpeeds()
-	for id := range (wire.Everyone &^ k.aside).All() {
-		k.setSlow(id, k.whySlow(id, &reads))
+	j.judgeWrites(round)
+	reads := j.data.ReadSpeeds()
+	for id := range (wire.Everyone &^ j.aside).All() {
+		j.setSlow(id, j.whySlow(id, &reads))
 	}
-	if k.dragging() != 0 {
-		k.Tasks.Broadcast()
+	if j.dragging() != 0 {
+		j.Tasks.Broadcast()
 	}
 }
 
-func (k *timekeeper) judgeWrites(round plan.Round) {
-	if !k.serving || k.measured != k.view.ID {
-		k.measured = k.view.ID
-		k.history = plan.History{}
-		k.writes = plan.WriteVerdict{}
+func (j *slowJudge) judgeWrites(round plan.Round) {
+	if !j.serving || j.measured != j.view.ID {
+		j.measured = j.view.ID
+		j.history = plan.History{}
+		j.writes = plan.WriteVerdict{}
 		return // a part of the round is from before this view
 	}
-	k.history.Add(round)
-	k.writes = plan.JudgeWrites(&k.view, &k.history, k.writes)
+	j.history.Add(round)
+	j.writes = plan.JudgeWrites(&j.view, &j.history, j.writes)
 }
 
 // dragging returns the member that drags the pool down, or 0.
-func (k *timekeeper) dragging() int {
-	if !k.writes.Drags || k.measured != k.view.ID {
+func (j *slowJudge) dragging() int {
+	if !j.writes.Drags || j.measured != j.view.ID {
 		return 0
 	}
-	return k.writes.Slow
+	return j.writes.Slow
 }
 
 // whySlow returns "" for a member that is not slow.
-func (k *timekeeper) whySlow(id int, reads *plan.ReadSpeeds) string {
+func (j *slowJudge) whySlow(id int, reads *plan.ReadSpeeds) string {
 	switch {
-	case !k.serving:
+	case !j.serving:
 		return ""
-	case id == k.writes.Slow:
-		total := k.history.Total()
+	case id == j.writes.Slow:
+		total := j.history.Total()
 		percent := func(busy time.Duration) int64 { return int64(100 * busy / total.Length) }
 		return fmt.Sprintf("writes waited for it for %d%% of %v, and for the others for at most %d%%",
 			percent(total.Members[id].Busy), total.Length.Round(time.Second), percent(total.BusiestBut(id)))
@@ -69,13 +69,13 @@ func (k *timekeeper) whySlow(id int, reads *plan.ReadSpeeds) string {
 	return ""
 }
 
-func (k *timekeeper) setSlow(id int, why string) {
-	was := k.slow[id]
-	k.slow[id] = why
+func (j *slowJudge) setSlow(id int, why string) {
+	was := j.slow[id]
+	j.slow[id] = why
 	if was == "" && why != "" {
-		k.log.Warn().Int("member", id).Str("cause", why).Msg("member is slow")
+		j.log.Warn().Int("member", id).Str("cause", why).Msg("member is slow")
 	}
 	if was != "" && why == "" {
-		k.log.Info().Int("member", id).Msg("member no longer counts as slow")
+		j.log.Info().Int("member", id).Msg("member no longer counts as slow")
 	}
 }
