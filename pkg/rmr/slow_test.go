@@ -11,8 +11,8 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
-// writeUntilAside writes until the first member is set aside, and returns what it wrote.
-func (c *cluster) writeUntilAside(p *rmr.Pool) []byte {
+// writeUntilAside writes until the first member is set aside.
+func (c *cluster) writeUntilAside(p *rmr.Pool) {
 	c.Helper()
 	data := pattern(1, block)
 	c.lag.Store(&lag{c.hosts[0], 100 * time.Millisecond})
@@ -24,7 +24,6 @@ func (c *cluster) writeUntilAside(p *rmr.Pool) []byte {
 	if m := p.Status().Members[0]; m.State != rmr.MemberFailed || !m.Slow || !strings.Contains(m.Reason, "set aside") {
 		c.Fatalf("%+v", m)
 	}
-	return data
 }
 
 func TestAnOperatorEndsAMembersTimeAside(t *testing.T) {

@@ -11,7 +11,7 @@
 //	announcer  draws the status, and logs its changes
 //	committer  changes the view, one change at a time
 //	slowJudge  names the members that are slow
-//	asideKeeper   sets a slow member aside, until a trial shows that it keeps up
+//	asideKeeper sets a slow member aside, until a trial shows that it keeps up
 //	recruiter  finds members that are out; a memberJoin brings one in
 //	assembler  makes the first view of an epoch
 //	patrol     looks at addresses that no member uses
