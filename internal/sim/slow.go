@@ -1,6 +1,6 @@
 package sim
 
-// These scenarios check P6. In some a member only looks slow, and must be left alone. In
+// These scenarios check P7. In some a member only looks slow, and must be left alone. In
 // the others it is slow, and must be named, avoided, set aside or taken back. No other
 // fault strikes meanwhile, so the simulator knows the right outcome.
 
@@ -71,7 +71,7 @@ func (s *slowScene) anyBlamed() bool {
 func (s *slowScene) never(d time.Duration, happens func() bool, what string) {
 	happened := s.w.poll(d, happens)
 	if happened {
-		s.fail("P6: %s: %+v", what, s.current.status().Members)
+		s.fail("P7: %s: %+v", what, s.current.status().Members)
 	}
 }
 
@@ -79,7 +79,7 @@ func (s *slowScene) never(d time.Duration, happens func() bool, what string) {
 func (s *slowScene) soon(d time.Duration, happens func() bool, otherwise string) {
 	happened := s.w.poll(d, happens)
 	if !happened {
-		s.fail("P6: %s: %+v", otherwise, s.current.status().Members)
+		s.fail("P7: %s: %+v", otherwise, s.current.status().Members)
 	}
 }
 
@@ -176,7 +176,7 @@ func (s *slowScene) slowReads() {
 	s.soon(2*verdictTime, s.named, "the member that reads slowly is not named")
 	s.never(verdictTime/4, s.out, "a copy is given up although reads can go elsewhere")
 	if all := w.rt.Elapsed() - began; waited > all/10 {
-		s.fail("P6: reads have waited for the slow member for %v of %v", waited, all)
+		s.fail("P7: reads have waited for the slow member for %v of %v", waited, all)
 	}
 }
 
