@@ -2,8 +2,8 @@ package tcp
 
 // Writing. Any goroutine can queue a frame, and one at a time is busy writing.
 // The goroutine that flushes becomes that one if nobody is, and writes without
-// blocking. If the socket fills up, or others keep queueing, it hands the job to
-// a new goroutine, which waits for the socket until all is sent.
+// blocking. If the socket fills up, others keep queueing, or there is much to
+// encrypt, it hands the job to a new goroutine, which waits for the socket until all is sent.
 //
 // A request's data is not copied: it is borrowed from the caller until the
 // socket has taken it. The lock io covers every use of borrowed data, so whoever
@@ -30,6 +30,9 @@ const (
 	maxWriteBytes  = 512 << 10
 	// inlineRounds bounds how long others' frames can keep a caller of Flush.
 	inlineRounds = 4
+	// From this many bytes on, sealing is worth a goroutine of its own. One flush of a batch
+	// then encrypts for all its connections side by side.
+	parallelBytes = 64 << 10
 	// unlimitedRounds is for the goroutine that has nothing else to do.
 	unlimitedRounds = math.MaxInt
 	// Heartbeats beyond this many in the queue are dropped.
@@ -124,7 +127,7 @@ func (w *writer) borrows(data []byte) bool { return len(data) > 0 && w.borrowed 
 
 func (w *writer) flush() {
 	w.mu.Lock()
-	w.queued.Store(0)
+	queued := w.queued.Swap(0)
 	if w.busy || len(w.queue) == 0 {
 		w.mu.Unlock()
 		return
@@ -132,6 +135,10 @@ func (w *writer) flush() {
 	w.busy = true
 	w.mu.Unlock()
 
+	if w.sealer != nil && queued >= parallelBytes {
+		go w.backgroundFn()
+		return
+	}
 	finished := w.write(inlineRounds)
 	if !finished {
 		go w.backgroundFn()
