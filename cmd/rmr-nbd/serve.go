@@ -33,6 +33,7 @@ func serveCommand() *urfave.Command {
 			&urfave.BoolFlag{Name: "takeover", Usage: "fence the gateway that holds the pool", DisableDefaultText: true},
 			&urfave.BoolFlag{Name: "read-only", Usage: "refuse writes", DisableDefaultText: true},
 			&urfave.StringFlag{Name: "queue-depth", Usage: "send each member up to `N` requests of a pool at once, at most 512", DefaultText: "128"},
+			&urfave.StringFlag{Name: "connections", Usage: "open `N` connections on each path, at most 16, so that more CPUs can share its traffic", DefaultText: "1"},
 			&urfave.StringFlag{Name: "io-timeout", Usage: "drop a member that does not answer within `TIME`", DefaultText: "5s"},
 			&urfave.StringFlag{Name: "wait-timeout", Usage: "fail I/O that has waited for members for `TIME`", DefaultText: "wait for ever"},
 			&urfave.BoolFlag{Name: "keep-slow-members", Usage: "never set aside a member that drags the pool down", DisableDefaultText: true},

@@ -29,7 +29,7 @@ func NewClient(c ClientConfig, pools int) (*Client, error) {
 	}
 	client, err := rmr.NewClient(rmr.ClientConfig{
 		Endpoint: endpoint, Log: c.Log, Name: name, Pools: pools,
-		QueueDepth: c.QueueDepth, IOTimeout: c.IOTimeout, Policy: c.Policy, MaxReconnects: c.MaxReconnects,
+		QueueDepth: c.QueueDepth, IOTimeout: c.IOTimeout, Policy: c.Policy, MaxReconnects: c.MaxReconnects, Connections: c.Connections,
 	})
 	if err != nil {
 		endpoint.Close()

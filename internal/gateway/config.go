@@ -53,6 +53,7 @@ type ClientConfig struct {
 	IOTimeout     time.Duration
 	Policy        rtrs.Policy
 	MaxReconnects int
+	Connections   int
 	// Recovering says that the gateway is a command's own, for a recovery. It then goes by
 	// another name than its host, so that a device that waits there is not resumed onto old data.
 	Recovering bool

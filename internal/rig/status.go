@@ -60,6 +60,7 @@ type Path struct {
 	Up            bool   `json:"up"`
 	State         string `json:"state"`
 	Encrypted     bool   `json:"encrypted"`
+	Connections   int    `json:"connections"`
 	Requests      int64  `json:"requests"`
 	BytesSent     int64  `json:"bytes_sent"`
 	BytesReceived int64  `json:"bytes_received"`

@@ -126,7 +126,7 @@ func (s *slowScene) belowTheFloor() {
 	preemption := w.rt.Preemption
 	w.rt.Preemption = 0 // it could add up to a long wait
 	s.host.brake.lag = 4 * time.Millisecond
-	s.keepWriting(100*time.Millisecond)
+	s.keepWriting(100 * time.Millisecond)
 	s.never(verdictTime, s.anyBlamed, "a member is blamed for a few milliseconds")
 	w.rt.Preemption = preemption
 }
@@ -134,7 +134,7 @@ func (s *slowScene) belowTheFloor() {
 func (s *slowScene) oneStall() {
 	w := s.w
 	w.count("slowness: one stall")
-	s.keepWriting(100*time.Millisecond)
+	s.keepWriting(100 * time.Millisecond)
 	w.rt.Sleep(w.span(verdictTime))
 	s.storeOn(s.host).stuckUntil = w.rt.Elapsed() + 3500*time.Millisecond
 	s.never(verdictTime, s.anyBlamed, "a member is blamed for one stall")
@@ -151,7 +151,7 @@ func (s *slowScene) slowResync() {
 func (s *slowScene) fewWrites() {
 	s.w.count("slowness: few writes")
 	s.host.brake.lag = slowDelay
-	s.keepWriting(4*slowDelay)
+	s.keepWriting(4 * slowDelay)
 	s.soon(verdictTime, s.named, "the slow member is not named")
 	s.never(verdictTime/2, s.out, "a copy is given up although writes seldom wait")
 }
@@ -183,7 +183,7 @@ func (s *slowScene) slowReads() {
 // drag has writes wait for the member, and reports whether it has rightly been set aside.
 func (s *slowScene) drag(b brake) (aside bool) {
 	s.host.brake = b
-	s.keepWriting(slowDelay/6)
+	s.keepWriting(slowDelay / 6)
 	s.soon(2*verdictTime, s.named, "the member that drags the pool down is not named")
 	if s.w.plan.keepSlow || !s.canSpareOne() {
 		s.w.count("slow members that had to stay")
@@ -239,7 +239,7 @@ func (s *slowScene) slowIntoStorm() {
 	w := s.w
 	w.count("storms with a slow member")
 	s.host.brake = pick(w, s.drawSlowLink(), brake{writeTime: slowDelay})
-	s.keepWriting(slowDelay/6)
+	s.keepWriting(slowDelay / 6)
 	deadline := w.rt.Elapsed() + verdictTime
 	for !s.named() && w.rt.Elapsed() < deadline {
 		w.rt.Sleep(slowDelay)

@@ -17,6 +17,7 @@ type path struct {
 	generation uint32 // rises with each attempt, and when the path is dropped
 	conns      []*clientConn
 	lastConn   int // the index of the one that took the last request
+	runLeft    int // of that connection, in bytes
 	dialing    []*attempt
 	cause      error // why it is down; nil while up and before the first failure
 
@@ -42,12 +43,23 @@ func (p *path) exhausted() bool {
 	return limit > 0 && p.retry.failedInRow >= limit
 }
 
-// nextConn returns each connection in turn.
-func (p *path) nextConn() *clientConn {
-	p.lastConn++
+// Requests stay with one connection for a run, so that a batch still shares its system calls.
+const (
+	runBytes = 128 << 10
+	// leastCost is what a small request counts for.
+	leastCost = runBytes / 16
+)
+
+// nextConn returns the connection for a request that moves some bytes. They take runs in turn.
+func (p *path) nextConn(bytes int) *clientConn {
+	if p.runLeft <= 0 {
+		p.lastConn++
+		p.runLeft = runBytes
+	}
 	if p.lastConn >= len(p.conns) {
 		p.lastConn = 0
 	}
+	p.runLeft -= max(bytes, leastCost)
 	return p.conns[p.lastConn]
 }
 

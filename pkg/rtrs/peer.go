@@ -93,8 +93,8 @@ func (p *Peer) pathFor(join *joinMsg, info transport.Info) (*serverPath, error) 
 		return sp, nil
 	case join.generation < known.generation:
 		return nil, refuse(refuseOther, "the connection belongs to an earlier attempt")
-	case len(known.conns) >= maxPathConnections:
-		return nil, refuse(refuseLimit, "a path can have at most %d connections", maxPathConnections)
+	case len(known.conns) >= MaxConnections:
+		return nil, refuse(refuseLimit, "a path can have at most %d connections", MaxConnections)
 	}
 	return known, nil
 }

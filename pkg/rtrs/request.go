@@ -141,14 +141,16 @@ func (s *Session) start(slot int, r *Request) transport.Conn {
 func (s *Session) transmit(slot int, flags transport.Flags) transport.Conn {
 	p := s.router.choose(s.cfg.Policy)
 	sl := &s.slots[slot]
-	sl.conn = p.nextConn()
 	f := transport.Frame{Kind: transport.KindRequest, Flags: flags, Slot: slot, Seq: sl.seq}
+	var bytes int
 	if sl.request == nil {
 		f.Flags |= transport.FlagVoid
 	} else {
 		f.Header = sl.request.Header
 		f.Data = sl.request.Data
+		bytes = len(f.Data) + len(sl.request.Into)
 	}
+	sl.conn = p.nextConn(bytes)
 	p.inFlight++
 	p.requests++
 	p.sent += uint64(len(f.Data))

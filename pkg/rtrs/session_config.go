@@ -10,7 +10,8 @@ import (
 // MaxQueueDepth is the most I/O permits that a session can have.
 const MaxQueueDepth = transport.MaxQueueDepth
 
-const maxPathConnections = 16
+// MaxConnections is the most connections that a path can have.
+const MaxConnections = 16
 
 // SessionConfig sets up a [Session]. Only Paths is required.
 type SessionConfig struct {
@@ -23,7 +24,7 @@ type SessionConfig struct {
 	// path is no longer dialled, until [Session.ReconnectPath].
 	// With 0 it tries for ever.
 	MaxReconnects int
-	Connections   int // for each path, at most 16; default 1
+	Connections   int // for each path, at most MaxConnections; default 1
 	// OnChange hears, in order and with no lock held, when the session comes up
 	// or goes down, and when the first attempts have all failed. The requests
 	// that a loss fails are done after the call that reports it, and before the
@@ -47,6 +48,6 @@ func (c *SessionConfig) complete() error {
 		within("the queue depth", c.QueueDepth, MaxQueueDepth),
 		within("the control depth", c.ControlDepth, transport.MaxControlDepth),
 		within("the largest payload", c.MaxData, transport.MaxPayload),
-		within("the number of connections", c.Connections, maxPathConnections),
+		within("the number of connections", c.Connections, MaxConnections),
 	)
 }

@@ -5,6 +5,8 @@ package e2e
 import (
 	"math/rand/v2"
 	"os"
+	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -81,7 +83,14 @@ var faults = []fault{
 }
 
 func TestHistoryUnderFaults(t *testing.T) {
-	p, im := serveThree(parallel(t), 4*mib, impatient...)
+	t.Parallel()
+	t.Run("one connection", func(t *testing.T) { historyUnderFaults(t, 1) })
+	t.Run("three connections", func(t *testing.T) { historyUnderFaults(t, 3) })
+}
+
+func historyUnderFaults(t *testing.T, connections int) {
+	p, im := serveThree(parallel(t), 4*mib, slices.Concat(impatient, []string{"--connections", strconv.Itoa(connections)})...)
+	p.Await("each path has its connections", func(s rig.PoolStatus) bool { return s.Member(1).Paths[0].Connections == connections })
 	rounds := 2
 	if os.Getenv("RMR_SOAK") == "1" {
 		rounds = 30

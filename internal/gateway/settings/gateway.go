@@ -28,7 +28,7 @@ func (p Process) Client(log zerolog.Logger) (gateway.ClientConfig, error) {
 	keys, err := p.Keys()
 	return gateway.ClientConfig{
 		Log: log, Keys: keys, Plaintext: p.Plaintext(), RDMATOS: p.RDMATOS.Byte, QueueDepth: p.QueueDepth.N,
-		IOTimeout: p.IOTimeout.Duration.Duration, Policy: p.Policy.Value, MaxReconnects: p.MaxReconnects.N,
+		IOTimeout: p.IOTimeout.Duration.Duration, Policy: p.Policy.Value, MaxReconnects: p.MaxReconnects.N, Connections: p.Connections.N,
 	}, err
 }
 

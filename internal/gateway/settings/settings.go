@@ -40,6 +40,7 @@ type Process struct {
 	cli.Logging
 	cli.Security
 	QueueDepth    queueDepth   `toml:"queue-depth"`
+	Connections   connections  `toml:"connections"`
 	IOTimeout     ioTimeout    `toml:"io-timeout"`
 	Policy        Policy       `toml:"path-policy"`
 	MaxReconnects Count        `toml:"max-reconnects"`
@@ -129,6 +130,7 @@ func (s *Settings) override(c *urfave.Context) error {
 		cli.OverrideText(c, "grace", &s.Grace),
 		cli.OverrideText(c, "wait-timeout", &s.WaitTimeout),
 		cli.OverrideText(c, "queue-depth", &s.QueueDepth),
+		cli.OverrideText(c, "connections", &s.Connections),
 		cli.OverrideText(c, "io-timeout", &s.IOTimeout),
 		cli.OverrideText(c, "rdma-tos", &s.RDMATOS),
 		cli.OverrideText(c, "path-policy", &s.Policy),

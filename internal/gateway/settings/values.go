@@ -74,3 +74,13 @@ func (q *queueDepth) UnmarshalText(text []byte) error {
 	}
 	return nil
 }
+
+type connections struct{ Count }
+
+func (c *connections) UnmarshalText(text []byte) error {
+	err := c.Count.UnmarshalText(text)
+	if err != nil || c.N < 1 || c.N > rtrs.MaxConnections {
+		return fmt.Errorf("%.80q is not a number of connections; give 1 to %d", text, rtrs.MaxConnections)
+	}
+	return nil
+}
