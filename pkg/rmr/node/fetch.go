@@ -27,7 +27,7 @@ const (
 // fetch brings a pending, unclaimed chunk up to date, and with it those before
 // limit that lie in the same hole.
 func (y *syncer) fetch(s *resync, chunk, limit int64) error {
-	claim := s.claim(chunk, limit)
+	claim := s.claim(chunk, min(limit, s.endOfHole(chunk)))
 	defer func() {
 		s.release(claim)
 		y.mon.Broadcast()

@@ -8,8 +8,8 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
 )
 
-// maxHoleRun bounds the chunks that one fetch of a hole keeps writes from.
-const maxHoleRun = 8192
+// maxClaim bounds the chunks that one fetch keeps writes from.
+const maxClaim = 8192
 
 // resync is the bookkeeping of one spell of syncing, from a join until the own map is
 // empty or the member is unjoined. It does no I/O.
@@ -55,13 +55,21 @@ func (s *resync) nextFrom(start int64) int64 {
 	return -1
 }
 
-// claim takes a pending chunk, and with it those before limit that lie in the same
-// hole. A second fetch of a chunk could land on a write that followed the first.
+// endOfHole returns the end of the known hole that a chunk lies in, or else that of the chunk.
+func (s *resync) endOfHole(chunk int64) int64 {
+	if s.hole.has(chunk) {
+		return s.hole.to
+	}
+	return chunk + 1
+}
+
+// claim takes a pending chunk, and with it the pending ones that follow it before
+// limit. A second fetch of a chunk could land on a write that followed the first.
 func (s *resync) claim(chunk, limit int64) span {
 	invariant.Check(s.pending.Get(chunk) && !s.claimed(chunk), "a chunk is fetched only while it is pending, and by one fetch at a time")
 	claim := span{chunk, chunk + 1}
-	if s.hole.has(chunk) {
-		claim.to = min(limit, s.hole.to, chunk+maxHoleRun, s.pending.NextClear(chunk))
+	if limit > claim.to {
+		claim.to = min(limit, chunk+maxClaim, s.pending.NextClear(chunk))
 		for _, other := range s.claims {
 			if other.from > chunk {
 				claim.to = min(claim.to, other.from)
