@@ -228,8 +228,8 @@ func (c *checkedData) progress() uint64 {
 	return 0
 }
 
-// giveUpUnreadableSums lets a fetch get past a page of the table that cannot be read. Only
-// a fetch may: the error could be a passing one, and a member on its own needs those sums.
+// giveUpUnreadableSums lets a fetch get past a page of the table that cannot be read. Only a
+// syncing member may: the error could be a passing one, and a member on its own needs those sums.
 func (c *checkedData) giveUpUnreadableSums() {
 	if t := c.table.Load(); t != nil {
 		t.GiveUpUnreadable()

@@ -47,6 +47,7 @@ func (y *syncer) fetch(s *resync, chunk, limit int64) error {
 
 // fetchFromAny tries each complete peer once, beginning with a quick one.
 func (y *syncer) fetchFromAny(s *resync, claim span) (span, error) {
+	written := y.awaitEarlyWrites(s, claim)
 	s.turn++
 	first := y.peers.firstToAsk(s.turn) - 1
 	untried := wire.Everyone &^ wire.One(y.meta.self)
@@ -62,7 +63,7 @@ func (y *syncer) fetchFromAny(s *resync, claim span) (span, error) {
 		if usable.Len() > 1 {
 			f.timeout = shortFetchTimeout
 		}
-		done, err := f.chunks(claim)
+		done, err := f.chunks(claim, written)
 		switch wire.CodeOf(err) {
 		case wire.OK:
 			return done, nil
@@ -87,7 +88,8 @@ type fetcher struct {
 }
 
 // chunks fetches at least the first chunk of claim, and returns what it has fetched.
-func (f fetcher) chunks(claim span) (span, error) {
+// It leaves out what early writes have written, which only a claim of one chunk can hold.
+func (f fetcher) chunks(claim span, written writtenRanges) (span, error) {
 	meta := f.syncer.meta
 	if claim.to > claim.from+1 {
 		punched, err := f.hole(claim)
@@ -100,8 +102,8 @@ func (f fetcher) chunks(claim span) (span, error) {
 	}
 	first := span{claim.from, claim.from + 1}
 	end := min(first.to<<meta.shift, f.size)
-	for off := first.from << meta.shift; off < end; off += wire.MaxPiece {
-		if err := f.piece(off, min(end-off, wire.MaxPiece)); err != nil {
+	for off, n := range written.piecesAround(first.from<<meta.shift, end) {
+		if err := f.piece(off, n); err != nil {
 			return span{}, err
 		}
 	}

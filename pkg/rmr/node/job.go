@@ -321,6 +321,7 @@ func (j *job) conclude(step func(*job)) {
 	}
 	j.claim.end(nil, errUnjoined) // one that is still held has failed
 	if j.running {
+		j.m.writer.syncer.endEarly(&j.h, j.err)
 		admission.leave()
 	}
 	if admission.is(halted) {

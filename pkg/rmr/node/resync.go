@@ -17,6 +17,7 @@ type resync struct {
 	pending *bitmap.Bitmap // chunks that are yet to be fetched
 	claims  []span         // that are being fetched
 	fetched []span         // since the last checkpoint
+	early   earlyWrites
 	cursor  int64
 	hole    span // where a peer has reported one
 	turn    int  // spreads fetches over the peers
@@ -76,6 +77,7 @@ func (s *resync) claim(chunk, limit int64) span {
 			}
 		}
 	}
+	claim = s.early.shorten(claim)
 	s.claims = append(s.claims, claim)
 	return claim
 }

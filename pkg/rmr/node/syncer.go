@@ -1,9 +1,9 @@
 package node
 
-// A syncing member keeps two maps. pending, in memory, says which chunks a write
-// must wait for. The own map, on disk, follows it at each checkpoint, once the
-// fetched data is durable. Background workers and waiting writes both fetch, and
-// whoever claims a chunk first is the only one that does.
+// A syncing member keeps two maps. pending, in memory, says which chunks are yet to
+// be fetched. The own map, on disk, follows it at each checkpoint, once the fetched
+// data is durable. Background workers fetch, and so do the writes that cannot go early
+// (see early.go). Whoever claims a chunk first is the only one that fetches it.
 
 import (
 	"cmp"
@@ -176,9 +176,9 @@ func (y *syncer) work(s *resync) {
 	}
 }
 
-// demand returns when a recorded write may change the chunks. A fetch that came after
-// the write could put the peer's older data over it.
-func (y *syncer) demand(chunks span) error {
+// demand returns when a recorded write may change the chunks: it has them, or has begun as an
+// early write. Otherwise a later fetch could put the peer's older data over it.
+func (y *syncer) demand(h *wire.Header, chunks span) error {
 	incarnation := y.admission.incarnation
 	unjoined := func() bool { return y.admission.incarnation != incarnation }
 	failures := 0
@@ -187,6 +187,10 @@ func (y *syncer) demand(chunks span) error {
 			return y.admission.refusal()
 		}
 		if !y.lacks(chunks) {
+			return nil
+		}
+		if y.mayWriteEarly(h, chunks) {
+			y.beginEarly(h, chunks)
 			return nil
 		}
 		s := y.current()

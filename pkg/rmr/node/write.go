@@ -2,8 +2,8 @@ package node
 
 // A write takes four steps, in this order: its intent is made durable, it is recorded
 // in the table and the maps, the chunks that it touches are fetched if the member
-// lacks them, and the data changes. After a crash at any point, some map or the intent
-// covers all that may differ.
+// lacks them and the write cannot go early, and the data changes. After a crash at any
+// point, some map or the intent covers all that may differ.
 
 import (
 	"errors"
@@ -55,14 +55,22 @@ func (w *writer) admit(h *wire.Header, p []byte) (chunks span, err error) {
 // recordAtOnce records an admitted write if nothing is then left to do but to hand
 // its data to the disk, and reports whether it did.
 func (w *writer) recordAtOnce(h *wire.Header, chunks span) bool {
-	if h.Op != wire.OpWrite || h.Flags&wire.FlagFUA != 0 || w.syncer.lacks(chunks) || w.resolver.unsure.touches(chunks) {
+	if h.Op != wire.OpWrite || h.Flags&wire.FlagFUA != 0 {
+		return false
+	}
+	early := w.syncer.mayWriteEarly(h, chunks)
+	if !early && (w.syncer.lacks(chunks) || w.resolver.unsure.touches(chunks)) {
 		return false
 	}
 	declared := w.intent.touch(chunks)
-	if declared {
-		w.record(h, chunks)
+	if !declared {
+		return false
 	}
-	return declared
+	w.record(h, chunks)
+	if early {
+		w.syncer.beginEarly(h, chunks)
+	}
+	return true
 }
 
 // record notes a write whose intent is durable, before any byte of it is written.
@@ -86,11 +94,16 @@ func (w *writer) change(h *wire.Header, p []byte) error {
 		return err
 	}
 	w.record(h, chunks)
-	if err := w.syncer.demand(chunks); err != nil {
+	if err := w.syncer.demand(h, chunks); err != nil {
 		return err
 	}
 	w.admission.enter()
 	defer w.admission.leave()
+	if w.syncer.isEarly(h) {
+		err := w.apply(h, p, nil) // it needs no old sum, so unsure chunks are left to the fetch
+		w.syncer.endEarly(h, err)
+		return err
+	}
 	if err := w.resolver.resolve(chunks, forClient); err != nil {
 		return err
 	}
@@ -120,7 +133,8 @@ func (w *writer) apply(h *wire.Header, p []byte, held *claim) error {
 	if w.admission.is(halted) {
 		return w.admission.failure
 	}
-	invariant.Check(!w.syncer.lacks(w.meta.chunksOf(h.Offset, h.Length)), "no write goes to a chunk that is yet to be fetched")
+	early := w.syncer.isEarly(h)
+	invariant.Check(early || !w.syncer.lacks(w.meta.chunksOf(h.Offset, h.Length)), "only an early write goes to a chunk that is yet to be fetched")
 	fua := h.Flags&wire.FlagFUA != 0
 	err := w.mon.unlocked(func() error {
 		switch {
@@ -138,6 +152,12 @@ func (w *writer) apply(h *wire.Header, p []byte, held *claim) error {
 	if errors.Is(err, errNoSpace) {
 		w.shortage.note(h, err)
 		return err
+	}
+	if early && wire.CodeOf(err) == wire.ReadFailed {
+		_ = w.mon.unlocked(func() error {
+			w.data.giveUpUnreadableSums() // for the next attempt, as the fetch would have
+			return nil
+		})
 	}
 	if err != nil {
 		return w.durable.failUnlessRefusal(err)

@@ -43,6 +43,15 @@ const (
 	RefusedIntentRefuses Rule = "space: a write goes on without room for its intent"
 )
 
+// The clauses of early writes.
+const (
+	WholeBlocksDoNotWait   Rule = "early write: whole blocks wait for their chunk"
+	WriteAwaitsFetch       Rule = "early write: it passes a fetch in flight"
+	FetchSparesEarlyWrites Rule = "early write: a fetch overwrites it"
+	RunsSpareEarlyWrites   Rule = "early write: the fetch of a run overwrites it"
+	RefusedIsFetched       Rule = "early write: a refused one is not fetched"
+)
+
 // The clauses of the checksums.
 const (
 	ReadsAreChecked       Rule = "check: reads are not checked"
@@ -82,6 +91,8 @@ var Rules = []Rule{
 	IntentBeforeWrite, WriteMarksAbsent, OlderViewsRefused, DropAddsTable, JoinAddsDoubt, RestartWidensDoubt, JoinFlushes,
 	WriteAwaitsChunk, CheckpointFlushes, SourceSharesDoubt, OlderWorkFinishes, SettleFlushes, StopSavesTable, FailureDropsTheCache,
 	TruncatedHasNoVote, RefusedIntentRefuses,
+
+	WholeBlocksDoNotWait, WriteAwaitsFetch, FetchSparesEarlyWrites, RunsSpareEarlyWrites, RefusedIsFetched,
 
 	ReadsAreChecked, HolesAreChecked, PartialWritesCheck, TableHasTwoCopies, SettleSavesSums, CheckpointSavesSums,
 	CrashLeavesSumsUnsure, BadIsClearedDurably, BadStaysBad, SourceMendsFirst, SourceAsksWitnesses, OnlyWitnessesOverrule,
