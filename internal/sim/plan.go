@@ -122,6 +122,8 @@ func (w *world) drawPrelude() {
 	case roll > 0.94 && p.pools == 1 && p.members > 1:
 		p.prelude = (*world).slowDown
 		p.keepSlow = w.chance(0.1)
+	case roll > 0.5 && roll < 0.58:
+		p.prelude = (*world).writeDuringResync
 	case roll > 0.65 && p.pools > 1:
 		p.prelude = (*world).isolate
 	}

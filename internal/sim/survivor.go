@@ -91,7 +91,7 @@ func (r *recovery) awaitJoin() {
 	r.told = r.pool.oracle.durableFloors()
 	r.pool.awaitSyncing(r.survivor.host)
 	if r.w.chance(0.5) {
-		r.writeDurably() // it fetches the chunks that these touch
+		r.writeDurably() // it fetches the chunks that these touch, or writes them early
 	}
 }
 

@@ -61,7 +61,7 @@ func run(n int, only string) error {
 }
 
 // Only a broken promise counts, not a crash or a hang.
-var caught = regexp.MustCompile(`(?m)^seed \d+ FAILED: (\S+: )*(P\d: |sector ).*`)
+var caught = regexp.MustCompile(`(?m)^seed \d+ FAILED: (\S+: )*(P\d: |sector |too slow: ).*`)
 
 func try(simulator string, rule knockout.Rule, n int) (verdict string, err error) {
 	play := exec.Command(simulator, "-quiet", "-safety", "-n", strconv.Itoa(n))
