@@ -39,21 +39,32 @@ func (s *system) requests() (n int64, at time.Time) {
 }
 
 // iopsDuring says how fast a job ran for just as long as f took.
-func (s *system) iopsDuring(job []string, f func()) float64 {
+func (s *system) iopsDuring(job []string, f func()) (iops float64) {
+	s.underLoad(job, func() { iops = s.rateDuring(f) })
+	return iops
+}
+
+// underLoad calls f while a job runs.
+func (s *system) underLoad(job []string, f func()) {
 	idle, _ := s.requests()
 	fio := s.host.Start(s.fioCommand(append([]string{"--time_based", "--runtime=10m"}, job...))...)
 	s.host.Eventually("fio runs", func() bool {
 		n, _ := s.requests()
 		return n > idle
 	})
-	before, from := s.requests()
 	f()
-	after, to := s.requests()
 	if !fio.Running() {
 		s.host.T.Fatalf("fio has stopped early")
 	}
 	fio.Signal(syscall.SIGTERM)
 	fio.Wait()
+}
+
+// rateDuring counts the requests for each second of f.
+func (s *system) rateDuring(f func()) float64 {
+	before, from := s.requests()
+	f()
+	after, to := s.requests()
 	return float64(after-before) / to.Sub(from).Seconds()
 }
 
@@ -103,4 +114,34 @@ func resync(b *bench) {
 	}
 	g.print()
 	fmt.Println("\nEvery byte differs. The time is from `member enable` until the pool is healthy.")
+}
+
+// dirty measures the start of a resync, when nearly every write meets a chunk that the member lacks.
+func dirty(b *bench) {
+	const target = 0.7
+	s := b.newPool("rmr", b.host(b.tmpfs), setup{size: b.size}).fill()
+	oneSecond := func() { time.Sleep(time.Second) }
+	var healthy, first, second, left []float64
+	for range b.rounds {
+		healthy = append(healthy, s.iopsDuring(write32.job, oneSecond))
+		s.disable()
+		s.fill()
+		s.underLoad(write32.job, func() {
+			s.host.Run("rmr-nbd", "member", "enable", s.pool.Name, fmt.Sprint(away))
+			s.pool.AwaitMember(away, "syncing", "normal")
+			first = append(first, s.rateDuring(oneSecond))
+			second = append(second, s.rateDuring(oneSecond))
+			left = append(left, float64(s.pool.Status().Member(away).DirtyBytes)/float64(b.size))
+		})
+		s.pool.AwaitState("healthy")
+	}
+	g := grid{{write32.title, "IOPS", "when healthy", "ratio", "target"}}
+	add := func(when string, rates []float64) {
+		x := median(rates) / median(healthy)
+		g.add(when, count(median(rates)), count(median(healthy)), ratio(x), atLeast(x, target))
+	}
+	add("first second", first)
+	add("next second", second)
+	g.print()
+	fmt.Printf("\nEvery byte of one member differs. After both seconds, %s of the pool was left to fetch.\n", percent(median(left)))
 }

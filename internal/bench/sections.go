@@ -7,6 +7,7 @@ var sections = []section{
 	{"large", "Random writes over 1 TiB, warm and cold", large},
 	{"sums", "The cost of checksums, against a pool of format 1", sums},
 	{"resync", "Resync alone, and beside a client", resync},
+	{"dirty", "Random writes at the start of a resync in which all is dirty", dirty},
 	{"join", "The pause when a member joins a 1 TiB pool", join},
 	{"slow", "One member that is delayed, or that stops and goes", slow},
 	{"alloc", "Allocations under load", alloc},
