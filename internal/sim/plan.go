@@ -113,6 +113,8 @@ func (w *world) drawPrelude() {
 	p := &w.plan
 	roll := w.rng.Float64()
 	switch {
+	case roll > 0.3 && roll < 0.36 && p.members > 1:
+		p.prelude = (*world).regainSecondCopy
 	case roll < 0.06:
 		p.prelude = (*world).rollBack
 	case roll < 0.14:

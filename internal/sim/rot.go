@@ -72,6 +72,9 @@ func (p *pool) rotAllButOne() {
 	w := p.w
 	good := pick(w, w.hosts...)
 	first := p.drawBlock() &^ 1 // so that holes can fill a chunk
+	if p.hasSpareCopy() && w.chance(0.5) {
+		p.leaveSyncing(good)
+	}
 	for _, h := range w.hostsBut(good) {
 		p.storeOn(h).spoil(first)
 		p.storeOn(h).spoil(first + 1)
@@ -80,8 +83,6 @@ func (p *pool) rotAllButOne() {
 		w.load()
 		return
 	}
-	// With resync paused, only the source of the next assembly is complete.
-	p.must(p.current.open.PauseSync(context.Background(), w.chance(0.5)))
 	p.current.write(p.current.sectors()-1, 1, false)
 	w.load()
 	w.rt.Sleep(w.span(5 * time.Millisecond))
@@ -89,6 +90,20 @@ func (p *pool) rotAllButOne() {
 	w.keepServed()
 	w.rt.Sleep(time.Second)
 	p.current.read(int(first)*blockSectors, 1)
+}
+
+// leaveSyncing has a member miss a write that changes nothing, and keeps it from catching up.
+func (p *pool) leaveSyncing(h *host) {
+	a := p.current
+	last := a.sectors() - 1
+	a.zero(last, 1, true)
+	p.quieten()
+	p.must(a.open.PauseSync(context.Background(), true))
+	h.kill(false)
+	a.zero(last, 1, true)
+	p.quieten()
+	h.start()
+	p.awaitSyncing(h)
 }
 
 // rotInDoubt corrupts one copy where a crash of all members has left the checksums in doubt.

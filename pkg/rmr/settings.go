@@ -29,6 +29,7 @@ func (p *Pool) SetSyncDepth(ctx context.Context, chunks int) error {
 }
 
 // PauseSync stops or resumes resync. A chunk that a write is waiting for is fetched regardless.
+// After a crash, the members that have missed no write also go on until a second copy is complete.
 func (p *Pool) PauseSync(ctx context.Context, paused bool) error {
 	return p.control.Settings.SetSync(ctx, func(s *wire.SyncSettings) { s.Paused = paused })
 }

@@ -139,12 +139,26 @@ func (y *syncer) keepWorkersBusy(s *resync, deadline time.Time) {
 func (y *syncer) depth(s *resync) int {
 	settings := y.meta.view().Sync
 	switch {
-	case settings.Paused || !s.committed:
+	case !s.committed:
 		return 0
-	case s.problem != "" || y.mon.rt.Now().Before(s.busyUntil):
+	case settings.Paused && !y.isUrgent():
+		return 0
+	case s.problem != "" || y.givesWay(s):
 		return 1
 	}
 	return cmp.Or(settings.Depth, defaultDepth)
+}
+
+// isUrgent reports whether the pool has one complete copy only because of an assembly. The loss
+// of that copy would stop the pool, although this member may have every byte.
+func (y *syncer) isUrgent() bool {
+	v := y.meta.view()
+	return v.Current.Has(y.meta.self) && v.Complete.Len() == 1 && !knockout.Off(knockout.SecondCopyIsUrgent)
+}
+
+// givesWay reports whether the resync must leave time for clients now.
+func (y *syncer) givesWay(s *resync) bool {
+	return y.mon.rt.Now().Before(s.busyUntil) && !y.isUrgent()
 }
 
 func (y *syncer) work(s *resync) {
@@ -170,8 +184,8 @@ func (y *syncer) work(s *resync) {
 			continue
 		}
 		// Clients get the disks for as long as the fetch has had them.
-		if now := y.mon.rt.Now(); now.Before(s.busyUntil) {
-			y.mon.Within(min(now.Sub(start), busyFor), ended)
+		if y.givesWay(s) {
+			y.mon.Within(min(y.mon.rt.Now().Sub(start), busyFor), ended)
 		}
 	}
 }

@@ -83,6 +83,11 @@ const (
 	RelapseWaitsLonger  Rule = "slow: taken back as soon after a relapse"
 )
 
+// The clauses that shorten the time with one copy.
+const (
+	SecondCopyIsUrgent Rule = "second copy: it waits like any resync"
+)
+
 // Rules lists the clauses whose loss the simulator must catch.
 var Rules = []Rule{
 	OverlapsWait, AckAwaitsDrop, ViewNeedsW, JoinCopiesAllMaps, QuorumSeesNewest, LostCacheFailsDisk, SupersededIsFenced,
@@ -99,6 +104,7 @@ var Rules = []Rule{
 
 	ReadsAvoidSlow, SlowIsRelative, SlowHasFloor, SlowMustLast, ResyncIsExcused, AsideNeedsDrag, AsideLeavesTwo, NeededCopyReturns,
 	AsideNeedsAllOthers, ReturnNeedsTrial, RelapseWaitsLonger,
+	SecondCopyIsUrgent,
 }
 
 // Variable is the environment variable that holds the text of the clause to switch off.

@@ -147,6 +147,7 @@ func Assemble(c *Census, g Gateway) Decision {
 	source, lostCache := c.Source(active, g.LostCache, g.Failed)
 	d := Decision{Outcome: Go, Asked: c.Present, Source: source, View: c.first(active, source)}
 	d.View.Witnesses = c.witnesses(active, source, g.LostCache)
+	d.View.Current = c.current(active, source)
 	if finishesRecovery(c, &g) {
 		d.Recovers = true
 		d.Loss = recoveryLoss(c, &g, source)
@@ -219,7 +220,14 @@ func (c *Census) first(active wire.Set, source int) wire.View {
 	v.Complete = wire.One(source)
 	v.Disabled &^= active
 	v.Witnesses = 0
+	v.Current = 0
 	return v
+}
+
+// current returns the other members that have missed no write. Unlike a witness, such a member
+// may have lost its cache, or still be syncing after an earlier assembly.
+func (c *Census) current(active wire.Set, source int) wire.Set {
+	return (c.View.Complete | c.View.Current) & active & c.Trusted &^ wire.One(source)
 }
 
 // witnesses returns the other members that could have been the source. Only their blocks

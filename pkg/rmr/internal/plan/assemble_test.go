@@ -162,6 +162,38 @@ func TestWitnesses(t *testing.T) {
 	}
 }
 
+func TestCurrentMembers(t *testing.T) {
+	three := view(2, 3, 2, "123", "123")
+	afterACrash := view(2, 3, 2, "123", "1")
+	afterACrash.Current = set("2")
+	untrusted := func(r *wire.Report) { r.State.Untrusted = true }
+	with := func(v wire.View, third ...func(*wire.Report)) []*wire.Report {
+		return []*wire.Report{report(1, v), report(2, v), report(3, v, third...)}
+	}
+	for _, tc := range []struct {
+		name    string
+		reports []*wire.Report
+		want    string
+	}{
+		{"the other complete members", with(three), "23"},
+		{"also one that has lost its cache", with(three, lost), "23"},
+		{"not an absent one", with(three)[:2], "2"},
+		{"nor an untrusted one", with(three, untrusted), "2"},
+		{"a syncing one only if it was current", with(afterACrash), "2"},
+	} {
+		c, err := TakeCensus(tc.reports, &wire.View{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if d := Assemble(&c, Gateway{}); d.Why != nil || d.View.Current != set(tc.want) {
+			t.Errorf("%s: %v, and the current members are %s", tc.name, d, d.View.Current)
+		}
+	}
+	if v, _ := Drop(afterACrash, set("2")); v.Current != 0 {
+		t.Errorf("after member 2 is dropped, the current members are %s", v.Current)
+	}
+}
+
 func TestRemedies(t *testing.T) {
 	for _, tc := range []struct {
 		view          wire.View

@@ -27,6 +27,7 @@ func Drop(v wire.View, gone wire.Set) (wire.View, error) {
 	v.Active &^= gone
 	v.Complete &^= gone
 	v.Witnesses &^= gone
+	v.Current &^= gone
 	return v, Viable(&v)
 }
 
@@ -45,6 +46,7 @@ func Retreat(committed, failed *wire.View, gone wire.Set) (wire.View, error) {
 	v.Active &= failed.Active
 	v.Complete &= failed.Complete
 	v.Witnesses &= failed.Active
+	v.Current &= failed.Active
 	return Drop(v, gone)
 }
 

@@ -182,6 +182,9 @@ type View struct {
 	// of them could have been its source, so the source asks them about the blocks whose
 	// checksums a crash has left in doubt.
 	Witnesses Set
+	// Current members were complete before an assembly, and have been active in every view
+	// since. They have missed no write, and sync only to remove their doubt.
+	Current Set
 	// Unknown holds the optional fields of later releases. They are passed on and
 	// stored as they came.
 	Unknown string
@@ -226,7 +229,8 @@ func (v *View) code(c *codec) {
 
 func (v *View) codeOptions(c *codec) {
 	c.options(&v.Unknown, featuresOption(1, &v.GatewayNeeds), featuresOption(2, &v.MemberNeeds),
-		option{3, v.Witnesses != 0, func(c *codec) { number(c, &v.Witnesses, Everyone) }})
+		option{3, v.Witnesses != 0, func(c *codec) { number(c, &v.Witnesses, Everyone) }},
+		option{4, v.Current != 0, func(c *codec) { number(c, &v.Current, Everyone) }})
 	c.require(len(v.GatewayNeeds)+len(v.MemberNeeds)+len(v.Unknown) <= maxViewOptions)
 }
 
@@ -268,6 +272,6 @@ func (s *State) code(c *codec) {
 	c.flag(&s.Failed)
 	c.flag(&s.Untrusted)
 	s.View.codeFixed(c)
-	viewHasOptions := s.View.HasNeeds() || s.View.Witnesses != 0 || s.View.Unknown != ""
+	viewHasOptions := s.View.HasNeeds() || s.View.Witnesses != 0 || s.View.Current != 0 || s.View.Unknown != ""
 	c.options(nil, option{1, viewHasOptions, s.View.codeOptions}, flagOption(2, &s.Replaced))
 }
