@@ -268,5 +268,6 @@ func (t *Table) markSaved(p *page, covered uint64) {
 	p.unprompted = false
 	i := slices.Index(t.dirty, p)
 	t.dirty = slices.Delete(t.dirty, i, i+1)
+	t.dirtyIndexes.Clear(p.Index, p.Index+1)
 	t.cache.dirty--
 }

@@ -47,11 +47,7 @@ func (t *Table) unwrittenRun(s Span) int64 {
 	if t.pages[first] != nil {
 		return 0
 	}
-	for _, p := range t.dirty {
-		if p.Index >= first {
-			last = min(last, p.Index-1)
-		}
-	}
+	last = min(last, t.dirtyIndexes.NextSet(first)-1)
 	pages := t.file.holeAt(first, last-first+1)
 	return max(0, min(s.To, (first+pages)*store.PageEntries)-s.From)
 }

@@ -3,6 +3,7 @@ package sums
 import (
 	"iter"
 
+	"github.com/rmr-nbd/rmr/pkg/bitmap"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
 )
@@ -37,6 +38,8 @@ type Table struct {
 	file  file
 	pages map[int64]*page
 	dirty []*page // oldest first
+	// dirtyIndexes has a bit for each of those.
+	dirtyIndexes *bitmap.Bitmap
 	// summed is how far an upgrade has come; see store.Store.Summed.
 	summed int64
 	// unreadable is the latest page of which the disk could read neither copy, or noPage.
@@ -47,7 +50,7 @@ const noPage = -1
 
 // Open returns the table of a store of format 2.
 func (c *Cache) Open(d Disk, s *store.Store) *Table {
-	t := &Table{cache: c, pages: map[int64]*page{}, summed: s.Summed(), unreadable: noPage}
+	t := &Table{cache: c, pages: map[int64]*page{}, dirtyIndexes: bitmap.New(bitmap.MaxLen), summed: s.Summed(), unreadable: noPage}
 	t.file = file{mon: &c.mon, disk: d, codec: s.SumCodec(), place: s.SumPlace()}
 	return t
 }
@@ -65,6 +68,7 @@ func (t *Table) Reset(s *store.Store) {
 		}
 	}
 	t.dirty = nil
+	t.dirtyIndexes.Clear(0, bitmap.MaxLen)
 	t.summed = summed
 	t.file.place = place
 	t.file.next = store.SumPlace{}
@@ -252,6 +256,7 @@ func (t *Table) set(s Span, entries []store.SumEntry, unprompted bool) {
 func (t *Table) markDirty(p *page, unprompted bool) {
 	if !p.dirty() {
 		t.dirty = append(t.dirty, p)
+		t.dirtyIndexes.Set(p.Index, p.Index+1)
 		t.cache.dirty++
 	}
 	p.changes++
