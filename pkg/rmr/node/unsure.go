@@ -18,7 +18,6 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/bitmap"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
-	"github.com/rmr-nbd/rmr/pkg/rmr/internal/sums"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
@@ -160,11 +159,11 @@ func (r *resolver) resolveOne(chunk, limit int64, why urgency) error {
 	runEnd := min(min(limit, r.unsure.unresolved.NextClear(chunk))<<shift, r.meta.shape.Size)
 	done := span{chunk, chunk + 1}
 	err := r.mon.unlocked(func() error {
-		if holes := r.data.holeAt(off, runEnd-off) >> shift; holes > 0 {
+		if holes := r.holesAt(off, runEnd); holes > 0 {
 			done.to = chunk + holes
 			return nil
 		}
-		blocksOfChunk := sums.SpanOf(off, min(1<<shift, runEnd-off))
+		blocksOfChunk := r.data.withoutOuterHoles(off, min(off+1<<shift, runEnd))
 		return r.data.eachLocked(blocksOfChunk, func(b *blocks) error { return b.resolve(stale, why) })
 	})
 	if err != nil {
@@ -172,6 +171,15 @@ func (r *resolver) resolveOne(chunk, limit int64, why urgency) error {
 	}
 	r.unsure.clear(done)
 	return nil
+}
+
+// holesAt counts the chunks of a run that lie in a hole at its start. It spares a single chunk
+// the question, which withoutOuterHoles asks anyway. It is called without the lock.
+func (r *resolver) holesAt(off, end int64) int64 {
+	if end-off <= 1<<r.meta.shift {
+		return 0
+	}
+	return r.data.holeAt(off, end-off) >> r.meta.shift
 }
 
 // start follows a join.
