@@ -163,6 +163,7 @@ func (f fetcher) piece(off, n int64) error {
 	if got.Length >= n {
 		shift := f.syncer.meta.shift
 		f.resync.hole = span{off >> shift, (off + got.Length) >> shift}
+		f.resync.skimming.promising = true
 		return f.put(entries, func() error { return f.punch(off, n) })
 	}
 	sure := !f.syncer.unsure.touches(f.syncer.meta.chunksOf(off, n))

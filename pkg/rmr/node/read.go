@@ -22,7 +22,7 @@ type reader struct {
 }
 
 func fromPeer(h *wire.Header) bool {
-	return h.Op == wire.OpFetch || h.Op == wire.OpHole || h.Op == wire.OpSalvage
+	return h.Op == wire.OpFetch || h.Op == wire.OpHole || h.Op == wire.OpSalvage || h.Op == wire.OpOutline
 }
 
 func urgencyOf(h *wire.Header) urgency {
@@ -59,14 +59,14 @@ func (rd *reader) admit(h *wire.Header) error {
 		return rd.meta.checkRange(h, wire.MaxPiece)
 	case wire.OpHash:
 		return rd.meta.checkRange(h, wire.MaxHash)
-	case wire.OpExtent, wire.OpHole, wire.OpSum:
+	case wire.OpExtent, wire.OpHole, wire.OpSum, wire.OpOutline:
 		return rd.meta.checkRange(h, rd.meta.shape.Size)
 	}
 	return errUnknown(h.Op)
 }
 
 func needsWholeBlocks(h *wire.Header) bool {
-	return h.Op == wire.OpBlocks || h.Op == wire.OpSalvage || h.Op == wire.OpSum
+	return h.Op == wire.OpBlocks || h.Op == wire.OpSalvage || h.Op == wire.OpSum || h.Op == wire.OpOutline
 }
 
 // readsAtOnce reports whether an admitted request needs only its data read and verified.
@@ -105,6 +105,8 @@ func (rd *reader) query(h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n 
 		return 0, rd.upgrader.sum(h)
 	case wire.OpBlocks:
 		return rd.testify(h, r), nil
+	case wire.OpOutline:
+		return rd.outline(h, r, reply)
 	case wire.OpRead, wire.OpHash, wire.OpFetch, wire.OpSalvage:
 		if err := rd.resolver.resolve(rd.meta.chunksOf(h.Offset, h.Length), urgencyOf(h)); err != nil {
 			return 0, err
@@ -137,6 +139,22 @@ func (rd *reader) testify(h *wire.Header, r *rtrs.Incoming) (n int) {
 		return nil
 	})
 	return n
+}
+
+// outline answers a peer that skims.
+func (rd *reader) outline(h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n int, err error) {
+	if len(r.Data) != keyLen {
+		return 0, errNoKey
+	}
+	hash, err := newHasher(r.Data)
+	if err != nil {
+		return 0, err
+	}
+	o := outliner{mon: rd.mon, meta: rd.meta, data: rd.data, resolver: rd.resolver, hash: hash, encoded: r.Buffer[:0]}
+	reached := o.outline(h.Offset, h.Offset+h.Length)
+	reply.Length = reached - h.Offset
+	reply.Data = o.runs
+	return rd.appendWrites(h, o.encoded, reply), nil
 }
 
 // fromDisk is called without the lock. rest is the length of the store from the request's offset.

@@ -23,6 +23,8 @@ type resync struct {
 	turn    int  // spreads fetches over the peers
 	streak  streak
 
+	skimming skimming
+
 	committed       bool // a poll has shown that the peers hold the view too
 	workers         int
 	awaitingRecords int       // fetches that wait for a write to reach the table

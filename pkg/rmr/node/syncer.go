@@ -101,6 +101,7 @@ func (y *syncer) start() {
 		return
 	}
 	s := &resync{pending: y.meta.own().Clone(), turn: y.meta.self}
+	s.skimming.toFetch = y.meta.noChunks()
 	y.latest = s
 	y.admission.advance(syncing)
 	y.mon.log.Info().Int64("dirty_bytes", y.bytesLeft()).Msg("resync started")
@@ -161,6 +162,24 @@ func (y *syncer) givesWay(s *resync) bool {
 	return y.mon.rt.Now().Before(s.busyUntil) && !y.isUrgent()
 }
 
+func (y *syncer) skimOrFetch(s *resync, chunk int64) error {
+	if s.suitsSkimming(chunk) {
+		y.skim(s, chunk)
+		return nil
+	}
+	if !s.hole.has(chunk) {
+		y.charge(s, 1<<y.meta.shift)
+	}
+	return y.fetch(s, chunk, wire.MaxChunks)
+}
+
+// charge counts bytes against the rate limit, if there is one.
+func (y *syncer) charge(s *resync, n int64) {
+	if rate := y.meta.view().Sync.Rate; rate > 0 {
+		s.charge(y.mon.rt.Now(), time.Duration(int64(time.Second)*n/rate))
+	}
+}
+
 func (y *syncer) work(s *resync) {
 	defer func() { s.workers-- }()
 	ended := func() bool { return y.ended(s) }
@@ -176,10 +195,7 @@ func (y *syncer) work(s *resync) {
 			return
 		}
 		s.cursor = chunk + 1
-		if settings.Rate > 0 && !s.hole.has(chunk) {
-			s.charge(start, time.Duration(int64(time.Second)<<y.meta.shift/settings.Rate))
-		}
-		if err := y.fetch(s, chunk, wire.MaxChunks); err != nil {
+		if err := y.skimOrFetch(s, chunk); err != nil {
 			y.mon.Within(retryAfter, ended)
 			continue
 		}

@@ -173,6 +173,16 @@ func (r *resolver) resolveOne(chunk, limit int64, why urgency) error {
 	return nil
 }
 
+// noteHole resolves the chunks that lie within a hole where the table expects zeros. The caller
+// has counted as running since it looked, so no join has made them unsure meanwhile.
+func (r *resolver) noteHole(off, end int64) {
+	shift := r.meta.shift
+	whole := span{(off + 1<<shift - 1) >> shift, end >> shift}
+	if !whole.empty() {
+		r.unsure.clear(whole)
+	}
+}
+
 // holesAt counts the chunks of a run that lie in a hole at its start. It spares a single chunk
 // the question, which withoutOuterHoles asks anyway. It is called without the lock.
 func (r *resolver) holesAt(off, end int64) int64 {

@@ -86,6 +86,10 @@ const (
 // The clauses that shorten the time with one copy.
 const (
 	SecondCopyIsUrgent Rule = "second copy: it waits like any resync"
+	OutlineResolves    Rule = "skim: an outline describes unresolved chunks"
+	SkimPunchesHoles   Rule = "skim: data stays where the peer has a hole"
+	SkimComparesData   Rule = "skim: the data is not compared"
+	SkimSumsData       Rule = "skim: equal data keeps its stale sums"
 )
 
 // Rules lists the clauses whose loss the simulator must catch.
@@ -104,7 +108,7 @@ var Rules = []Rule{
 
 	ReadsAvoidSlow, SlowIsRelative, SlowHasFloor, SlowMustLast, ResyncIsExcused, AsideNeedsDrag, AsideLeavesTwo, NeededCopyReturns,
 	AsideNeedsAllOthers, ReturnNeedsTrial, RelapseWaitsLonger,
-	SecondCopyIsUrgent,
+	SecondCopyIsUrgent, OutlineResolves, SkimPunchesHoles, SkimComparesData, SkimSumsData,
 }
 
 // Variable is the environment variable that holds the text of the clause to switch off.

@@ -25,6 +25,8 @@ const (
 	OpSalvage
 	// OpSum has a member sum the blocks of a range that have no checksums yet.
 	OpSum
+	// OpOutline asks a peer where a range has data, and for the hashes of that data.
+	OpOutline
 )
 
 // Control operations, which have permits of their own and a Message as their body.
@@ -179,9 +181,11 @@ type Reply struct {
 	Busy bool // OpFetch: the peer is serving clients
 	// Length is that of the extent, or for OpHash, OpFetch and OpHole that of the
 	// hole, if any, at the start of the range. It may reach beyond the range.
+	// For OpOutline it is that of the part of the range which the answer describes.
 	Length int64
 	// Data and Zero have a bit for each block of a fetch that differs: the first
 	// for those whose data follows, the second for those that are zeros.
+	// For OpOutline, Data is the number of runs.
 	Data, Zero uint32
 }
 
