@@ -32,9 +32,9 @@ func (s *system) cool() {
 }
 
 func large(b *bench) {
-	const coldWrites, target = 4096, 0.8
+	const coldWrites, target, coldTarget = 4096, 0.8, 0.7
 	warm := grid{{"stores, blocks in use", "1 TiB, IOPS", "small pool", "ratio", "target"}}
-	cold := grid{{"stores", "pool", "cold, IOPS", "× warm", "cold p99", "warm p99"}}
+	cold := grid{{"stores", "pool", "cold, IOPS", "× warm", "target", "cold p99", "warm p99"}}
 	for _, place := range []struct {
 		name, dir string
 		flags     []string
@@ -58,7 +58,7 @@ func large(b *bench) {
 		warm.add(place.name+", "+count(float64(place.blocks)), count(ours), count(base), ratio(ours/base), atLeast(ours/base, target))
 		for _, s := range []*system{big, small} {
 			c, w := summarise(colds[s]), summarise(warms[s])
-			cold.add(place.name, s.name, count(c.iops), ratio(c.iops/w.iops), micros(c.p99), micros(w.p99))
+			cold.add(place.name, s.name, count(c.iops), ratio(c.iops/w.iops), atLeast(c.iops/w.iops, coldTarget), micros(c.p99), micros(w.p99))
 		}
 	}
 	warm.print()

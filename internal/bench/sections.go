@@ -10,6 +10,7 @@ var sections = []section{
 	{"dirty", "Random writes at the start of a resync in which all is dirty", dirty},
 	{"join", "The pause when a member joins a 1 TiB pool", join},
 	{"slow", "One member that is delayed, or that stops and goes", slow},
+	{"crash", "The time with one copy after everything has crashed", crash},
 	{"alloc", "Allocations under load", alloc},
 	{"idle", "CPU use when idle", idle},
 	{"scale", "Ten times the size, the pools or the clients", scale},
