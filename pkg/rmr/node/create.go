@@ -65,6 +65,10 @@ func (n *Node) format(d Disk, origin origin, id wire.ID, shape wire.Shape) (*sto
 		Name: shape.Name, Pool: shape.Pool, Store: id, Size: shape.Size, ChunkSize: shape.ChunkSize, BlockSize: shape.BlockSize,
 		Checksums: !n.cfg.NoChecksums,
 	}
+	if h.Checksums {
+		chunkSize := int64(shape.ChunkSize)
+		h.CoarseShift = regionShift((shape.Size + chunkSize - 1) / chunkSize) // so that intent takes one block
+	}
 	s, err := store.Format(storeDisk{d}, h, wire.Encode(&state))
 	if errors.Is(err, store.ErrNoRoom) {
 		return nil, withLargestSize(err, d, shape.Size, func(device int64) int64 { return store.LargestSize(device, h) })

@@ -16,7 +16,7 @@ import (
 // The store's maps. Those for other members lie in between, at their ids.
 const (
 	ownMap    = 0
-	intentMap = 5
+	intentMap = store.CoarseMap
 
 	dirtyMaps = 1<<intentMap - 1
 	allMaps   = 1<<store.NumMaps - 1

@@ -7,7 +7,7 @@ import (
 )
 
 // regions tracks the intent map in memory. The map itself has a bit for each chunk,
-// so the size of a region is no part of the format.
+// so regions can grow with the store.
 type regions struct {
 	bits  *bitmap.Bitmap // the intent map
 	shift int            // of the number of chunks in a region
@@ -22,10 +22,14 @@ type region struct {
 	touched bool   // since the last round of settling began
 }
 
-// newRegions makes at most 4,096 regions, of 128 chunks or more unless the pool is tiny.
+// regionShift makes at most 4,096 regions, of 128 chunks or more unless the pool is tiny.
+func regionShift(chunks int64) int {
+	inRegion := max((chunks+4095)/4096, min(128, chunks/16), 1)
+	return bits.Len64(uint64(inRegion - 1))
+}
+
 func newRegions(b *bitmap.Bitmap) *regions {
-	chunks := max((b.Len()+4095)/4096, min(128, b.Len()/16), 1)
-	rs := &regions{bits: b, shift: bits.Len64(uint64(chunks - 1))}
+	rs := &regions{bits: b, shift: regionShift(b.Len())}
 	rs.all = make([]region, rs.index(b.Len()-1)+1)
 	for chunk := b.NextSet(0); chunk < b.Len(); {
 		i := rs.index(chunk)

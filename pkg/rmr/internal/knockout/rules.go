@@ -92,6 +92,9 @@ const (
 	SkimSumsData       Rule = "skim: equal data keeps its stale sums"
 )
 
+// IntentCoversRegion is the clause of an intent map that is stored with a bit for each region.
+const IntentCoversRegion Rule = "apply: stored intent falls short of its region"
+
 // Rules lists the clauses whose loss the simulator must catch.
 var Rules = []Rule{
 	OverlapsWait, AckAwaitsDrop, ViewNeedsW, JoinCopiesAllMaps, QuorumSeesNewest, LostCacheFailsDisk, SupersededIsFenced,
@@ -109,6 +112,7 @@ var Rules = []Rule{
 	ReadsAvoidSlow, SlowIsRelative, SlowHasFloor, SlowMustLast, ResyncIsExcused, AsideNeedsDrag, AsideLeavesTwo, NeededCopyReturns,
 	AsideNeedsAllOthers, ReturnNeedsTrial, RelapseWaitsLonger,
 	SecondCopyIsUrgent, OutlineResolves, SkimPunchesHoles, SkimComparesData, SkimSumsData,
+	IntentCoversRegion,
 }
 
 // Variable is the environment variable that holds the text of the clause to switch off.

@@ -53,6 +53,7 @@ type block struct {
 // PrepareMaps takes a snapshot of what has changed in the maps whose bits are set
 // in mask. It returns nil if there is nothing to write.
 func (s *Store) PrepareMaps(mask uint8, count uint64) *Commit {
+	s.last.follow()
 	whole := s.invalid
 	var changed uint8
 	for m, b := range s.maps {

@@ -11,7 +11,7 @@ import (
 // grows the disk as needed, and zeroes nothing but its table and an earlier store's maps.
 // A crash leaves the old store, none, or the new one; a label is never lost.
 func Format(d Disk, h Header, state []byte) (*Store, error) {
-	if err := errors.Join(h.check(), checkState(state)); err != nil {
+	if err := errors.Join(h.check(), h.checkCoarseShift(), checkState(state)); err != nil {
 		return nil, err
 	}
 	old, err := readSupers(d)

@@ -71,6 +71,7 @@ func (s *Store) PrepareGrow(size int64, state []byte, count uint64, hooks GrowHo
 		for m := range g.written {
 			g.written[m].summary = make([]pageState, g.area.pages())
 		}
+		s.last.follow()
 		c.snapshot(g.area, &g.written, 1<<NumMaps-1, 1<<NumMaps-1)
 	}
 	return c
@@ -131,4 +132,5 @@ func (s *Store) FinishChange() {
 	for _, b := range s.maps {
 		b.Grow(s.header.chunks())
 	}
+	s.last.fine.Grow(s.header.chunks())
 }

@@ -24,6 +24,7 @@ func (s *Store) loseMaps() {
 	for _, b := range s.maps {
 		b.Set(0, bitmap.MaxLen)
 	}
+	s.last.expand()
 }
 
 // mapsAreZeros looks at the first sector of each summary, which no commit leaves

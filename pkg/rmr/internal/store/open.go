@@ -52,6 +52,7 @@ func Open(d Disk) (*Store, error) {
 		}
 		s.written[m].stamp = b.Stamp()
 	}
+	s.last.expand()
 	s.high = s.count
 	return s, nil
 }

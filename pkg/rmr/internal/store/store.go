@@ -76,6 +76,9 @@ type Header struct {
 	ChunkSize, BlockSize int
 	// Checksums says that the store has format 2.
 	Checksums bool
+	// CoarseShift says that the disk keeps [CoarseMap] with a bit for each 2^CoarseShift chunks.
+	// It never changes, and is 0 in a store that was made with format 1.
+	CoarseShift int
 }
 
 func (h Header) version() int {
@@ -95,7 +98,8 @@ type Store struct {
 	lost    bool
 
 	// The caller's mutex guards these.
-	maps     [NumMaps]*bitmap.Bitmap
+	maps     [NumMaps]*bitmap.Bitmap // as they are committed
+	last     coarsening
 	invalid  uint8  // maps to be written whole
 	high     uint64 // the highest count so far
 	written  [NumMaps]written
@@ -130,6 +134,7 @@ func newStore(d Disk, sb superblock) *Store {
 		s.maps[i] = bitmap.New(sb.chunks())
 		s.written[i].summary = summaries[int64(i)*pages:][:pages]
 	}
+	s.last = newCoarsening(s.maps[CoarseMap], sb.CoarseShift)
 	return s
 }
 
@@ -155,7 +160,12 @@ func (s *Store) Damaged() bool { return s.damaged }
 
 // Map returns map i, which the caller changes under its mutex. The pointer is
 // good for the life of the store.
-func (s *Store) Map(i int) *bitmap.Bitmap { return s.maps[i] }
+func (s *Store) Map(i int) *bitmap.Bitmap {
+	if i == CoarseMap {
+		return s.last.fine
+	}
+	return s.maps[i]
+}
 
 // Require sets the features that go with the state records that are prepared from
 // now on. The two reach the disk together.

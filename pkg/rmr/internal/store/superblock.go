@@ -44,6 +44,7 @@ const (
 	sbStateLen   = 130
 	sbName       = 136
 	sbSummed     = 200
+	sbCoarse     = 208
 	sbState      = 512
 )
 
@@ -83,6 +84,7 @@ func (sb *superblock) encode(p []byte, magic string) {
 	le.PutUint16(p[sbStateLen:], uint16(len(sb.state)))
 	copy(p[sbName:], sb.Name)
 	le.PutUint64(p[sbSummed:], uint64(sb.summed))
+	p[sbCoarse] = byte(sb.CoarseShift)
 	copy(p[sbState:], sb.state)
 	le.PutUint32(p[sbCRC:], superSum(p))
 }
@@ -141,6 +143,7 @@ func decodeSuper(p []byte) (sb superblock, err error) {
 	sb.area = newArea(int64(le.Uint64(p[sbMapOffset:])), int64(le.Uint64(p[sbMapBits:])), sb.Header)
 	if sb.Checksums {
 		sb.summed = int64(le.Uint64(p[sbSummed:]))
+		sb.CoarseShift = int(p[sbCoarse])
 	}
 	if !sb.layoutPossible() {
 		return superblock{}, fmt.Errorf("%w: the superblock has an impossible layout", ErrDamaged)
@@ -152,7 +155,7 @@ func (sb *superblock) layoutPossible() bool {
 	a := sb.area
 	placed := sb.dataEnd() <= a.off && a.off <= maxOffset && a.off%blockSize == 0
 	sized := sb.chunks() <= a.bits && a.bits <= bitmap.MaxLen
-	return placed && sized && a.end() <= sb.reach && sb.summed >= 0
+	return placed && sized && a.end() <= sb.reach && sb.summed >= 0 && sb.CoarseShift <= maxCoarseShift
 }
 
 // survey is what the two copies of the superblock hold.
