@@ -194,6 +194,23 @@ func TestCurrentMembers(t *testing.T) {
 	}
 }
 
+func TestARecoveryFromAnOldImageThatHasJoinedFailsTheClient(t *testing.T) {
+	committed := by(us, view(4, 2, 2, "12", "12"))
+	for current, wantLoss := range map[string]bool{"": true, "1": false} {
+		joined := by(us, view(1, 2, 2, "12", "2")) // which has not reached its source
+		joined.ID.Epoch = committed.ID.Epoch + 1
+		joined.Current = set(current)
+		c, err := TakeCensus([]*wire.Report{report(1, joined)}, &committed)
+		if err != nil {
+			t.Fatal(err)
+		}
+		d := Assemble(&c, Gateway{ID: us, Committed: committed, RecoverFrom: 1})
+		if d.Outcome != Recover || errors.Is(d.Loss, ErrDataLost) != wantLoss {
+			t.Errorf("with the current members %q: %v", current, d)
+		}
+	}
+}
+
 func TestRemedies(t *testing.T) {
 	for _, tc := range []struct {
 		view          wire.View

@@ -67,8 +67,12 @@ func finishesRecovery(c *Census, g *Gateway) bool {
 }
 
 // recoveryLoss says why an attached client cannot go on with what source holds (P2).
+//
+// The source's own view must agree that it has missed nothing. An old image is trusted again
+// once it has joined, even in an assembly that was never committed and has brought it no data.
 func recoveryLoss(c *Census, g *Gateway, source int) error {
-	hasAll := (g.Committed.Complete & c.Trusted).Has(source)
+	held := &c.Reports[source].State.View
+	hasAll := (g.Committed.Complete & c.Trusted & (held.Complete | held.Current)).Has(source)
 	switch {
 	case g.Unflushed && c.lostCache(source, g.LostCache):
 		return fmt.Errorf("%w: member %d has lost its cache; %s", ErrDataLost, source, reattach)
