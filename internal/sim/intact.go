@@ -65,14 +65,6 @@ func (p *pool) harmedIn(off, n int64) (blocks []int64) {
 	return blocks
 }
 
-// harmedInChunks returns the harmed blocks of the chunks that a range touches.
-func (p *pool) harmedInChunks(off, n int64) []int64 {
-	chunk := int64(p.w.plan.chunk)
-	from := off / chunk * chunk
-	to := (off + n + chunk - 1) / chunk * chunk
-	return p.harmedIn(from, to-from)
-}
-
 // covers reports whether a range of the pool holds all of a block.
 func (p *pool) covers(off, n, block int64) bool {
 	return off <= block*blockSize && off+n >= min((block+1)*blockSize, p.leastSize())
@@ -234,9 +226,6 @@ func (a *attachment) corruptionExplains(r *rmr.Request, start time.Duration) boo
 	if slices.ContainsFunc(blocks, func(block int64) bool { return p.harmed[block].lost }) {
 		a.w.count("errors: a lost block")
 		return true
-	}
-	if r.Op != rmr.OpRead && p.causes.filled {
-		blocks = p.harmedInChunks(r.Offset, n) // which a full member withholds from a resync
 	}
 	if p.staged || len(blocks) == 0 {
 		return false

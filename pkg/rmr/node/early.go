@@ -120,15 +120,17 @@ func (written writtenRanges) piecesAround(off, end int64) iter.Seq2[int64, int64
 //
 // A write to a part of a block cannot, since the block's new sum would vouch for the old rest.
 // Nor can one to a chunk whose fetch has begun, which would not leave its blocks out. A witness
-// never writes early: its copy must stay as it was until the source has resolved the chunk.
+// never writes early: its copy must stay as it was until the source has resolved the chunk. Nor
+// does a current member, which may have been a witness for a source that had no space to heed it.
 func (y *syncer) mayWriteEarly(h *wire.Header, chunks span) bool {
 	s := y.current()
+	v := y.meta.view()
 	switch {
 	case !y.lacks(chunks) || knockout.Off(knockout.WholeBlocksDoNotWait):
 		return false
 	case !isWholeBlocks(h.Offset, h.Length):
 		return false
-	case y.meta.view().Witnesses.Has(y.meta.self):
+	case (v.Witnesses | v.Current).Has(y.meta.self):
 		return false
 	case slices.ContainsFunc(s.claims, chunks.touches) && !knockout.Off(knockout.WriteAwaitsFetch):
 		return false

@@ -64,11 +64,14 @@ func (y *syncer) fetchFromAny(s *resync, claim span) (span, error) {
 			f.timeout = shortFetchTimeout
 		}
 		done, err := f.chunks(claim, written)
+		if errors.Is(err, errNoSpace) {
+			return span{}, err // no other peer can help
+		}
 		switch wire.CodeOf(err) {
 		case wire.OK:
 			return done, nil
 		case wire.NoSpace:
-			return span{}, err // no other peer can help
+			problem = wire.Refuse(wire.NoSpace, "member %d %v; free some on its node", peer, err)
 		case wire.ReadFailed:
 			problem = wire.Refuse(wire.ReadFailed, "member %d %v; overwrite that range of the pool", peer, err)
 		default:
@@ -194,6 +197,9 @@ func (f fetcher) describe(off, n int64) (own description, err error) {
 // bad here, and keeps neither this member from becoming complete nor its neighbours from use.
 func (f fetcher) salvage(off, n int64, cause error) error {
 	got, err := f.ask(wire.Header{Op: wire.OpSalvage, Offset: off, Length: n}, nil)
+	if wire.CodeOf(err) == wire.NoSpace {
+		return err
+	}
 	if err != nil {
 		return cause
 	}

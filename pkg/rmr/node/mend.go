@@ -35,12 +35,13 @@ func (b *blocks) mendForPeer() error {
 	if err := b.mend(); err != nil {
 		return err
 	}
-	atRisk := b.unstored &^ b.goodElsewhere
-	if atRisk == 0 {
-		return nil
+	if atRisk := b.unstored &^ b.goodElsewhere; atRisk != 0 {
+		return errNoSpaceToMend
 	}
-	return wire.Refuse(wire.ReadFailed, "cannot read %v, and there is no space to mend it", b.errorAt(atRisk))
+	return nil
 }
+
+var errNoSpaceToMend = wire.Refuse(wire.NoSpace, "has no space to mend a bad block")
 
 // examine records the bad blocks, and mends none.
 func (b *blocks) examine() error {

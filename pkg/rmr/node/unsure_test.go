@@ -79,7 +79,14 @@ func TestAFullSourceDoesNotLoseTheBlockThatItCannotMend(t *testing.T) {
 		c.must(p.poll(2))
 		c.rt.Sleep(5 * time.Second)
 		c.refused(p.write(1, off, string(blockOf("b"))), "no space")
-		_ = p.write(2, off, string(blockOf("b"))) // the write has failed either way
+		c.refused(p.write(2, off, string(blockOf("b"))), "member 1 has no space to mend a bad block; free some")
+
+		// Member 2 is a witness no longer, and still has the only good copy.
+		p.view.Witnesses = 0
+		p.view.Current = wire.One(2)
+		p.assemble(1, false)
+		c.must(p.poll(2))
+		c.refused(p.write(2, off, string(blockOf("b"))), "no space")
 
 		p.disk(1).hook = nil
 		p.view.Witnesses = 0
