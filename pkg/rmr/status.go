@@ -119,8 +119,8 @@ func newMemberStatus(p *survey.Picture, id int) MemberStatus {
 	state, reason := p.MemberState(id)
 	m := MemberStatus{
 		ID: id, Store: ID(p.View.Members[id].Store), Address: row.Address, ObsoleteAddress: row.ObsoleteAddr,
-		State: MemberState(state), Reason: reason, SyncedBytes: row.Pulse.Fetched, SafeToStop: p.SafeToStop(id),
-		Checksums: row.Pulse.Sums.All, BadBlocks: row.Pulse.Sums.Found, MendedBlocks: row.Pulse.Sums.Mended, FailingDisk: row.FailingDisk(),
+		State: MemberState(state), Reason: reason, SyncedBytes: row.Health.Fetched, SafeToStop: p.SafeToStop(id),
+		Checksums: row.Health.Sums.All, BadBlocks: row.Health.Sums.Found, MendedBlocks: row.Health.Sums.Mended, FailingDisk: row.FailingDisk(),
 		Slow: row.Slow != "", Paths: []rtrs.PathStats{},
 	}
 	if m.State != MemberNormal {

@@ -47,7 +47,7 @@ func (c *control) serve(h *wire.Header, r *rtrs.Incoming) (wire.Message, error) 
 	defer c.mon.endTask()
 	switch h.Op {
 	case wire.OpPoll:
-		return with(r, func(req *wire.Poll) (wire.Message, error) { return c.pulseAfter(c.views.poll(h.View, req, r.Peer)) })
+		return with(r, func(req *wire.Poll) (wire.Message, error) { return c.healthAfter(c.views.poll(h.View, req, r.Peer)) })
 	case wire.OpRelease:
 		return with(r, c.release)
 	case wire.OpMapGet:
@@ -105,9 +105,9 @@ func (c *control) inTurn(h *wire.Header, r *rtrs.Incoming) (wire.Message, error)
 	case wire.OpMapAdd:
 		return with(r, func(req *wire.MapPage) (wire.Message, error) { return nil, c.joiner.takeMap(req) })
 	case wire.OpJoinEnd:
-		return with(r, func(req *wire.Join) (wire.Message, error) { return c.pulseAfter(c.joiner.endJoin(h.View, req)) })
+		return with(r, func(req *wire.Join) (wire.Message, error) { return c.healthAfter(c.joiner.endJoin(h.View, req)) })
 	case wire.OpInstall:
-		return with(r, func(v *wire.View) (wire.Message, error) { return c.pulseAfter(c.views.install(v)) })
+		return with(r, func(v *wire.View) (wire.Message, error) { return c.healthAfter(c.views.install(v)) })
 	case wire.OpGrow:
 		return with(r, func(req *wire.Grow) (wire.Message, error) { return nil, c.growth.serve(h.View, req) })
 	case wire.OpUpgrade:
@@ -116,12 +116,12 @@ func (c *control) inTurn(h *wire.Header, r *rtrs.Incoming) (wire.Message, error)
 	return nil, errUnknown(h.Op)
 }
 
-// pulseAfter answers a request that has ended with err.
-func (c *control) pulseAfter(err error) (wire.Message, error) {
+// healthAfter answers a request that has ended with err.
+func (c *control) healthAfter(err error) (wire.Message, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.reporter.pulse(), nil
+	return c.reporter.health(), nil
 }
 
 func (c *control) grant(epoch uint64, req *wire.Grant, from *rtrs.Peer) (wire.Message, error) {

@@ -15,11 +15,11 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
-func TestAPulseTellsOfTheDisk(t *testing.T) {
+func TestAMembersHealthTellsOfItsDisk(t *testing.T) {
 	withMember(t, func(b *bench) {
 		var report wire.Report
 		b.want(wire.OK, b.control(wire.OpProbe, 0, 0, &wire.Probe{Name: "vol"}, &report))
-		if report.Can != wire.MemberFeatures || report.Pulse.SlowPunch || report.Pulse.SlowZero || report.Pulse.Broken {
+		if report.Can != wire.MemberFeatures || report.Health.SlowPunch || report.Health.SlowZero || report.Health.Broken {
 			t.Errorf("with a disk that has no optional method: %+v", report)
 		}
 	})
@@ -27,7 +27,7 @@ func TestAPulseTellsOfTheDisk(t *testing.T) {
 		p := c.newPool("vol", testSize)
 		p.disk(1).slowPunch = true
 		p.disk(2).slowZero = true
-		one, two := p.report(1).Pulse, p.report(2).Pulse
+		one, two := p.report(1).Health, p.report(2).Health
 		if !one.SlowPunch || one.SlowZero || two.SlowPunch || !two.SlowZero {
 			c.Errorf("got %+v and %+v", one, two)
 		}
@@ -35,13 +35,13 @@ func TestAPulseTellsOfTheDisk(t *testing.T) {
 		p.serveAlone(1)
 		p.disk(1).hook = func(simdisk.Op, int64) error { return syscall.EIO }
 		c.refused(p.write(1, 0, "data"), "input/output error")
-		if pulse := p.report(1).Pulse; !pulse.Broken || pulse.Problem == "" {
-			c.Errorf("after a failure: %+v", pulse)
+		if health := p.report(1).Health; !health.Broken || health.Problem == "" {
+			c.Errorf("after a failure: %+v", health)
 		}
 		p.disk(1).hook = nil
 		p.serveAlone(1)
-		if pulse := p.report(1).Pulse; pulse.Broken {
-			c.Errorf("after a join: %+v", pulse)
+		if health := p.report(1).Health; health.Broken {
+			c.Errorf("after a join: %+v", health)
 		}
 	})
 }
@@ -255,7 +255,7 @@ func TestRangesListAMapInAnyStanding(t *testing.T) {
 			return nil
 		}
 		c.rt.Sleep(time.Second)
-		if left := p.report(2).Pulse.Dirty[ownMap]; left != 0 {
+		if left := p.report(2).Health.Dirty[ownMap]; left != 0 {
 			c.Fatalf("%d bytes are not fetched", left)
 		}
 		expect(2, 0, missed...) // fetched, but not durable

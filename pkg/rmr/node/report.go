@@ -21,9 +21,9 @@ type reporter struct {
 	boot      wire.ID // of the host
 }
 
-func (rp *reporter) pulse() *wire.Pulse {
+func (rp *reporter) health() *wire.Health {
 	fastPunch, fastZero := fastZeroing(rp.disk)
-	p := &wire.Pulse{
+	p := &wire.Health{
 		Mark:      rp.meta.saved,
 		Progress:  rp.disk.Progress() + rp.syncer.demanded + rp.data.progress(),
 		Synced:    rp.admission.is(synced),
@@ -72,7 +72,7 @@ func (rp *reporter) report(gateway uint64, busy bool) *wire.Report {
 		Busy:       busy,
 		Holder:     rp.holder.other(gateway, rp.mon.rt.Now()),
 		Beats:      rp.holder.beats,
-		Pulse:      *rp.pulse(),
+		Health:     *rp.health(),
 	}
 }
 

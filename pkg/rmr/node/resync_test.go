@@ -22,8 +22,8 @@ func (c *cluster) startResync(name string, sourceHook func(simdisk.Op, int64) er
 
 func (p *pool) expectSynced(id int) {
 	p.c.Helper()
-	if pulse := p.report(id).Pulse; !pulse.Synced {
-		p.c.Fatalf("pool %s has %d bytes left: %s", p.shape.Name, pulse.Dirty[ownMap], pulse.Problem)
+	if health := p.report(id).Health; !health.Synced {
+		p.c.Fatalf("pool %s has %d bytes left: %s", p.shape.Name, health.Dirty[ownMap], health.Problem)
 	}
 	if !bytes.Equal(p.stored(1), p.stored(2)) {
 		p.c.Fatalf("the members of pool %s differ", p.shape.Name)

@@ -60,9 +60,9 @@ func (d *copyingDisk) WriteMetadata(p []byte, off int64) error {
 // settleNow returns the problem that the member then reports.
 func (b *bench) settleNow(epoch, retire uint64) string {
 	b.t.Helper()
-	var pulse wire.Pulse
-	b.want(wire.OK, b.control(wire.OpPoll, epoch, 1, &wire.Poll{Gateway: 1, Retire: retire, Settle: true}, &pulse))
-	return pulse.Problem
+	var health wire.Health
+	b.want(wire.OK, b.control(wire.OpPoll, epoch, 1, &wire.Poll{Gateway: 1, Retire: retire, Settle: true}, &health))
+	return health.Problem
 }
 
 func (b *bench) wantStored(off int64, want string) {

@@ -197,7 +197,7 @@ func TestAMissingStoreRefusesEverythingAndIsKept(t *testing.T) {
 
 		b.want(wire.OK, os.Rename(f.path+".away", f.path))
 		b.rt.Sleep(2 * watchEvery)
-		if report, err := b.probe(); err != nil || report.State.Untrusted || report.Restarted || report.Pulse.Problem != "" {
+		if report, err := b.probe(); err != nil || report.State.Untrusted || report.Restarted || report.Health.Problem != "" {
 			t.Fatalf("back in its place: %+v, %v", report, err)
 		}
 		b.lead(2)

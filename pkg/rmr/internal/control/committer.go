@@ -114,15 +114,15 @@ func (c *committer) install(v *wire.View, on wire.Set, onFailure func(id int, ca
 	v.Members.Raise(&c.view.Members)
 	asked := c.Clock.Tick
 	return c.Each(&c.view, on, func(id int) error {
-		var pulse wire.Pulse
+		var health wire.Health
 		err := c.Calls.Ask(c.Roster.Target(v, id), survey.Question{
-			Op: wire.OpInstall, View: v.ID, Body: v, Answer: &pulse, Abort: func() bool { return c.suspects.Has(id) },
+			Op: wire.OpInstall, View: v.ID, Body: v, Answer: &health, Abort: func() bool { return c.suspects.Has(id) },
 		})
 		if err != nil {
 			onFailure(id, err)
 			return err
 		}
-		c.watch.hear(id, &pulse, asked)
+		c.watch.hear(id, &health, asked)
 		return nil
 	})
 }

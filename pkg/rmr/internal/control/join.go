@@ -189,11 +189,11 @@ func (j *memberJoin) checkPeers(v *wire.View) error {
 }
 
 func (j *memberJoin) end(v *wire.View) error {
-	var pulse wire.Pulse
+	var health wire.Health
 	asked := j.Clock.Tick
-	if err := j.ask(wire.OpJoinEnd, v.ID, &wire.Join{Token: j.token, Size: v.Size}, &pulse); err != nil {
+	if err := j.ask(wire.OpJoinEnd, v.ID, &wire.Join{Token: j.token, Size: v.Size}, &health); err != nil {
 		return err
 	}
-	j.views.watch.hear(j.id, &pulse, asked) // its mark goes into the view
+	j.views.watch.hear(j.id, &health, asked) // its mark goes into the view
 	return nil
 }

@@ -93,7 +93,7 @@ func (s *state) steady() bool {
 func (s *state) upkeep() (next wire.View, due bool) {
 	next = s.view
 	for id := range (next.Active &^ next.Complete).All() {
-		if s.Roster.Members[id].Pulse.Synced {
+		if s.Roster.Members[id].Health.Synced {
 			next.Complete |= wire.One(id)
 		}
 	}

@@ -60,7 +60,7 @@ func (u *Upgrade) standing() (upgraded int64, unfinished wire.Set) {
 	})
 	upgraded = u.view.Size
 	for id := range u.view.All().All() {
-		if sums := &u.Roster.Members[id].Pulse.Sums; !sums.All {
+		if sums := &u.Roster.Members[id].Health.Sums; !sums.All {
 			unfinished |= wire.One(id)
 			upgraded = min(upgraded, sums.Upgraded, u.view.Size-1)
 		}

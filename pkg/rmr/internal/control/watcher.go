@@ -139,19 +139,19 @@ func (w *watcher) activate(id int) {
 func (w *watcher) forget(id int) { w.members[id] = watched{activation: w.members[id].activation + 1} }
 
 func (w *watcher) keepPolling(id int, over func() bool) {
-	pulse := &w.Roster.Members[id].Pulse
+	health := &w.Roster.Members[id].Health
 	wait := w.Clock.Period / 256
 	for {
-		if w.view.Complete.Has(id) || pulse.Synced {
+		if w.view.Complete.Has(id) || health.Synced {
 			wait = w.Clock.Period
 		}
 		w.Tasks.Within(wait, over)
 		if over() {
 			return
 		}
-		before := pulse.Dirty[0]
+		before := health.Dirty[0]
 		w.poll(id, false)
-		wait = nextPoll(wait, w.Clock.Period, before, pulse.Dirty[0])
+		wait = nextPoll(wait, w.Clock.Period, before, health.Dirty[0])
 	}
 }
 
@@ -175,9 +175,9 @@ func (w *watcher) poll(id int, settle bool) {
 	}
 	over := w.whenDeactivated(id)
 	asked := w.Clock.Tick
-	var pulse wire.Pulse
+	var health wire.Health
 	err := w.Calls.Ask(w.Roster.Target(&w.view, id), survey.Question{
-		Op: wire.OpPoll, View: w.view.ID, Answer: &pulse, Abort: over,
+		Op: wire.OpPoll, View: w.view.ID, Answer: &health, Abort: over,
 		Body: &wire.Poll{Gateway: w.Gateway, Retire: w.data.State().AckedUpTo, Settle: settle, Members: w.view.Members},
 	})
 	if over() {
@@ -187,22 +187,22 @@ func (w *watcher) poll(id int, settle bool) {
 		w.suspect(id, err)
 		return
 	}
-	w.hear(id, &pulse, asked)
+	w.hear(id, &health, asked)
 	w.Tasks.Broadcast()
 }
 
 // hear takes in what a member says of itself when it is polled or given a view.
-func (w *watcher) hear(id int, pulse *wire.Pulse, asked int64) {
+func (w *watcher) hear(id int, health *wire.Health, asked int64) {
 	m := &w.Roster.Members[id]
-	if pulse.Problem != "" && pulse.Problem != m.Pulse.Problem {
-		w.log.Warn().Int("member", id).Str("cause", pulse.Problem).Msg("member has a problem")
+	if health.Problem != "" && health.Problem != m.Health.Problem {
+		w.log.Warn().Int("member", id).Str("cause", health.Problem).Msg("member has a problem")
 	}
-	m.Pulse = *pulse
-	m.Node.NoteProgress(pulse.Progress, asked, w.Clock.Tick)
+	m.Health = *health
+	m.Node.NoteProgress(health.Progress, asked, w.Clock.Tick)
 	w.members[id].server = m.Node.Link.ServerID()
-	w.members[id].speed.add(w.now(), pulse.Dirty[0])
-	if recorded := &w.view.Members[id]; recorded.Store == m.Node.Store && recorded.Mark.Less(pulse.Mark) {
-		recorded.Mark = pulse.Mark
+	w.members[id].speed.add(w.now(), health.Dirty[0])
+	if recorded := &w.view.Members[id]; recorded.Store == m.Node.Store && recorded.Mark.Less(health.Mark) {
+		recorded.Mark = health.Mark
 	}
 	w.tellZeroing()
 }
@@ -211,9 +211,9 @@ func (w *watcher) hear(id int, pulse *wire.Pulse, asked int64) {
 func (w *watcher) tellZeroing() {
 	var slowPunch, slowZero bool
 	for id := range w.view.All().All() {
-		pulse := &w.Roster.Members[id].Pulse
-		slowPunch = slowPunch || pulse.SlowPunch
-		slowZero = slowZero || pulse.SlowZero
+		health := &w.Roster.Members[id].Health
+		slowPunch = slowPunch || health.SlowPunch
+		slowZero = slowZero || health.SlowZero
 	}
 	w.data.SetZeroing(slowPunch, slowZero)
 }

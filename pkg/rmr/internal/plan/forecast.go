@@ -37,14 +37,14 @@ func (f *Forecast) Informant(id int) (mapOf int, ok bool) {
 	if id == f.source {
 		return 0, true
 	}
-	return f.source, f.census.Reports[id].Pulse.Dirty[f.source] > 0
+	return f.source, f.census.Reports[id].Health.Dirty[f.source] > 0
 }
 
 // AddStale adds an informant's answer. If that is nil, only the number of bytes is known.
 func (f *Forecast) AddStale(informant int, answer *wire.Ranges) {
 	if answer == nil {
 		mapOf, _ := f.Informant(informant)
-		answer = &wire.Ranges{Omitted: f.census.Reports[informant].Pulse.Dirty[mapOf]}
+		answer = &wire.Ranges{Omitted: f.census.Reports[informant].Health.Dirty[mapOf]}
 	}
 	f.Omitted = max(f.Omitted, answer.Omitted)
 	f.Stale = merge(slices.Concat(f.Stale, answer.Runs))

@@ -42,7 +42,7 @@ func requireOfGateways(p *rig.Pool, feature wire.Features) {
 		view := report.State.View
 		view.ID.Seq++
 		view.GatewayNeeds = feature
-		call(wire.Header{Op: wire.OpInstall, Store: report.Store, View: view.ID}, &view, &wire.Pulse{})
+		call(wire.Header{Op: wire.OpInstall, Store: report.Store, View: view.ID}, &view, &wire.Health{})
 	}
 }
 

@@ -80,7 +80,7 @@ func (c *Caller) probe(n *Node, timeout time.Duration, abort func() bool) (*wire
 		return nil, wire.Refuse(wire.Unsupported, "the member speaks protocol versions %d to %d, and this gateway %d to %d",
 			report.MinVersion, report.MaxVersion, wire.Version, wire.NeedsVersion)
 	}
-	n.NoteProgress(report.Pulse.Progress, asked, c.clock.Tick)
+	n.NoteProgress(report.Health.Progress, asked, c.clock.Tick)
 	return report, nil
 }
 

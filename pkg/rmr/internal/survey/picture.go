@@ -76,7 +76,7 @@ func (r *Roster) Draw(p *Picture) {
 			row.Link = row.Node.Link
 			down = row.Link.Err()
 		}
-		if row.Node == nil || down != nil || row.Pulse.Broken {
+		if row.Node == nil || down != nil || row.Health.Broken {
 			p.Up &^= wire.One(id)
 		}
 		if row.Reason == "" && down != nil {
@@ -137,14 +137,14 @@ func (p *Picture) SafeToStop(id int) bool {
 // DirtyBytes is a lower bound for a member that is out, since its doubt is not known yet.
 func (p *Picture) DirtyBytes(id int) int64 {
 	v := &p.View
-	pulse := &p.Rows[id].Pulse
-	neverJoined := v.Members[id].Mark.View.IsZero() && pulse.Mark.View.IsZero() && !v.Active.Has(id)
+	health := &p.Rows[id].Health
+	neverJoined := v.Members[id].Mark.View.IsZero() && health.Mark.View.IsZero() && !v.Active.Has(id)
 	if neverJoined {
 		return v.Size
 	}
-	dirty := pulse.Dirty[0]
+	dirty := health.Dirty[0]
 	for peer := range v.Complete.All() {
-		dirty = max(dirty, p.Rows[peer].Pulse.Dirty[id])
+		dirty = max(dirty, p.Rows[peer].Health.Dirty[id])
 	}
 	return min(dirty, v.Size)
 }
@@ -153,11 +153,11 @@ func (p *Picture) DirtyBytes(id int) int64 {
 func (p *Picture) Checksums() bool {
 	heard := false
 	for id := range p.View.All().All() {
-		pulse := &p.Rows[id].Pulse
-		if *pulse == (wire.Pulse{}) {
+		health := &p.Rows[id].Health
+		if *health == (wire.Health{}) {
 			continue
 		}
-		if !pulse.Sums.All {
+		if !health.Sums.All {
 			return false
 		}
 		heard = true
@@ -168,7 +168,7 @@ func (p *Picture) Checksums() bool {
 // BadEverywhere returns the offsets of the blocks that all complete members list as bad.
 func (p *Picture) BadEverywhere() []int64 {
 	listedBy := func(id int) []int64 {
-		sums := &p.Rows[id].Pulse.Sums
+		sums := &p.Rows[id].Health.Sums
 		return sums.Bad[:sums.Listed]
 	}
 	offsets := slices.Sorted(slices.Values(listedBy(p.View.Complete.First())))
@@ -182,22 +182,22 @@ func (p *Picture) BadEverywhere() []int64 {
 const failingAfter = 16
 
 // FailingDisk reports whether the member keeps returning bad blocks.
-func (m *Member) FailingDisk() bool { return m.Pulse.Sums.Found >= failingAfter }
+func (m *Member) FailingDisk() bool { return m.Health.Sums.Found >= failingAfter }
 
 // Ailing reports whether the member has told of trouble with its disk or its data.
 func (m *Member) Ailing() bool {
-	return m.Pulse.Problem != "" || m.Pulse.Sums.Listed > 0 || m.FailingDisk()
+	return m.Health.Problem != "" || m.Health.Sums.Listed > 0 || m.FailingDisk()
 }
 
 // ailment says what is wrong with a member that is up.
 func (r *Row) ailment() string {
 	var failing string
 	if r.FailingDisk() {
-		failing = fmt.Sprintf("its disk is failing: it has returned %d bad blocks; replace the member", r.Pulse.Sums.Found)
+		failing = fmt.Sprintf("its disk is failing: it has returned %d bad blocks; replace the member", r.Health.Sums.Found)
 	}
 	var slow string
 	if r.Slow != "" {
 		slow = "it is slow: " + r.Slow + "; check its disk, its host and its link"
 	}
-	return cmp.Or(r.Pulse.Problem, r.Delay, failing, slow)
+	return cmp.Or(r.Health.Problem, r.Delay, failing, slow)
 }

@@ -19,8 +19,8 @@ type Roster struct {
 
 // Member is one entry of a roster.
 type Member struct {
-	Node  *Node // nil if its address cannot be dialled
-	Pulse wire.Pulse
+	Node   *Node // nil if its address cannot be dialled
+	Health wire.Health
 	// Reason says why it is out. Faulty says that its node answers, and its store is not usable.
 	Reason string
 	Faulty bool
@@ -108,12 +108,12 @@ func (r *Roster) found(c *plan.Census, id int, at *Node) {
 	held := &report.State.View
 	at.Store = report.Store
 	m.Node = at
-	m.Pulse = report.Pulse
+	m.Health = report.Health
 	switch {
 	case c.Outdated.Has(id):
 		m.SetOut(fmt.Sprintf("its node lacks the feature %q, which the pool needs; upgrade it", report.Can.Lacks(c.View.NeededOfMembers())), true)
-	case report.Pulse.Broken:
-		m.SetOut(report.Pulse.Problem, true)
+	case report.Health.Broken:
+		m.SetOut(report.Health.Problem, true)
 	case c.Trusted.Has(id) || held.ID.IsZero():
 		if m.absent {
 			m.SetOut("", false)

@@ -22,7 +22,7 @@ func checksumMessages() []Message {
 	v.Witnesses = 0b100
 	s := state
 	s.View = v
-	p := pulse
+	p := health
 	p.Sums = Sums{Table: true, Upgraded: 1 << 40, Found: 5, Mended: 3, Listed: 2, Bad: [MaxListedBad]int64{4096, 1 << 45}}
 	return []Message{&v, &s, &p, &Upgrade{Check: true}}
 }

@@ -25,7 +25,7 @@ type Report struct {
 	Busy                   bool   // a control operation is under way
 	Holder                 string // a live gateway other than the one that asks
 	Beats                  uint64 // rises while the holder is heard from
-	Pulse                  Pulse
+	Health                 Health
 
 	Can Features // empty for release 1
 }
@@ -47,7 +47,7 @@ func (m *Report) code(c *codec) {
 	c.text(&m.Holder, maxHost)
 	c.uint(&m.Beats)
 	nested(c, &m.State)
-	nested(c, &m.Pulse)
+	nested(c, &m.Health)
 	c.options(nil, featuresOption(1, &m.Can))
 }
 
@@ -63,8 +63,8 @@ func nested(c *codec, m Message) {
 	}
 }
 
-// Pulse answers a poll and an install.
-type Pulse struct {
+// Health is how a member stands. It answers a poll and an install.
+type Health struct {
 	Mark     Mark
 	Progress uint64 // changes while slow work advances
 	Synced   bool   // its own map is durably empty
@@ -81,7 +81,7 @@ type Pulse struct {
 	Sums                Sums
 }
 
-func (m *Pulse) code(c *codec) {
+func (m *Health) code(c *codec) {
 	m.Mark.code(c)
 	c.uint(&m.Progress)
 	c.flag(&m.Synced)

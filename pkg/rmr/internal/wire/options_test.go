@@ -13,7 +13,7 @@ const futureField = "\x63\x03abc"
 
 // laterMessages have what release 1 does not know.
 func laterMessages() []Message {
-	v, s, p := view, state, pulse
+	v, s, p := view, state, health
 	v.GatewayNeeds, v.MemberNeeds, v.Unknown = "time-travel", "sums,wings", futureField
 	v.Witnesses = 0b100
 	v.Current = 0b110
@@ -21,7 +21,7 @@ func laterMessages() []Message {
 	s.View, s.Replaced = v, true
 	p.Broken, p.SlowPunch, p.SlowZero = true, true, true
 	return []Message{
-		&v, &s, &p, &Report{MinVersion: 2, MaxVersion: 2, Shape: shape, State: s, Pulse: p, Can: MemberFeatures},
+		&v, &s, &p, &Report{MinVersion: 2, MaxVersion: 2, Shape: shape, State: s, Health: p, Can: MemberFeatures},
 		&Upgrade{true}, &RoomQuery{"vol", 4096}, &Room{1, 2, true, 3, 512, 4096}, &Ranges{2, []Range{{0, 4096}, {1 << 40, 512}}, 7},
 	}
 }
@@ -36,7 +36,7 @@ func TestOptionalFieldsComeBack(t *testing.T) {
 }
 
 func TestOptionalFieldsFollowThoseOfRelease1(t *testing.T) {
-	for i, old := range []Message{&view, &state, &pulse} {
+	for i, old := range []Message{&view, &state, &health} {
 		if !bytes.HasPrefix(Encode(laterMessages()[i]), Encode(old)) {
 			t.Errorf("release 1 cannot read a %s with options", nameOf(old))
 		}
@@ -52,8 +52,8 @@ func TestAViewKeepsUnknownFieldsAndOtherMessagesSkipThem(t *testing.T) {
 	if !bytes.Equal(Encode(&loaded.View), extended(&view)) {
 		t.Errorf("the view came out of a state record as %+v", loaded.View)
 	}
-	var got Pulse
-	if err := Decode(extended(&pulse), &got); err != nil || got != pulse {
+	var got Health
+	if err := Decode(extended(&health), &got); err != nil || got != health {
 		t.Errorf("%+v, %v", got, err)
 	}
 }
