@@ -246,9 +246,7 @@ func (a *assembler) build(c *plan.Census, d plan.Decision) error {
 		plan.ShutOut(v)
 	}
 	if d.Loss != nil {
-		// Should this gateway die before it has told its client, the next one on this host
-		// must not resume that client. Another host's name fences it.
-		v.Host = "recover on " + v.Host
+		v.Host = plan.HostAfterLoss(v.Host)
 	}
 	source := donor{Target: a.Roster.Target(v, d.Source), token: c.Reports[d.Source].Token, view: v.ID}
 	rest := v.Active &^ wire.One(d.Source)

@@ -194,6 +194,26 @@ func TestCurrentMembers(t *testing.T) {
 	}
 }
 
+// The source has stored the recovery's view, and its answer was lost.
+func TestALossOutlastsARecoveryThatFailedHalfWay(t *testing.T) {
+	committed := by(us, view(4, 3, 2, "123", "123"))
+	for host, wantLoss := range map[string]bool{HostAfterLoss("here"): true, "here": false} {
+		recovered := by(us, view(1, 3, 1, "1", "1"))
+		recovered.ID.Epoch = RecoveryEpoch(committed.ID.Epoch, 0)
+		recovered.Host = host
+		c, err := TakeCensus([]*wire.Report{report(1, recovered)}, &committed)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, recovering := range []int{1, 2} { // a later recovery may have begun, from another member
+			d := Assemble(&c, Gateway{ID: us, Host: "here", Committed: committed, Recovering: recovering})
+			if d.Outcome != Go || errors.Is(d.Loss, ErrDataLost) != wantLoss {
+				t.Errorf("with the host %q, recovering from %d: %v", host, recovering, d)
+			}
+		}
+	}
+}
+
 func TestARecoveryFromAnOldImageThatHasJoinedFailsTheClient(t *testing.T) {
 	committed := by(us, view(4, 2, 2, "12", "12"))
 	for current, wantLoss := range map[string]bool{"": true, "1": false} {

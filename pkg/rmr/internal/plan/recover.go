@@ -59,10 +59,24 @@ func LeftOut(v *wire.View) (ids wire.Set) {
 	return ids
 }
 
+// HostAfterLoss is the host in the view of a recovery by which a client has lost writes. Should
+// the gateway die before it has told its client, the next one on that host takes the name for
+// another host's, and does not resume the client.
+func HostAfterLoss(host string) string { return "recover on " + host }
+
+// followsLoss reports whether the newest view is that of such a recovery by this gateway, which
+// failed half-way. That view has made its source trusted and complete, so nothing else shows the loss.
+func followsLoss(c *Census, g *Gateway) bool {
+	return c.View.Gateway == g.ID && c.View.Host == HostAfterLoss(g.Host)
+}
+
 // finishesRecovery reports whether the newest view is that of this gateway's own
 // recovery, which failed half-way. The assembly that finds it needs no operator, and
 // must still tell the client what it has lost.
 func finishesRecovery(c *Census, g *Gateway) bool {
+	if followsLoss(c, g) {
+		return true
+	}
 	return g.Recovering != 0 && c.View.Gateway == g.ID && g.Committed.ID.Less(c.View.ID) && c.View.Complete == wire.One(g.Recovering)
 }
 
@@ -76,7 +90,7 @@ func recoveryLoss(c *Census, g *Gateway, source int) error {
 	switch {
 	case g.Unflushed && c.lostCache(source, g.LostCache):
 		return fmt.Errorf("%w: member %d has lost its cache; %s", ErrDataLost, source, reattach)
-	case g.served() && !hasAll, !g.served() && g.Resumed:
+	case g.served() && !hasAll, !g.served() && g.Resumed, followsLoss(c, g):
 		return fmt.Errorf("%w: the pool was recovered from member %d under an attached client; %s", ErrDataLost, source, reattach)
 	}
 	return nil
