@@ -134,15 +134,20 @@ func (p *process) Provide(pool string) (node.Disk, error) {
 	if p.dead {
 		return nil, simdisk.ErrKilled
 	}
-	i := slices.IndexFunc(p.stores, func(s *store) bool { return s.pool.name == pool })
-	s := p.stores[i]
+	s := p.storeOf(pool)
 	if s.letGo {
 		return nil, p.takeBack(s)
 	}
 	return s.openForNode(p), nil
 }
 
-func (p *process) Discard(string) error { return nil }
+// Discard follows the erasing of a store. If its file has been moved, it also plays the operator
+// who removes that.
+func (p *process) Discard(pool string) error {
+	p.storeOf(pool).letGo = false
+	return nil
+}
+
 func (p *process) Explain(string) error { return nil }
 
 // stop begins an orderly stop.
@@ -186,4 +191,9 @@ func (h *host) powerCut() {
 	}
 	h.boot++
 	h.die(w.chance(0.4))
+}
+
+func (p *process) storeOf(pool string) *store {
+	i := slices.IndexFunc(p.stores, func(s *store) bool { return s.pool.name == pool })
+	return p.stores[i]
 }
