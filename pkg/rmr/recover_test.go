@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -263,4 +264,55 @@ func TestAMemberThatFailedAndHasBeenAwayWinsOverARecovery(t *testing.T) {
 		}
 		c.expect(p, []byte("new"), 0)
 	})
+}
+
+// atDurableWrite has the host's nth durable write from now end with the result of fault.
+func (h *host) atDurableWrite(n int32, fault func() error) {
+	var seen atomic.Int32
+	h.setHook(func(op simdisk.Op, _, _ int64) error {
+		if op != simdisk.OpWriteDurable {
+			return nil
+		}
+		count := seen.Add(1)
+		if count != n {
+			return nil
+		}
+		return fault()
+	})
+}
+
+// expectOrLoss accepts the data, or the error that says that it is gone.
+func (c *cluster) expectOrLoss(p *rmr.Pool, want []byte, step int32) {
+	c.Helper()
+	got := make([]byte, len(want))
+	_, err := p.ReadAt(got, 0)
+	if !errors.Is(err, rmr.ErrDataLost) && (err != nil || !slices.Equal(got, want)) {
+		c.Errorf("after a fault at step %d the client has not read its last write, and the error is %v", step, err)
+	}
+	_ = p.Close() // it may have ended
+}
+
+func TestARecoveryFromAnOldImageFailsTheClientAlsoAtTheSecondAttempt(t *testing.T) {
+	for step := int32(1); step <= 12; step++ {
+		withCluster(t, 2, func(c *cluster) {
+			p, h := c.serve(0), c.hosts[1]
+			c.write(p, []byte("old"), 0)
+			c.must(p.Flush())
+			image := h.medium.Snapshot()
+			time.Sleep(time.Minute)
+			c.write(p, []byte("new"), 0)
+			c.must(p.Flush())
+			time.Sleep(time.Minute)
+			for _, h := range c.hosts {
+				h.kill()
+			}
+			h.medium.Restore(image)
+			h.start()
+			c.await(p, rmr.Waiting)
+			c.planRecovery(p, 2, "old image")
+			h.atDurableWrite(step, func() error { return syscall.EIO })
+			c.must(p.Recover(ctx, 2))
+			c.expectOrLoss(p, []byte("new"), step)
+		})
+	}
 }
