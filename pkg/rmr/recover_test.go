@@ -316,3 +316,26 @@ func TestARecoveryFromAnOldImageFailsTheClientAlsoAtTheSecondAttempt(t *testing.
 		})
 	}
 }
+
+func TestALostCacheIsRememberedThroughAnAssemblyThatFails(t *testing.T) {
+	for step := int32(1); step <= 8; step++ {
+		withCluster(t, 2, func(c *cluster) {
+			p, rebooted, source := c.serve(2), c.hosts[0], c.hosts[1]
+			c.write(p, pattern(1, chunk), 0)
+			c.must(p.Flush())
+			c.write(p, pattern(2, chunk), 0)
+			rebooted.powerCut()
+			c.await(p, rmr.Waiting)
+			source.atDurableWrite(step, func() error {
+				time.Sleep(3 * time.Second)
+				return nil
+			})
+			rebooted.start()
+			time.Sleep(2 * time.Second)
+			source.kill()
+			c.await(p, rmr.Waiting)
+			c.must(p.Recover(ctx, 1))
+			c.expectOrLoss(p, pattern(2, chunk), step)
+		})
+	}
+}

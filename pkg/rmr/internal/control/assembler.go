@@ -111,6 +111,7 @@ func (a *assembler) attempt() error {
 		return err
 	}
 	a.watch.takeNews() // a late answer may tell of a lost cache
+	a.watch.noteReportedLosses(granted)
 	g := a.knowledge()
 	g.RecoverFrom = 0
 	if choice.Outcome == plan.Recover {

@@ -93,6 +93,16 @@ func (w *watcher) noteLostCache(id int, answer error) {
 	}
 }
 
+// noteReportedLosses remembers the lost caches that members report. A member forgets its own
+// when it stores the next view, which may never be committed.
+func (w *watcher) noteReportedLosses(c *plan.Census) {
+	for id := range c.Present.All() {
+		if c.Reports[id].LostCache {
+			w.lostCache |= wire.One(id)
+		}
+	}
+}
+
 // blame records why a member is out, and when it may try to come back.
 func (w *watcher) blame(id int, cause error) {
 	w.noteLostCache(id, cause)
