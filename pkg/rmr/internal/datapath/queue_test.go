@@ -34,3 +34,19 @@ func TestTheIndexFindsWhatAScanWould(t *testing.T) {
 		t.Errorf("only %d pieces conflicted", conflicts)
 	}
 }
+
+func TestWhichPiecesKeepTheirOrder(t *testing.T) {
+	first, second, nextBlock := span{0, 512}, span{512, 1024}, span{4096, 4608}
+	for name, c := range map[string]struct{ got, want bool }{
+		"writes to one sector":          {mustKeepOrder(first, true, first, true), true},
+		"writes to one block":           {mustKeepOrder(first, true, second, true), false},
+		"reads of one sector":           {mustKeepOrder(first, false, first, false), false},
+		"a read and a write in a block": {mustKeepOrder(first, false, second, true), true},
+		"the same in two blocks":        {mustKeepOrder(second, true, nextBlock, false), false},
+		"a flush and a write":           {mustKeepOrder(span{}, false, first, true), false},
+	} {
+		if c.got != c.want {
+			t.Errorf("%s: got %v", name, c.got)
+		}
+	}
+}

@@ -89,6 +89,15 @@ type span struct{ from, to int64 }
 
 func (s span) len() int64 { return s.to - s.from }
 
+// blocks widens a span to the blocks that members check. An empty one stays empty.
+func (s span) blocks() span {
+	if s.len() == 0 {
+		return s
+	}
+	const mask = wire.HashBlock - 1
+	return span{s.from &^ mask, (s.to + mask) &^ mask}
+}
+
 func (s span) overlaps(t span) bool { return max(s.from, t.from) < min(s.to, t.to) }
 
 // Do submits requests, and waits for them. If ctx ends first, they are left to finish.

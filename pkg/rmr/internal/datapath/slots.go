@@ -36,11 +36,24 @@ func (t *slots) conflict(piece span, changes bool) bool {
 
 func anyConflicts(slots []*slot, piece span, changes bool) bool {
 	for _, s := range slots {
-		if s.overlaps(piece) && (changes || s.changes) {
+		if mustKeepOrder(s.span, s.changes, piece, changes) {
 			return true
 		}
 	}
 	return false
+}
+
+// mustKeepOrder reports whether two pieces conflict. A read also conflicts with a write to
+// another part of its block. If the block is bad, the member mends it from a peer, and a peer
+// that has taken the write no longer has the bytes that the checksum describes.
+func mustKeepOrder(a span, aChanges bool, b span, bChanges bool) bool {
+	if aChanges && bChanges {
+		return a.overlaps(b)
+	}
+	if !aChanges && !bChanges {
+		return false
+	}
+	return a.blocks().overlaps(b.blocks())
 }
 
 func (t *slots) take(p *Path, r *Request, part span) *slot {

@@ -37,7 +37,6 @@ type file struct {
 	users     int    // calls to the disk under way
 	exclusive bool   // a move waits for those, or has the file to itself
 	held      int    // calls that wait for it to end
-	waiters   int    // for locked blocks
 	moved     uint64 // counts the steps of moves
 }
 

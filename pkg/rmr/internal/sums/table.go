@@ -2,6 +2,7 @@ package sums
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/rmr-nbd/rmr/pkg/bitmap"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
@@ -44,6 +45,9 @@ type Table struct {
 	summed int64
 	// unreadable is the latest page of which the disk could read neither copy, or noPage.
 	unreadable int64
+
+	waiting  []waiter // oldest first
+	arrivals uint64   // numbers them
 }
 
 const noPage = -1
@@ -149,7 +153,7 @@ func (t *Table) Get(s Span, into []store.SumEntry) error {
 func (t *Table) TryLock(s Span) bool {
 	t.lock()
 	defer t.unlock()
-	if !t.isCached(s) {
+	if !t.isCached(s) || anyWants(t.waiting, s) {
 		return false
 	}
 	for p, i := range t.each(s) {
@@ -176,12 +180,32 @@ func (t *Table) Lock(s Span, into []store.SumEntry) error {
 	if err := t.pin(s); err != nil {
 		return err
 	}
-	t.file.waiters++
-	t.cache.mon.Until(func() bool { return !t.anyLocked(s) })
-	t.file.waiters--
+	t.awaitUnlocked(s)
 	t.toggleLocks(s)
 	t.copyOut(s, into)
 	return nil
+}
+
+// awaitUnlocked serves callers in order. Under a stream of small writes to one block, one of
+// them could otherwise wait until the gateway takes the member for stuck.
+func (t *Table) awaitUnlocked(s Span) {
+	t.arrivals++
+	me := waiter{s, t.arrivals}
+	t.waiting = append(t.waiting, me)
+	place := func() int { return slices.Index(t.waiting, me) }
+	t.cache.mon.Until(func() bool { return !t.anyLocked(s) && !anyWants(t.waiting[:place()], s) })
+	i := place()
+	t.waiting = slices.Delete(t.waiting, i, i+1)
+}
+
+// waiter is a call of Lock that has yet to get its blocks.
+type waiter struct {
+	Span
+	number uint64
+}
+
+func anyWants(waiting []waiter, s Span) bool {
+	return slices.ContainsFunc(waiting, func(w waiter) bool { return w.From < s.To && s.From < w.To })
 }
 
 func (t *Table) anyLocked(s Span) bool {
@@ -218,7 +242,7 @@ func (t *Table) SetAndUnlock(s Span, entries []store.SumEntry) {
 func (t *Table) release(s Span) {
 	t.toggleLocks(s)
 	t.unpin(s)
-	if t.file.waiters > 0 {
+	if len(t.waiting) > 0 {
 		t.cache.mon.Broadcast()
 	}
 }
