@@ -44,6 +44,9 @@ func (d *disk) awaitBrake(op simdisk.Op, off int64) {
 	if b.writeTime == 0 || op != simdisk.OpWrite || off < dataOffset {
 		return
 	}
+	if table := d.layout().table; table != 0 && off >= table {
+		return // with a tiny cache, the table would make a member with checksums the slow one
+	}
 	now := d.w.rt.Elapsed()
 	b.disksFree = max(b.disksFree, now) + b.writeTime
 	d.w.rt.Sleep(b.disksFree - now)

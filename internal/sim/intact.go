@@ -25,6 +25,8 @@ type harm struct {
 	lost bool
 	// patched says that a member has overwritten a part of it, so older copies are no longer current.
 	patched bool
+	// alone holds the complete members that had no complete peer with a good copy at their last read.
+	alone map[*store]bool
 }
 
 // forever is the end of a taint that lasts.
@@ -33,7 +35,7 @@ const forever = time.Duration(math.MaxInt64)
 func (p *pool) noteCorruption(s *store, block int64) {
 	p.causes.corrupted = true
 	if p.harmed[block] == nil {
-		p.harmed[block] = new(harm)
+		p.harmed[block] = &harm{alone: map[*store]bool{}}
 	}
 	s.taintedUntil[block] = forever
 }
@@ -92,7 +94,8 @@ func (s *store) notePatch(block int64, info node.Info) {
 	hasGoodCopy := slices.ContainsFunc(info.Members, func(m node.MemberInfo) bool {
 		return m.State == "complete" && !s.pool.storeAt(m.Address).tainted(block)
 	})
-	if info.State == "complete" && !hasGoodCopy && !harm.lost {
+	// A peer may have become complete since the member asked it.
+	if info.State == "complete" && (!hasGoodCopy || harm.alone[s]) && !harm.lost {
 		s.w.count("blocks that were partly overwritten while only a syncing member had them good")
 		harm.lost = true
 	}
@@ -140,12 +143,14 @@ func (s *store) noteTaintedRead(block int64, info node.Info) {
 	if info.State != "complete" {
 		return
 	}
-	hasGoodCopy := s.reviewPeers(block, info)
-	if hasGoodCopy {
+	alone := !s.peerServes(block, info)
+	p.harmed[block].alone[s] = alone
+	if x != nil && s.w.plan.oldShare > 0 && alone {
+		s.takeBack(block, "a member of format 1 cannot resync past a lost block")
 		return
 	}
-	if x != nil && s.w.plan.oldShare > 0 {
-		s.takeBack(block, "a member of format 1 cannot resync past a lost block")
+	hasGoodCopy := s.reviewPeers(block, info)
+	if hasGoodCopy {
 		return
 	}
 	if harm := p.harmed[block]; !harm.lost {
@@ -185,6 +190,16 @@ func (s *store) takeBack(block int64, why string) {
 	s.w.count("corruption taken back: " + why)
 	s.removeWound(blockOffset(block))
 	s.endTaint(block)
+}
+
+// peerServes reports whether another complete member can read a good copy of a block. With
+// any less, a partial write may lose the block, and then it is too late to take the wound back.
+func (s *store) peerServes(block int64, info node.Info) bool {
+	return slices.ContainsFunc(info.Members, func(m node.MemberInfo) bool {
+		peer := s.pool.storeAt(m.Address)
+		unreadable := peer.badSector != 0 && blockAt(peer.badSector) == block
+		return m.State == "complete" && !peer.tainted(block) && !unreadable
+	})
 }
 
 // reviewPeers reports whether an active member has a good copy of a block. A syncing one
@@ -375,6 +390,24 @@ func (p *pool) overwrite(block int64) bool {
 	return a.succeeded > before && a == p.current && p.atRest()
 }
 
+// adoptSharedWound makes a wound the block's content, if all members show the same and one has
+// really written that. A hole does so after a zeroing that reached only them. The oracle still judges the value.
+func (s *store) adoptSharedWound(block int64) {
+	x := s.woundAt(blockOffset(block))
+	if x == nil || !x.hole {
+		return
+	}
+	stores := s.pool.memberStores()
+	differs := func(peer *store) bool { return !bytes.Equal(peer.shown(x.off), x.shown) }
+	sound := func(peer *store) bool { return peer.woundAt(x.off) == nil }
+	if slices.ContainsFunc(stores, differs) || !slices.ContainsFunc(stores, sound) {
+		return
+	}
+	s.w.count("holes that became the right value")
+	s.medium.Poke(x.shown, x.off)
+	s.removeWound(x.off)
+}
+
 // forgetHarm demands that no member has a wrong block left. From then on none is excused.
 func (p *pool) forgetHarm() bool {
 	if p.w.failed() {
@@ -382,6 +415,7 @@ func (p *pool) forgetHarm() bool {
 	}
 	for _, s := range p.memberStores() {
 		for _, block := range slices.Sorted(maps.Keys(p.harmed)) {
+			s.adoptSharedWound(block)
 			if s.woundAt(blockOffset(block)) != nil {
 				p.fail("P5: block %d is still wrong on %s after a scrub", block, s.name)
 			}
