@@ -169,10 +169,42 @@ func (b *blocks) copyTo(p []byte, off int64) {
 func (b *blocks) recordDurably(entries []store.SumEntry) error {
 	b.table.Correct(b.span, entries)
 	if err := b.table.SaveDurably(b.span); err != nil {
-		b.table.Correct(b.span, b.entries)
+		b.keepBad(entries)
 		return b.data.tableError(err)
 	}
 	b.noteChanges(entries)
+	return nil
+}
+
+// keepBad puts the old entries back after a failed attempt to store others, but keeps the state
+// Bad of both. One copy of the page may have it now, and would make a later write count as bad.
+func (b *blocks) keepBad(attempted []store.SumEntry) {
+	for i, e := range attempted {
+		if e.State == store.Bad {
+			b.entries[i].State = store.Bad
+		}
+	}
+	b.table.Correct(b.span, b.entries)
+}
+
+// clearOutdatedBad durably takes the state Bad from the blocks that pass by now. It precedes a
+// write, which can then still be refused, and which a crash does not turn into a bad block.
+func (b *blocks) clearOutdatedBad() error {
+	for i, e := range b.entries {
+		if e.State != store.Bad {
+			continue
+		}
+		one := b.only(i)
+		one.read()
+		failing := one.failing()
+		one.free()
+		if failing != 0 {
+			continue
+		}
+		if err := one.record([]store.SumEntry{{Sum: e.Sum}}); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

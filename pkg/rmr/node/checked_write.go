@@ -132,6 +132,9 @@ func (c *checkedData) clear(size, off, n int64, zero func(off, n int64) error) e
 
 // change has apply write p, or zeros if that is nil, to a range within the blocks.
 func (b *blocks) change(off, n int64, p []byte, apply func() error) error {
+	if err := b.clearOutdatedBad(); err != nil {
+		return err
+	}
 	run := lockedRuns.Get().(*lockedRun)
 	defer lockedRuns.Put(run)
 	next := run.space[:len(b.entries)]

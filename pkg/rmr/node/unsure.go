@@ -285,7 +285,7 @@ func (b *blocks) heedVote(i int, found *evidence, stale bool) (store.SumEntry, e
 	if !stale {
 		err := b.expect(i, next.Sum)
 		if errors.Is(err, errNoSpace) {
-			return entry, nil
+			return b.entries[i], nil
 		}
 		if err != nil {
 			return entry, err
@@ -294,11 +294,27 @@ func (b *blocks) heedVote(i int, found *evidence, stale bool) (store.SumEntry, e
 	if own != nil && bytes.Equal(winner, own) {
 		return next, nil
 	}
+	mayBeIntact := stale && own != nil && entry.State != store.Bad
+	if mayBeIntact {
+		return b.replaceIfThereIsSpace(i, winner)
+	}
 	err := b.overwrite(i, winner)
 	if errors.Is(err, errNoSpace) {
 		return store.SumEntry{Sum: next.Sum, State: store.Bad}, nil
 	}
 	return next, err
+}
+
+// replaceIfThereIsSpace lets a block stand on a full disk. Most likely it holds a write that the
+// witness never got. To call it bad would fail its reads as soon as that witness is away.
+func (b *blocks) replaceIfThereIsSpace(i int, winner []byte) (store.SumEntry, error) {
+	own := slices.Clone(b.block(i))
+	err := b.overwrite(i, winner)
+	if errors.Is(err, errNoSpace) {
+		copy(b.block(i), own)
+		err = nil
+	}
+	return store.SumEntry{Sum: store.SumOf(b.block(i))}, err
 }
 
 // expect durably records that block i is bad, and should have another sum. It precedes a
