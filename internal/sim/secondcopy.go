@@ -5,6 +5,7 @@ package sim
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr"
@@ -18,13 +19,16 @@ func (w *world) regainSecondCopy() {
 	p := pick(w, w.pools...)
 	p.must(p.current.open.SetSyncRate(context.Background(), 0))
 	p.must(p.current.open.PauseSync(context.Background(), true))
+	// A member that misses an assembly, as over a session that has yet to time out, misses writes too.
+	allTookPart := true
 	for range 1 + w.rng.IntN(2) {
 		p.writeScattered()
 		p.crashEverything()
 		p.awaitAssembly()
+		allTookPart = allTookPart && p.membersIn(rmr.MemberNormal, rmr.MemberSyncing) == len(w.hosts)
 	}
-	twoCopies := w.poll(maxTimeWithOneCopy, func() bool { return p.completeMembers() > 1 })
-	if !twoCopies {
+	twoCopies := w.poll(maxTimeWithOneCopy, func() bool { return p.membersIn(rmr.MemberNormal) > 1 })
+	if allTookPart && !twoCopies {
 		p.fail("too slow: one copy is complete %v after the assembly", maxTimeWithOneCopy)
 	}
 	w.converge()
@@ -57,9 +61,9 @@ func (p *pool) awaitAssembly() {
 	}
 }
 
-func (p *pool) completeMembers() (n int) {
+func (p *pool) membersIn(states ...rmr.MemberState) (n int) {
 	for _, m := range p.current.status().Members {
-		if m.State == rmr.MemberNormal {
+		if slices.Contains(states, m.State) {
 			n++
 		}
 	}
