@@ -394,7 +394,7 @@ func (p *pool) overwrite(block int64) bool {
 // really written that. A hole does so after a zeroing that reached only them. The oracle still judges the value.
 func (s *store) adoptSharedWound(block int64) {
 	x := s.woundAt(blockOffset(block))
-	if x == nil || !x.hole {
+	if x == nil || !x.plausible {
 		return
 	}
 	stores := s.pool.memberStores()
