@@ -3,7 +3,10 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -74,6 +77,23 @@ func (s *system) writeBack() {
 	s.host.Must(err)
 	defer dir.Close()
 	s.host.Must(unix.Syncfs(int(dir.Fd())))
+}
+
+// warmCache reads the stores' files into the page cache. A host that reclaims idle pages would
+// otherwise favour the system that has run last.
+func (s *system) warmCache() {
+	s.host.Must(filepath.WalkDir(s.host.Dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() {
+			return err
+		}
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		_, err = io.Copy(io.Discard, file)
+		return err
+	}))
 }
 
 // run makes one measurement.

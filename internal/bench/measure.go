@@ -57,6 +57,9 @@ func (b *bench) compare(rows []row, systems ...*system) results {
 			for i := range systems {
 				s := systems[(i+round)%len(systems)]
 				s.writeBack()
+				if s.cached {
+					s.warmCache()
+				}
 				m := s.run(b.timed(r.job))
 				key := [2]string{r.name, s.name}
 				samples[key] = append(samples[key], m)

@@ -20,6 +20,7 @@ type system struct {
 	clients []string // fio's jobs
 	daemons []*rig.Process
 	pool    *rig.Pool // nil for others' software
+	cached  bool      // its stores are on a disk, and are to be in the page cache
 }
 
 func nbdClient(uri string) []string {

@@ -63,6 +63,9 @@ func (b *bench) tableOn(stores string) {
 		systems = append(systems, s.fill())
 	}
 	systems = append(systems, b.older(dir, setup{size: b.size})...)
+	for _, s := range systems {
+		s.cached = stores == onDisk
+	}
 	fmt.Printf("\n### Stores in %s\n", dir)
 	all := b.compare(rows, systems...)
 	all.printTable(stores, rows, systems)
