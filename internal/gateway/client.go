@@ -3,6 +3,7 @@ package gateway
 import (
 	"fmt"
 	"os"
+	"runtime"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
@@ -29,13 +30,25 @@ func NewClient(c ClientConfig, pools int) (*Client, error) {
 	}
 	client, err := rmr.NewClient(rmr.ClientConfig{
 		Endpoint: endpoint, Log: c.Log, Name: name, Pools: pools,
-		QueueDepth: c.QueueDepth, IOTimeout: c.IOTimeout, Policy: c.Policy, MaxReconnects: c.MaxReconnects, Connections: c.Connections,
+		QueueDepth: c.QueueDepth, IOTimeout: c.IOTimeout, Policy: c.Policy, MaxReconnects: c.MaxReconnects,
+		Connections: c.Connections, SpareConnections: c.spareConnections(),
 	})
 	if err != nil {
 		endpoint.Close()
 		return nil, err
 	}
 	return &Client{client, endpoint}, nil
+}
+
+// spareConnections gives a pool of three members about as many readers as the host has CPUs,
+// unless the operator has chosen the number of connections.
+func (c ClientConfig) spareConnections() int {
+	const cpusForEach, most = 4, 8
+	if c.Connections > 0 {
+		return 0
+	}
+	connections := min(runtime.GOMAXPROCS(0)/cpusForEach, most)
+	return max(connections-1, 0)
 }
 
 // holderName is what members, and through them refused gateways, call this process.

@@ -32,6 +32,7 @@ func (r *Rig) command(ctx context.Context, argv []string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir = r.Dir
 	cmd.Env = append(os.Environ(), "RMR_RUN_DIR="+r.Dir, "RMR_CONFIG_DIR="+r.Dir, "PATH="+r.bin+":"+os.Getenv("PATH"))
+	cmd.Env = append(cmd.Env, r.env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	cmd.WaitDelay = time.Second
 	return cmd

@@ -41,6 +41,7 @@ type Rig struct {
 	bin   string
 	netns string // a path; empty for the caller's own
 	boot  string // a file that stands in for the kernel's boot id
+	env   []string
 }
 
 // New makes a host in a new folder under parent; "" means the temporary files.
@@ -63,6 +64,13 @@ func (r *Rig) With(bin string) *Rig {
 	upgraded := *r
 	upgraded.bin = bin
 	return &upgraded
+}
+
+// WithEnv returns the same host, whose commands get more variables, given as NAME=VALUE.
+func (r *Rig) WithEnv(variables ...string) *Rig {
+	changed := *r
+	changed.env = variables
+	return &changed
 }
 
 // Path names a file in the host's folder.

@@ -39,10 +39,11 @@ type ClientConfig struct {
 	// IOTimeout is how long a member may make no progress before it is dropped.
 	// The default is 5 s.
 	IOTimeout time.Duration
-	// Policy, MaxReconnects and Connections apply to each session, as in rtrs.SessionConfig.
-	Policy        rtrs.Policy
-	MaxReconnects int
-	Connections   int
+	// These apply to each session, as in rtrs.SessionConfig.
+	Policy           rtrs.Policy
+	MaxReconnects    int
+	Connections      int
+	SpareConnections int
 }
 
 // Client opens pools, which share one session to each node.
@@ -67,6 +68,8 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 		return nil, fmt.Errorf("queue depth %d: use 1 to %d", cfg.QueueDepth, wire.MaxSlots)
 	case cfg.Connections < 0 || cfg.Connections > rtrs.MaxConnections:
 		return nil, fmt.Errorf("%d connections: use 1 to %d", cfg.Connections, rtrs.MaxConnections)
+	case cfg.SpareConnections < 0 || max(cfg.Connections, 1)+cfg.SpareConnections > rtrs.MaxConnections:
+		return nil, fmt.Errorf("%d spare connections: a path has at most %d in all", cfg.SpareConnections, rtrs.MaxConnections)
 	case cfg.IOTimeout < 100*time.Millisecond || cfg.IOTimeout > time.Hour:
 		return nil, fmt.Errorf("I/O time-out %v: use 100ms to 1h", cfg.IOTimeout)
 	}
@@ -78,7 +81,7 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 	c := &Client{cfg: cfg, rt: sched.OrSystem(cfg.Runtime)}
 	c.dialer = link.Dialer{Endpoint: cfg.Endpoint, Runtime: c.rt, Session: rtrs.SessionConfig{
 		QueueDepth: cfg.QueueDepth * cfg.Pools, ControlDepth: min(256, 4+6*cfg.Pools),
-		Policy: cfg.Policy, MaxReconnects: cfg.MaxReconnects, Connections: cfg.Connections,
+		Policy: cfg.Policy, MaxReconnects: cfg.MaxReconnects, Connections: cfg.Connections, SpareConnections: cfg.SpareConnections,
 	}}
 	return c, nil
 }

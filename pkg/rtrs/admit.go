@@ -79,7 +79,7 @@ func (s *Server) serveConn(pending *pendingConn) {
 	s.mu.Unlock()
 	pending.wire.Release()
 	if c != nil {
-		s.reserved.Add(-c.peer.share())
+		s.room.free(c.booking)
 	}
 }
 
@@ -126,7 +126,7 @@ func (s *Server) joinSession(pending *pendingConn) (*serverConn, error) {
 	if err := expect(wire, &join); err != nil {
 		return nil, err
 	}
-	welcome := welcomeMsg{server: s.id}
+	welcome := welcomeMsg{server: s.id, takesSpares: s.room.takesSpares()}
 	if join.wantRDMA {
 		port, err := s.listeners.offer(wire.Info().Local)
 		if err == nil {
@@ -168,15 +168,16 @@ func (s *Server) admit(pending *pendingConn, join *joinMsg) (*serverConn, error)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkRoom(p.share()); err != nil {
+	wanted := newBooking(p.share(), join.spare)
+	if err := s.room.check(wanted); err != nil {
 		return nil, err
 	}
 	c, err := p.addConn(pending.wire, join)
 	if err != nil {
 		return nil, err
 	}
-	s.connections++
-	s.reserved.Add(p.share())
+	c.booking = wanted
+	s.room.take(wanted)
 	s.pending.remove(pending)
 	if !slices.Contains(s.peers, p) {
 		s.peers = append(s.peers, p)
@@ -244,24 +245,11 @@ func (s *Server) newPeer(join *joinMsg, geo transport.Geometry) (*Peer, error) {
 	}, nil
 }
 
-// checkRoom refuses one more connection, with so many bytes of buffers, if it
-// would pass a limit. It needs s.mu.
-func (s *Server) checkRoom(share int64) error {
-	if s.connections >= s.limits.Connections {
-		return refuse(refuseLimit, "the server has its limit of %d connections; use fewer paths or clients", s.limits.Connections)
-	}
-	left := s.limits.Memory - s.reserved.Load()
-	if share > left {
-		return refuse(refuseLimit, "the connection needs %d KiB of buffers, and the server has %d of its %d KiB left; lower the queue depth, or use fewer paths",
-			share>>10, max(left, 0)>>10, s.limits.Memory>>10)
-	}
-	return nil
-}
-
 // logFailedHandshake writes at most one line.
 func (s *Server) logFailedHandshake(pending *pendingConn, err error, after time.Duration) {
 	_, sentToRDMA := refusedWith(err, refuseUseRDMA)
 	_, sessionEnded := refusedWith(err, refuseGone)
+	_, onlySpare := refusedWith(err, refuseSpare)
 	spoke := pending.spoke.Load()
 	hungUp := errors.Is(err, transport.ErrHungUp)
 	saidNothing := !spoke && (hungUp || errors.Is(err, errHandshakeTimeout))
@@ -269,7 +257,7 @@ func (s *Server) logFailedHandshake(pending *pendingConn, err error, after time.
 
 	remote := pending.wire.Info().Remote
 	switch {
-	case sentToRDMA, sessionEnded, portCheck, errors.Is(err, ErrClosed):
+	case sentToRDMA, sessionEnded, onlySpare, portCheck, errors.Is(err, ErrClosed):
 		s.ep.log.Debug().Str("remote", remote).Err(err).Msg("connection ended in the handshake")
 	case saidNothing:
 		s.refusals.write(s.ep, remote, errSaidNothing, false)

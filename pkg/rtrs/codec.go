@@ -66,6 +66,17 @@ func (c *codec) flag(v *bool) {
 	*v = n&1 != 0
 }
 
+// lastFlag is a flag that release 1 does not have. It is left out unless it is set.
+func (c *codec) lastFlag(v *bool) {
+	present := *v
+	if c.reading {
+		present = len(c.p) > 0
+	}
+	if present {
+		c.flag(v)
+	}
+}
+
 func (c *codec) bytes(v *[]byte, limit int) {
 	n := len(*v)
 	number(c, &n, 2)

@@ -426,7 +426,7 @@ func TestAThousandReconnectsLeakNothing(t *testing.T) {
 	}
 	s.Close()
 	eventually(t, "all is given back", func() bool {
-		return descriptors(t) <= fds && srv.reserved.Load() == 0 && goleak.Find(goroutines) == nil
+		return descriptors(t) <= fds && srv.room.reserved.Load() == 0 && goleak.Find(goroutines) == nil
 	})
 }
 

@@ -85,6 +85,7 @@ type joinMsg struct {
 	reconnects, failures uint64 // for the server's statistics
 	name                 string
 	keys                 []byte
+	spare                bool // the path can do without this connection
 }
 
 func (*joinMsg) msgType() msgType { return typeJoin }
@@ -102,12 +103,14 @@ func (m *joinMsg) fields(c *codec) {
 	number(c, &m.failures, 8)
 	c.text(&m.name, maxName)
 	c.bytes(&m.keys, transport.MaxKeys)
+	c.lastFlag(&m.spare)
 }
 
 type welcomeMsg struct {
 	server, sessionID uint64
 	note              string // why there is no RDMA, if the client wanted it
 	keys              []byte
+	takesSpares       bool
 }
 
 func (*welcomeMsg) msgType() msgType { return typeWelcome }
@@ -117,6 +120,7 @@ func (m *welcomeMsg) fields(c *codec) {
 	number(c, &m.sessionID, 8)
 	c.text(&m.note, maxText)
 	c.bytes(&m.keys, transport.MaxKeys)
+	c.lastFlag(&m.takesSpares)
 }
 
 type refusalCode uint8
@@ -129,6 +133,7 @@ const (
 	refuseMemlock
 	refuseGone    // the session has ended; value is the server's identity
 	refuseUseRDMA // value is the port
+	refuseSpare   // only in answer to a spare connection
 )
 
 // refusalMsg can take the place of any message from the server.

@@ -26,6 +26,7 @@ type path struct {
 
 	info        transport.Info
 	choice      string // why a bare host took its transport
+	takesSpares bool   // its server does
 	silentTicks int
 	roundTrip   time.Duration
 	inFlight    int
@@ -72,6 +73,7 @@ func (p *path) attach(wire transport.Conn, a *attempt) *clientConn {
 	if !p.up() {
 		p.info = wire.Info()
 		p.choice = a.choice
+		p.takesSpares = a.welcome.takesSpares
 		p.roundTrip = a.roundTrip
 		p.cause = nil
 		p.silentTicks = 0

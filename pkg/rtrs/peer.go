@@ -139,7 +139,7 @@ func (p *Peer) retire() {
 			continue
 		}
 		if sl.busy {
-			p.server.reserved.Add(p.bufferSize())
+			p.server.room.reserved.Add(p.bufferSize())
 		} else {
 			sl.dropBuffer()
 		}

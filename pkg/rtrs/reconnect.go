@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
 const (
@@ -69,7 +71,7 @@ func (p *path) backOff(d time.Duration) time.Duration {
 func (p *path) dialAndRun() time.Duration {
 	p.retry.skipBackoff = false
 	p.generation++
-	first, err := p.connect(p.generation, p.addr)
+	first, err := p.connect(p.generation, p.addr, false)
 	if errors.Is(err, errObsolete) {
 		return 0
 	}
@@ -90,13 +92,27 @@ func (p *path) startExtraConns() {
 	to := p.addr
 	to.Scheme = Scheme(p.info.Transport)
 	for range p.s.cfg.Connections - 1 {
-		p.s.spawn(func() { p.runExtraConn(generation, to) })
+		p.s.spawn(func() { p.runExtraConn(generation, to, false) })
+	}
+	for range p.spareConns() {
+		p.s.spawn(func() { p.runExtraConn(generation, to, true) })
 	}
 }
 
-func (p *path) runExtraConn(generation uint32, to Addr) {
-	c, err := p.connect(generation, to)
+// spareConns leaves RDMA out, where each connection locks memory and its reader copies little.
+func (p *path) spareConns() int {
+	if !p.takesSpares || p.info.Transport == transport.RDMA {
+		return 0
+	}
+	return p.s.cfg.SpareConnections
+}
+
+func (p *path) runExtraConn(generation uint32, to Addr, spare bool) {
+	c, err := p.connect(generation, to, spare)
 	if errors.Is(err, errObsolete) {
+		return
+	}
+	if _, noRoom := refusedWith(err, refuseSpare); noRoom {
 		return
 	}
 	if err != nil {
@@ -112,12 +128,13 @@ func (p *path) runExtraConn(generation uint32, to Addr) {
 // Otherwise an old connection would find the session up, and move its requests
 // into the new incarnation, where the server has no record of them and would
 // carry them out a second time.
-func (p *path) connect(generation uint32, to Addr) (*clientConn, error) {
+func (p *path) connect(generation uint32, to Addr, spare bool) (*clientConn, error) {
 	s := p.s
 	if generation != p.generation {
 		return nil, errObsolete
 	}
 	a := p.newAttempt()
+	a.join.spare = spare
 	p.dialing = append(p.dialing, a)
 	s.mu.Unlock()
 	wire, err := a.run(to)

@@ -19,7 +19,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/sched"
@@ -35,18 +34,17 @@ type Server struct {
 	handler   func(*Incoming, *sched.Batch)
 	limits    Limits
 	listeners listenerSet
-	reserved  atomic.Int64 // bytes that count against Limits.Memory
+	room      room
 	refusals  refusalLog
 
-	mu          sched.Monitor // taken before a Peer's lock
-	closed      bool
-	tasks       int // goroutines that Close waits for
-	pending     pendingConns
-	peers       []*Peer
-	connections int         // that have joined a session
-	ticker      sched.Timer // runs while there are peers
-	ticking     bool
-	sinceTrim   time.Duration
+	mu        sched.Monitor // taken before a Peer's lock
+	closed    bool
+	tasks     int // goroutines that Close waits for
+	pending   pendingConns
+	peers     []*Peer
+	ticker    sched.Timer // runs while there are peers
+	ticking   bool
+	sinceTrim time.Duration
 }
 
 // Serve listens on all of cfg's addresses, or on none.
@@ -56,6 +54,7 @@ func (e *Endpoint) Serve(cfg ServerConfig) (*Server, error) {
 	}
 	cfg.Limits.complete()
 	s := &Server{ep: e, id: e.newID(), handler: cfg.Handler, limits: cfg.Limits}
+	s.room.limits = &s.limits
 	s.mu.Init(e.rt)
 	s.listeners.ep = e
 	for _, a := range cfg.Listen {

@@ -30,6 +30,9 @@ type Limits struct {
 	// each connection, and what the handler holds of sessions that have ended.
 	// The default is 4 GiB.
 	Memory int64
+	// SpareMemory is the same for clients' spare connections, which count against
+	// neither Memory nor Connections. By default the server takes none.
+	SpareMemory int64
 }
 
 func (l *Limits) complete() {

@@ -10,9 +10,10 @@ import (
 // serverConn is one connection of a session, on the server. It is the
 // transport's sink.
 type serverConn struct {
-	peer *Peer
-	path *serverPath
-	wire transport.Conn
+	peer    *Peer
+	path    *serverPath
+	wire    transport.Conn
+	booking booking
 
 	// Guarded by server.mu.
 	running       bool // its handshake is over
@@ -118,7 +119,7 @@ func (c *serverConn) trim() {
 // leave takes a connection out after its end. Its path ends with it, unless it
 // failed in the handshake and the path has others.
 func (c *serverConn) leave(cause error) {
-	c.peer.server.connections--
+	c.peer.server.room.leave(c.booking)
 	sp := c.path
 	if c.running || len(sp.conns) == 1 {
 		sp.drop(cause)

@@ -25,6 +25,9 @@ type SessionConfig struct {
 	// With 0 it tries for ever.
 	MaxReconnects int
 	Connections   int // for each path, at most MaxConnections; default 1
+	// SpareConnections are added to each TCP path, so that more CPUs can share its
+	// traffic, as far as the server's [Limits.SpareMemory] goes.
+	SpareConnections int
 	// OnChange hears, in order and with no lock held, when the session comes up
 	// or goes down, and when the first attempts have all failed. The requests
 	// that a loss fails are done after the call that reports it, and before the
@@ -49,5 +52,6 @@ func (c *SessionConfig) complete() error {
 		within("the control depth", c.ControlDepth, transport.MaxControlDepth),
 		within("the largest payload", c.MaxData, transport.MaxPayload),
 		within("the number of connections", c.Connections, MaxConnections),
+		within("the number of connections with the spare ones", c.Connections+max(c.SpareConnections, 0), MaxConnections),
 	)
 }

@@ -42,8 +42,8 @@ func goldenMessages() map[string]message {
 		"challenge":    challenge,
 		"client-proof": t.proof(goldenKey, roleClient),
 		"server-proof": t.proof(goldenKey, roleServer),
-		"join":         &joinMsg{0x1122334455667788, 2, 3, 4, 5, 40, 136 << 10, true, 6, 7, "gateway", []byte{8, 9}},
-		"welcome":      &welcomeMsg{0x8877665544332211, 3, "no device", []byte{10, 11}},
+		"join":         &joinMsg{0x1122334455667788, 2, 3, 4, 5, 40, 136 << 10, true, 6, 7, "gateway", []byte{8, 9}, false},
+		"welcome":      &welcomeMsg{0x8877665544332211, 3, "no device", []byte{10, 11}, false},
 		"refusal":      &refusalMsg{refuseGone, 0x8877665544332211, "the session has ended"},
 	}
 }

@@ -84,12 +84,13 @@ var faults = []fault{
 
 func TestHistoryUnderFaults(t *testing.T) {
 	t.Parallel()
-	t.Run("one connection", func(t *testing.T) { historyUnderFaults(t, 1) })
-	t.Run("three connections", func(t *testing.T) { historyUnderFaults(t, 3) })
+	t.Run("one connection", func(t *testing.T) { historyUnderFaults(t, 1, "--connections=1") })
+	t.Run("four connections, by default", func(t *testing.T) { historyUnderFaults(t, 4) })
 }
 
-func historyUnderFaults(t *testing.T, connections int) {
-	p, im := serveThree(parallel(t), 4*mib, slices.Concat(impatient, []string{"--connections", strconv.Itoa(connections)})...)
+// historyUnderFaults runs daemons that are told of 16 CPUs.
+func historyUnderFaults(t *testing.T, connections int, flags ...string) {
+	p, im := serveThree(parallel(t).WithEnv("GOMAXPROCS=16"), 4*mib, slices.Concat(impatient, flags)...)
 	p.Await("each path has its connections", func(s rig.PoolStatus) bool { return s.Member(1).Paths[0].Connections == connections })
 	rounds := 2
 	if os.Getenv("RMR_SOAK") == "1" {

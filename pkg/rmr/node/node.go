@@ -25,6 +25,9 @@ import (
 // ErrNoStore means that a disk holds neither a store nor a label.
 var ErrNoStore = store.ErrNoStore
 
+// spareMemory bounds the buffers of gateways' spare connections.
+const spareMemory = 1 << 30
+
 // Storage is where a node gets disks for new stores. Its methods may block.
 // It may also have a method that describes the disk which Provide would return:
 //
@@ -101,7 +104,7 @@ func kernelBootID() (id wire.ID, err error) {
 
 // Listen starts serving. Attach the stores first, or gateways find them missing.
 func (n *Node) Listen() (err error) {
-	n.server, err = n.cfg.Endpoint.Serve(rtrs.ServerConfig{Listen: n.cfg.Listen, Handler: n.serve})
+	n.server, err = n.cfg.Endpoint.Serve(rtrs.ServerConfig{Listen: n.cfg.Listen, Handler: n.serve, Limits: rtrs.Limits{SpareMemory: spareMemory}})
 	return err
 }
 
