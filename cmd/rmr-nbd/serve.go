@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	urfave "github.com/urfave/cli/v2"
@@ -26,14 +27,14 @@ func serveCommand() *urfave.Command {
 			"On SIGTERM it finishes what is in flight, and leaves a device for the next gateway.\n" +
 			"Exit status: 2 for bad settings; 3 if it was fenced, another gateway holds the pool,\n" +
 			"writes were lost, or the pool needs a feature that this release lacks.",
-		Flags: poolFlags(
+		Flags: slices.Concat(poolFlags(
 			listenFlag(),
 			&urfave.StringFlag{Name: "device", Usage: "attach or resume `DEVICE`, /dev/nbdN or auto, and link /dev/rmr/POOL to it; no socket then without --listen"},
 			&urfave.StringFlag{Name: "grace", Usage: "have the device's I/O wait for `TIME` while no gateway runs", DefaultText: "2m"},
 			&urfave.BoolFlag{Name: "takeover", Usage: "fence the gateway that holds the pool", DisableDefaultText: true},
 			&urfave.BoolFlag{Name: "read-only", Usage: "refuse writes", DisableDefaultText: true},
 			&urfave.StringFlag{Name: "queue-depth", Usage: "send each member up to `N` requests of a pool at once, at most 512", DefaultText: "128"},
-			&urfave.StringFlag{Name: "connections", Usage: "open `N` connections on each path, at most 16, so that more CPUs can share its traffic", DefaultText: "1"},
+			&urfave.StringFlag{Name: "connections", Usage: "open `N` connections on each path, at most 16, so that more CPUs can share its traffic", DefaultText: "over TCP one for every four CPUs, up to 8; over RDMA 1"},
 			&urfave.StringFlag{Name: "io-timeout", Usage: "drop a member that does not answer within `TIME`", DefaultText: "5s"},
 			&urfave.StringFlag{Name: "wait-timeout", Usage: "fail I/O that has waited for members for `TIME`", DefaultText: "wait for ever"},
 			&urfave.BoolFlag{Name: "keep-slow-members", Usage: "never set aside a member that drags the pool down", DisableDefaultText: true},
@@ -42,8 +43,7 @@ func serveCommand() *urfave.Command {
 			&urfave.StringFlag{Name: "tls-cert", Usage: "require STARTTLS of NBD clients on TCP, and show the certificate in `FILE`", TakesFile: true},
 			&urfave.StringFlag{Name: "tls-key", Usage: "that certificate's key is in `FILE`", TakesFile: true},
 			&urfave.StringFlag{Name: "tls-ca", Usage: "let in NBD clients whose certificates the authority in `FILE` has signed", TakesFile: true},
-			cli.ProfileFlag(),
-		),
+		), cli.ProfileFlags()),
 		Action: serve,
 	}
 }

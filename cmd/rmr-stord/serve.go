@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"errors"
+	"os"
+	"runtime/debug"
 	"slices"
 
 	urfave "github.com/urfave/cli/v2"
@@ -28,8 +30,7 @@ func serveCommand() *urfave.Command {
 			&urfave.StringFlag{Name: "checksum-memory", Usage: "keep at most `SIZE` of checksums in memory, for all stores together", DefaultText: "64M"},
 			&urfave.StringFlag{Name: "metrics", Usage: "serve /metrics and /healthz on `HOST:PORT`"},
 			cli.TOSFlag(),
-			cli.ProfileFlag(),
-		), cli.SecurityFlags(), cli.LogFlags()),
+		), cli.ProfileFlags(), cli.SecurityFlags(), cli.LogFlags()),
 		Action: serve,
 	}
 }
@@ -41,6 +42,7 @@ func serve(c *urfave.Context) error {
 		return err
 	}
 	systemd.Protect(cfg.Log)
+	limitGarbage()
 	if warning := cli.ConfigWarning(c); warning != "" {
 		cfg.Log.Warn().Msg(warning)
 	}
@@ -64,6 +66,15 @@ func serve(c *urfave.Context) error {
 	}
 	cfg.Log.Info().Msg("stopped")
 	return nil
+}
+
+// limitGarbage keeps the process near its checksum memory, which is most of its heap. By
+// default Go would let garbage grow to the same size again.
+func limitGarbage() {
+	const percent = 20
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(percent)
+	}
 }
 
 func serveConfig(c *urfave.Context) (stord.Config, error) {

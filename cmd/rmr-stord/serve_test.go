@@ -129,7 +129,7 @@ func TestTheSampleConfigHasEveryFlag(t *testing.T) {
 	r.write("all.toml", all)
 	r.must(config.Load(r.path("all.toml"), "", &s))
 	for _, f := range serveCommand().Flags {
-		if name := f.Names()[0]; name != "config" && name != "cpu-profile" && !strings.Contains(all, "\n"+name+" = ") {
+		if name := f.Names()[0]; name != "config" && name != "cpu-profile" && name != "profiles" && !strings.Contains(all, "\n"+name+" = ") {
 			t.Errorf("the sample lacks %s", name)
 		}
 	}

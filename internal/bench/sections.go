@@ -14,6 +14,7 @@ var sections = []section{
 	{"alloc", "Allocations under load", alloc},
 	{"idle", "CPU use when idle", idle},
 	{"scale", "Ten times the size, the pools or the clients", scale},
+	{"cores", "What is serial for a whole pool, in daemons that are told of 16 CPUs", cores},
 	{"start", "Start time and memory for a 64 TiB pool on tmpfs", start},
 	{"rdma", "/dev/nbdX over Soft-RoCE in an emulated guest, against md RAID1 over NVMe-oF", rdma},
 }

@@ -1,23 +1,46 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
 	"os"
+	"path/filepath"
+	"runtime"
 	"runtime/pprof"
+	"runtime/trace"
 
 	urfave "github.com/urfave/cli/v2"
 )
 
-// ProfileFlag is the hidden --cpu-profile FILE, for tuning.
-func ProfileFlag() urfave.Flag { return &urfave.StringFlag{Name: "cpu-profile", Hidden: true} }
-
-// StartProfile profiles the process until stop, if [ProfileFlag] was given.
-func StartProfile(c *urfave.Context) (stop func(), err error) {
-	if !c.IsSet("cpu-profile") {
-		return func() {}, nil
+// ProfileFlags are hidden, and for tuning. --cpu-profile FILE costs little. --profiles DIR
+// slows the process down, and writes trace.out with CPU samples, mutex.prof and block.prof.
+func ProfileFlags() []urfave.Flag {
+	return []urfave.Flag{
+		&urfave.StringFlag{Name: "cpu-profile", Hidden: true},
+		&urfave.StringFlag{Name: "profiles", Hidden: true},
 	}
-	file, err := os.Create(c.String("cpu-profile"))
+}
+
+// StartProfile profiles the process until stop, if one of [ProfileFlags] was given.
+func StartProfile(c *urfave.Context) (stop func(), err error) {
+	switch {
+	case c.IsSet("profiles"):
+		stop, err = startAllProfiles(c.String("profiles"))
+	case c.IsSet("cpu-profile"):
+		stop, err = startCPUProfile(c.String("cpu-profile"))
+	default:
+		stop = func() {}
+	}
 	if err != nil {
-		return nil, Usagef("--cpu-profile: %w", err)
+		return nil, Usagef("cannot profile: %w", err)
+	}
+	return stop, nil
+}
+
+func startCPUProfile(path string) (stop func(), err error) {
+	file, err := os.Create(path)
+	if err != nil {
+		return nil, err
 	}
 	if err := pprof.StartCPUProfile(file); err != nil {
 		file.Close()
@@ -27,4 +50,43 @@ func StartProfile(c *urfave.Context) (stop func(), err error) {
 		pprof.StopCPUProfile()
 		file.Close()
 	}, nil
+}
+
+func startAllProfiles(dir string) (stop func(), err error) {
+	events, err := os.Create(filepath.Join(dir, "trace.out"))
+	if err != nil {
+		return nil, err
+	}
+	if err := trace.Start(events); err != nil {
+		events.Close()
+		return nil, err
+	}
+	stopTrace := func() {
+		trace.Stop()
+		events.Close()
+	}
+	stopCPU, err := startCPUProfile(filepath.Join(dir, "cpu.prof"))
+	if err != nil {
+		stopTrace()
+		return nil, err
+	}
+	runtime.SetMutexProfileFraction(1)
+	runtime.SetBlockProfileRate(1)
+	return func() {
+		stopCPU()
+		stopTrace()
+		err := errors.Join(writeProfile(dir, "mutex"), writeProfile(dir, "block"))
+		if err != nil {
+			fmt.Fprintln(os.Stderr, err)
+		}
+	}, nil
+}
+
+func writeProfile(dir, name string) error {
+	file, err := os.Create(filepath.Join(dir, name+".prof"))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return pprof.Lookup(name).WriteTo(file, 0)
 }
