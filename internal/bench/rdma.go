@@ -100,9 +100,8 @@ func (b *bench) deviceClient(path string) []string {
 	return []string{"--name=client", "--ioengine=libaio", "--direct=1", "--filename=" + path, fmt.Sprint("--size=", b.size)}
 }
 
-func (b *bench) nbdDevice() *system {
-	host := b.host("/run")
-	var members []*rig.Stord
+// rdmaMembers starts three members on the guest's first disks.
+func (b *bench) rdmaMembers(host *rig.Rig) (members []*rig.Stord) {
 	for i, disk := range []string{"/dev/vda", "/dev/vdb", "/dev/vdc"} {
 		m := host.NewStord(append(b.flagsOf(i+1), "--insecure")...)
 		m.Listen = []string{"rdma://" + serverIP + ":0"}
@@ -111,7 +110,12 @@ func (b *bench) nbdDevice() *system {
 		m.Listen[0] = strings.Replace(m.Listen[0], "://", "://"+clientIP+"@", 1)
 		members = append(members, m)
 	}
-	pool := host.Create("vol", b.size, members).Serve(append([]string{"--device", "auto", "--io-timeout", "30s"}, b.gatewayFlags...)...)
+	return members
+}
+
+func (b *bench) nbdDevice() *system {
+	host := b.host("/run")
+	pool := host.Create("vol", b.size, b.rdmaMembers(host)).Serve(append([]string{"--device", "auto", "--io-timeout", "30s"}, b.gatewayFlags...)...)
 	s := b.served("rmr", pool)
 	s.clients = b.deviceClient("/dev/rmr/vol")
 	return s

@@ -34,9 +34,10 @@ type AttachConfig struct {
 	// Grace is how long I/O waits for a process to serve the device before it fails (2 minutes).
 	Grace time.Duration
 	// Timeout is how long the kernel waits for an answer before it sends the
-	// request again on a new socket (5 s). It is the stall after a crash, and
-	// never causes an I/O error. But a read, write or flush that takes longer
-	// every time is repeated until it does not. Both times are rounded up to seconds.
+	// request again on a new socket (5 s). It is the stall after a crash, and causes
+	// no I/O error, apart from a known limit of newer kernels in docs/nbd.md. But a read,
+	// write or flush that takes longer every time is repeated until it does not.
+	// Both times are rounded up to seconds.
 	Timeout time.Duration
 }
 

@@ -33,6 +33,7 @@ func newGeneration(e *Export, sockets []*socket, late *lateResults) *generation 
 		c := newConn(e, s.conn, s.conn)
 		c.kernel = g
 		c.in.src = s.reader
+		s.parking.inWrite = c.in.pace.inTransfer
 		g.conns = append(g.conns, c)
 	}
 	// The readers cannot do the watching: they may be waiting for memory.

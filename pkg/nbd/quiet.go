@@ -51,14 +51,9 @@ func (g *generation) quiet() (bytes int64, ok bool) {
 		if !s.caughtUp() {
 			return 0, false
 		}
-		// A parked socket may end in part of a write, which the driver has not counted as sent.
 		c := g.conns[i]
-		partial := 0
-		if s.parked.Load() && c.in.pace.inTransfer() {
-			partial = 1
-		}
 		c.mu.Lock()
-		busy := c.requests > partial
+		busy := c.requests > 0
 		c.mu.Unlock()
 		if busy {
 			return 0, false

@@ -21,6 +21,7 @@ type socket struct {
 	reader       *reader  // of conn
 
 	parked  atomic.Bool
+	parking parking
 	starved atomic.Bool  // the reader waits for bytes
 	total   atomic.Int64 // bytes read
 	peeked  atomic.Int64 // those of them that were left in the socket
@@ -81,15 +82,6 @@ func (s *socket) accepted() bool {
 	return err == nil && tv.Nano() != 0
 }
 
-// park stops the driver from sending, without stopping the answers. From now on
-// what we read stays in the socket, which soon fills. A request whose sending
-// blocks is repeated as soon as the socket closes, whereas one that was sent
-// and not answered waits for its timer.
-func (s *socket) park() {
-	s.parked.Store(true)
-	_ = unix.SetsockoptInt(s.theirs, unix.SOL_SOCKET, unix.SO_SNDBUF, 0) // else it only fills later
-}
-
 // caughtUp reports whether the reader has dealt with all that was sent.
 func (s *socket) caughtUp() bool {
 	return s.starved.Load() && int64(queued(s.ours, unix.SIOCINQ)) == s.peeked.Load()
@@ -106,9 +98,8 @@ func queued(fd int, which uint) int {
 
 func (s *socket) recv(fd uintptr, p []byte) (n int, err error) {
 	s.starved.Store(false)
-	parked := s.parked.Load()
-	if parked {
-		n, _, err = unix.Recvfrom(int(fd), p, unix.MSG_PEEK)
+	if s.parked.Load() {
+		n, err = s.peek(int(fd), p)
 	} else {
 		n, err = nowait.Read(fd, p)
 	}
@@ -117,8 +108,5 @@ func (s *socket) recv(fd uintptr, p []byte) (n int, err error) {
 		return 0, err
 	}
 	s.total.Add(int64(n))
-	if parked {
-		s.peeked.Add(int64(n))
-	}
 	return n, nil
 }
