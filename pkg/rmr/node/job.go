@@ -291,7 +291,7 @@ func (j *job) lockAndLater(step func(*job)) {
 //
 //go:noinline
 func growStack() {
-	var frame [1536]byte
+	var frame [5 << 10]byte
 	runtime.KeepAlive(&frame)
 }
 
