@@ -45,8 +45,8 @@ func (c *Cache) Bytes() int64 {
 
 // page is a cached page.
 type page struct {
+	table *Table // nil if it is free; first, so that the collector need not scan the entries
 	store.SumPage
-	table *Table // nil if it is free
 
 	ready    bool // its entries are valid; otherwise it is being read or punched
 	used     bool // since the clock's hand last passed
