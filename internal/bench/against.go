@@ -61,14 +61,8 @@ func (all results) printChange(title string, rows []row, ours, older *system) {
 	g := grid{{title, "this build, IOPS", "spread", "older, IOPS", "spread", "ratio", "by round", "CPU for each I/O", "target"}}
 	for _, r := range rows {
 		now, before := all.of(r, ours), all.of(r, older)
-		var ratios []float64
-		for round := range now.rounds {
-			ratios = append(ratios, now.rounds[round]/before.rounds[round])
-		}
-		slices.Sort(ratios)
-		last := len(ratios) - 1
-		middle := (ratios[last/2] + ratios[(last+1)/2]) / 2 // The lower of the two would count against this build.
-		byRound := fmt.Sprintf("%s (%.2f to %.2f)", ratio(middle), ratios[0], ratios[last])
+		ratios := now.ratiosTo(before)
+		byRound := fmt.Sprintf("%s (%.2f to %.2f)", ratio(now.times(before)), slices.Min(ratios), slices.Max(ratios))
 		share := now.iops / before.iops
 		g.add(r.title, count(now.iops), percent(now.spread), count(before.iops), percent(before.spread),
 			ratio(share), byRound, ratio(float64(now.cpu)/float64(before.cpu)), atLeast(share, leastShare))

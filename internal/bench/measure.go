@@ -43,6 +43,23 @@ func summarise(samples []sample) result {
 	}, (slices.Max(iops) - slices.Min(iops)) / median(iops), iops}
 }
 
+// ratiosTo divides the IOPS of each round by another system's in that round, and sorts the ratios.
+func (r result) ratiosTo(other result) (ratios []float64) {
+	for round := range r.rounds {
+		ratios = append(ratios, r.rounds[round]/other.rounds[round])
+	}
+	slices.Sort(ratios)
+	return ratios
+}
+
+// times is the median of those ratios. A change in the machine's speed disturbs it less than
+// it does the ratio of the medians.
+func (r result) times(other result) float64 {
+	ratios := r.ratiosTo(other)
+	last := len(ratios) - 1
+	return (ratios[last/2] + ratios[(last+1)/2]) / 2
+}
+
 // results holds a figure for each row and system, by their names.
 type results map[[2]string]result
 

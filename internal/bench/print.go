@@ -84,13 +84,13 @@ func (all results) printRatios(rows []row, peer *system, systems ...*system) {
 		}
 	}
 	for _, r := range rows {
-		ours := all.of(r, systems[0]).iops
-		line := []string{r.title, count(ours)}
+		ours := all.of(r, systems[0])
+		line := []string{r.title, count(ours.iops)}
 		for _, s := range systems[1:] {
-			theirs := all.of(r, s).iops
-			line = append(line, count(theirs), ratio(ours/theirs))
+			theirs := all.of(r, s)
+			line = append(line, count(theirs.iops), ratio(ours.times(theirs)))
 			if s == peer {
-				line = append(line, atLeast(ours/theirs, r.target))
+				line = append(line, atLeast(ours.times(theirs), r.target))
 			}
 		}
 		g.add(line...)

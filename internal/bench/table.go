@@ -101,16 +101,16 @@ func (all results) printTable(stores string, rows []row, systems []*system) {
 		peer, compared := all[[2]string{r.name, thePeer}]
 		index := slices.IndexFunc(tableRows, func(other row) bool { return other.name == r.name })
 		for _, s := range systems {
-			iops := all.of(r, s).iops
+			ours := all.of(r, s)
 			var multiple, met string
 			if compared {
-				multiple = ratio(iops / peer.iops)
+				multiple = ratio(ours.times(peer))
 			}
 			targets := tableTargets[configuration{stores, s.name}]
 			if compared && targets != nil && targets[index] > 0 {
-				met = atLeast(iops/peer.iops, targets[index])
+				met = atLeast(ours.times(peer), targets[index])
 			}
-			g.add(r.title, s.name, count(iops), multiple, met)
+			g.add(r.title, s.name, count(ours.iops), multiple, met)
 		}
 	}
 	g.print()
@@ -129,9 +129,10 @@ func (all results) printLargestDaemon(rows []row, systems []*system) {
 }
 
 func (all results) printKeyShare() {
-	with := all[[2]string{writeLarge.name, withKey}].iops
-	without := all[[2]string{writeLarge.name, withoutKey}].iops
-	if with > 0 && without > 0 {
-		fmt.Printf("With a key, large writes keep %s of their rate (%s).\n", ratio(with/without), atLeast(with/without, keyShareTarget))
+	with := all[[2]string{writeLarge.name, withKey}]
+	without := all[[2]string{writeLarge.name, withoutKey}]
+	if with.iops > 0 && without.iops > 0 {
+		share := with.times(without)
+		fmt.Printf("With a key, large writes keep %s of their rate (%s).\n", ratio(share), atLeast(share, keyShareTarget))
 	}
 }
