@@ -109,7 +109,8 @@ func (b *blocks) block(i int) []byte {
 	return b.bytes[i*store.SumBlock : min((i+1)*store.SumBlock, len(b.bytes))]
 }
 
-// read reads the bytes, and notes the blocks that the disk cannot read.
+// read reads the bytes, and notes the blocks that the disk cannot read. Those become zeros, or
+// a peer that asks for them would get what the buffer has held before, perhaps another pool's data.
 func (b *blocks) read() {
 	b.buf = store.GetBuffer(int64(b.span.Len()))
 	b.bytes = b.buf.B[:b.end-b.offset(0)]
@@ -119,6 +120,7 @@ func (b *blocks) read() {
 	}
 	for i := range b.entries {
 		if err := b.data.raw.read(b.block(i), b.offset(i)); err != nil {
+			clear(b.block(i))
 			b.unreadable |= 1 << i
 			b.readErr = fmt.Errorf("%d bytes at pool offset %d: %w", len(b.block(i)), b.offset(i), err)
 		}

@@ -2,6 +2,8 @@ package node
 
 import (
 	"bytes"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
@@ -41,5 +43,23 @@ func TestASyncingMemberMendsWhatNoCompleteOneCan(t *testing.T) {
 		if !bytes.Equal(got, blockOf("s")) {
 			t.Errorf("with %q a read returns %q", peers, got[:4])
 		}
+	}
+}
+
+// fadingDisk fills the buffer of each read, and then fails it.
+type fadingDisk struct{ Disk }
+
+func (fadingDisk) ReadAt(p []byte, _ int64) error {
+	for i := range p {
+		p[i] = 0xee
+	}
+	return syscall.EIO
+}
+
+func TestAPeerGetsNoLeftoverBytesForAnUnreadableBlock(t *testing.T) {
+	data := checkedData{raw: dataArea{fadingDisk{}}, poolSize: new(atomic.Int64)}
+	answer := data.testify(make([]byte, store.SumBlock), 0, true)
+	if !isZero(answer[:store.SumBlock]) {
+		t.Errorf("the answer starts with %x", answer[:8])
 	}
 }
