@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -27,21 +28,28 @@ func rdma(b *bench) {
 		rdmaInGuest(b)
 		return
 	}
-	self, err := os.Executable()
-	host := b.host("")
-	host.Must(err)
 	limit := 15*time.Minute + time.Duration(b.rounds)*4*(b.time+10*time.Second)
-	args := []string{"-w", host.Dir, "-d", "6", "-t", fmt.Sprint(int(limit.Seconds())), "-m", "nbd,raid1,nvmet-rdma,nvme-rdma", self,
-		"-bin", b.bin, "-rounds", fmt.Sprint(b.rounds), "-time", b.time.String(), "-size", fmt.Sprint(b.size),
-		"-gateway", strings.Join(b.gatewayFlags, " "), "-stord", strings.Join(b.stordFlags, " "), fmt.Sprint("-v=", b.verbose)}
-	if b.rows != nil {
-		args = append(args, "-rows", strings.Join(b.rows, ","))
-	}
-	_, tables, _ := strings.Cut(b.script("guest", append(args, "rdma")...), "\n|")
-	fmt.Print("\n|", tables)
+	b.runInGuest("rdma", limit, "-d", "6", "-m", "nbd,raid1,nvmet-rdma,nvme-rdma")
 	if b.rows == nil {
 		againstPerftest(b)
 	}
+}
+
+// runInGuest runs a section with the same options in a guest, and prints its tables.
+func (b *bench) runInGuest(section string, limit time.Duration, guestFlags ...string) {
+	self, err := os.Executable()
+	host := b.host("")
+	host.Must(err)
+	args := slices.Concat(guestFlags, []string{
+		"-w", host.Dir, "-t", fmt.Sprint(int(limit.Seconds())), self,
+		"-bin", b.bin, "-rounds", fmt.Sprint(b.rounds), "-time", b.time.String(), "-size", fmt.Sprint(b.size),
+		"-gateway", strings.Join(b.gatewayFlags, " "), "-stord", strings.Join(b.stordFlags, " "), fmt.Sprint("-v=", b.verbose),
+	})
+	if b.rows != nil {
+		args = append(args, "-rows", strings.Join(b.rows, ","))
+	}
+	_, tables, _ := strings.Cut(b.script("guest", append(args, section)...), "\n|")
+	fmt.Print("\n|", tables)
 }
 
 // script runs one of the repository's scripts, which bound their own time.

@@ -2,9 +2,7 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/rmr-nbd/rmr/internal/rig"
@@ -38,15 +36,8 @@ func restart(b *bench) {
 		restartInGuest(b)
 		return
 	}
-	self, err := os.Executable()
-	host := b.host("")
-	host.Must(err)
 	limit := 5*time.Minute + time.Duration(b.rounds)*time.Minute
-	out := b.script("guest", "-w", host.Dir, "-t", fmt.Sprint(int(limit.Seconds())), "-m", "nbd", self,
-		"-bin", b.bin, "-rounds", fmt.Sprint(b.rounds), fmt.Sprint("-v=", b.verbose),
-		"-gateway", strings.Join(b.gatewayFlags, " "), "-stord", strings.Join(b.stordFlags, " "), "restart")
-	_, table, _ := strings.Cut(out, "\n|")
-	fmt.Print("\n|", table)
+	b.runInGuest("restart", limit, "-m", "nbd")
 }
 
 func restartInGuest(b *bench) {
@@ -103,9 +94,8 @@ func (b *bench) stalls(pool *rig.Pool) (stalls [len(interruptions)][]time.Durati
 func processStart(host *rig.Rig) time.Duration {
 	var times []time.Duration
 	for range 3 {
-		began := time.Now()
-		host.Run("rmr-nbd", "--version")
-		times = append(times, time.Since(began))
+		took := elapsed(func() { host.Run("rmr-nbd", "--version") })
+		times = append(times, took)
 	}
 	return median(times)
 }
