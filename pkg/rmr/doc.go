@@ -7,7 +7,8 @@
 // docs/replication.md gives the promises, and the rules that keep them.
 //
 // This package is only the public face. The work is done under internal/, by
-// datapath (requests), control (views), survey (finding members) and plan (decisions).
+// datapath (requests), control (views), survey (finding members), plan (decisions)
+// and snapshot.
 package rmr
 
 import (

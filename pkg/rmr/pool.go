@@ -7,6 +7,8 @@ import (
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/datapath"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/snapshot"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
@@ -34,6 +36,9 @@ type PoolConfig struct {
 	// OnChange is called after each change of the pool's or a member's state, in
 	// order, on a goroutine of its own. It must not call Close.
 	OnChange func(Status)
+	// OnSnapshots is called after a snapshot has been taken, deleted or dropped, on a
+	// goroutine of its own. It must not call Close.
+	OnSnapshots func()
 }
 
 // Pool is an open pool. Its methods are safe for concurrent use.
@@ -42,6 +47,8 @@ type Pool struct {
 	client  *Client
 	control *control.Controller
 	data    *datapath.Path
+	// snapshots lies between all clients' requests and data.
+	snapshots *snapshot.Layer
 }
 
 // Open returns at once, and assembles the pool in the background. Requests wait for that.
@@ -62,17 +69,25 @@ func (c *Client) Open(cfg PoolConfig) (*Pool, error) {
 		Log: c.cfg.Log, Host: c.cfg.Name, QueueDepth: c.cfg.QueueDepth,
 		Takeover: cfg.Takeover, Resumed: cfg.Resumed, WaitTimeout: cfg.WaitTimeout, KeepSlowMembers: cfg.KeepSlowMembers,
 	}
+	p := &Pool{name: cfg.Name, client: c}
 	if cfg.OnChange != nil {
-		how.OnChange = func(p *survey.Picture) { cfg.OnChange(newStatus(cfg.Name, p)) }
+		how.OnChange = func(picture *survey.Picture) { cfg.OnChange(p.statusOf(picture)) }
 	}
-	controller := control.Start(s, how)
-	return &Pool{name: cfg.Name, client: c, control: controller, data: controller.Data}, nil
+	p.control = control.New(s, how)
+	p.data = p.control.Data
+	p.snapshots = snapshot.Start(snapshot.Config{
+		Name: cfg.Name, Runtime: c.rt, Log: c.cfg.Log, Data: p.data, Pool: p.control.Layout, OnChange: cfg.OnSnapshots,
+	})
+	p.control.Start()
+	return p, nil
 }
 
 // Wait returns when the pool serves, or why it never will.
 func (p *Pool) Wait(ctx context.Context) error {
-	_, err := p.control.Wait(ctx)
-	return err
+	if _, err := p.control.Wait(ctx); err != nil {
+		return err
+	}
+	return p.snapshots.Wait(ctx)
 }
 
 // Ended waits until the pool has ended for good, and returns why, or ctx's error.
@@ -81,7 +96,9 @@ func (p *Pool) Ended(ctx context.Context) error { return p.control.Ended(ctx) }
 // Close finishes the requests that it can, flushes, and lets go of the members.
 // It returns an error if acknowledged writes are left unflushed.
 func (p *Pool) Close() error {
+	p.snapshots.Drain(p.errorf("%w", ErrClosed), link.MaxExtensions*p.client.cfg.IOTimeout)
 	first, err := p.control.Close()
+	p.snapshots.Close()
 	if first {
 		p.client.open.Add(-1)
 	}

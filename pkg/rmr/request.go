@@ -20,7 +20,8 @@ const (
 	// OpZero makes a range read as zeros, and gives its space back unless NoHole is set.
 	OpZero
 	// OpTrim says that a range is no longer needed. It is OpZero if every member's disk
-	// can give the space back, and otherwise does nothing. It never takes space.
+	// can give the space back, and otherwise does nothing. It never takes space, and so
+	// leaves alone what a snapshot still shares with the pool.
 	OpTrim
 )
 
@@ -38,7 +39,7 @@ type Request struct {
 	FUA    bool
 	NoHole bool
 	// Fast makes OpZero fail at once with syscall.ENOTSUP, and change nothing, if a
-	// member's disk would have to write the zeros.
+	// member's disk would have to write the zeros, or a snapshot needs a copy first.
 	Fast bool
 	// Done is called once, perhaps before Submit returns. It must not block.
 	Done func(err error, b *sched.Batch)
@@ -73,10 +74,14 @@ func (p *Pool) Submit(r *Request, b *sched.Batch) {
 		r.Done(p.errorf("unknown operation %d", r.Op), b)
 		return
 	}
-	p.data.Submit(in, b)
+	p.snapshots.Submit(in, b)
 }
 
-func (p *Pool) do(r *datapath.Request) error { return p.data.Do(context.Background(), r) }
+func (p *Pool) do(r *datapath.Request) error {
+	waiter := datapath.NewWaiter(p.client.rt, r)
+	p.snapshots.Submit(r, nil)
+	return waiter.Wait(context.Background())
+}
 
 func (p *Pool) transfer(op datapath.Op, data []byte, off int64) (int, error) {
 	r := &datapath.Request{Op: op, Offset: off}
@@ -108,14 +113,20 @@ func (p *Pool) Zero(off, n int64) error {
 // Extent reports whether the byte at off lies in a hole, which reads as zeros,
 // and for how many bytes that stays so: at least 1, and at most limit.
 func (p *Pool) Extent(off, limit int64) (n int64, hole bool, err error) {
-	if limit <= 0 {
-		return 0, false, p.errorf("the limit of an extent must be positive")
-	}
-	limit = min(limit, math.MaxInt32+1)
-	q := new(datapath.Inquiry)
-	if err := p.do(&datapath.Request{Op: datapath.Extent, Offset: off, Length: limit, Inquiry: q}); err != nil {
+	if err := p.checkLimit(limit); err != nil {
 		return 0, false, err
 	}
-	reply := q.Replies[q.Answered.First()]
-	return min(max(reply.Length, 1), limit), reply.Hole && reply.Length > 0, nil
+	r := datapath.NewExtent(off, min(limit, math.MaxInt32+1))
+	if err := p.do(r); err != nil {
+		return 0, false, err
+	}
+	n, hole = r.Extent()
+	return n, hole, nil
+}
+
+func (p *Pool) checkLimit(limit int64) error {
+	if limit <= 0 {
+		return p.errorf("the limit of an extent must be positive")
+	}
+	return nil
 }

@@ -35,5 +35,10 @@ func (p *Pool) PauseSync(ctx context.Context, paused bool) error {
 }
 
 // Grow enlarges the pool. The new part reads as zeros. Members that are out
-// follow when they join.
-func (p *Pool) Grow(ctx context.Context, size int64) error { return p.control.Settings.Grow(ctx, size) }
+// follow when they join. The copies that snapshots have in the way are moved first.
+func (p *Pool) Grow(ctx context.Context, size int64) error {
+	if size <= 0 {
+		return p.errorf("it cannot shrink to %d bytes", size)
+	}
+	return p.snapshots.Sizer.Grow(ctx, size)
+}

@@ -57,7 +57,12 @@ type Status struct {
 	// BadOffsets lists up to 16 blocks of 4 KiB that were found bad on every complete member.
 	// Reading one fails until it is overwritten whole.
 	BadOffsets []int64 `json:"bad_offsets,omitempty"`
-	// Warnings says whose writes a recovery has discarded.
+	// SnapshotSpace is the budget for snapshots, and 0 until the pool has one. SnapshotFull says what
+	// gives way when that runs out. Only the pool's gateway knows Snapshots.
+	SnapshotSpace int64           `json:"snapshot_space"`
+	SnapshotFull  SnapshotPolicy  `json:"snapshot_full,omitempty"`
+	Snapshots     *SnapshotStatus `json:"snapshots,omitempty"`
+	// Warnings says whose writes a recovery has discarded, and what is amiss with the snapshots.
 	Warnings []string `json:"warnings,omitempty"`
 }
 
@@ -93,17 +98,27 @@ type MemberStatus struct {
 }
 
 // Status asks nobody, and so returns at once.
-func (p *Pool) Status() Status { return newStatus(p.name, p.control.Picture()) }
+func (p *Pool) Status() Status { return p.statusOf(p.control.Picture()) }
+
+func (p *Pool) statusOf(picture *survey.Picture) Status {
+	s := newStatus(p.name, picture)
+	s.addSnapshots(p.snapshots.Catalog.Summary(), p.client.rt.Now())
+	return s
+}
 
 func newStatus(name string, p *survey.Picture) Status {
 	v := &p.View
 	state, reason := p.State()
 	s := Status{
-		Pool: name, ID: ID(p.Shape.Pool), Size: v.Size, ChunkSize: p.Shape.ChunkSize, BlockSize: p.Shape.BlockSize,
+		Pool: name, ID: ID(p.Shape.Pool), Size: v.PoolSize(), ChunkSize: p.Shape.ChunkSize, BlockSize: p.Shape.BlockSize,
 		State: State(state), Reason: reason, Needed: slices.Collect(p.Needed.All()), Holder: p.Holder,
 		View: v.ID.String(), MinCopies: v.W, Copies: (v.Complete & p.Up).Len(),
 		SyncRate: v.Sync.Rate, SyncDepth: v.Sync.Depth, SyncPaused: v.Sync.Paused,
 		Retries: p.Retries, Members: []MemberStatus{}, Checksums: p.Checksums(), BadOffsets: p.BadEverywhere(),
+		SnapshotSpace: v.Snapshots.Space, SnapshotFull: DropOldest,
+	}
+	if v.Snapshots.FailWrites {
+		s.SnapshotFull = FailWrites
 	}
 	for id := range v.All().All() {
 		s.Members = append(s.Members, newMemberStatus(p, id))

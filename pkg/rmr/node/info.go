@@ -24,6 +24,8 @@ type Info struct {
 	ChunkSize     int    `json:"chunk_size"`
 	BlockSize     int    `json:"block_size"`
 	Member        int    `json:"member"`
+	// SnapshotBytes lie behind the pool's Size, and are for its snapshots.
+	SnapshotBytes int64 `json:"snapshot_bytes,omitempty"`
 	// State is label, new, complete, syncing or replaced.
 	State     string `json:"state"`
 	View      string `json:"view"`
@@ -123,7 +125,8 @@ func describe(meta *metadata, runs int) Info {
 		Member:    meta.self, View: v.ID.String(), MinCopies: v.W, State: "new", Members: []MemberInfo{},
 	}
 	if meta.self != 0 {
-		info.Size = v.Size
+		info.Size = v.PoolSize()
+		info.SnapshotBytes = v.Size - info.Size
 		info.State = stateIn(v, meta.self)
 	}
 	if info.State == "complete" && (meta.truncated || meta.state.Untrusted) {
@@ -140,7 +143,7 @@ func describe(meta *metadata, runs int) Info {
 		info.Problem = "this store has been replaced or removed, and its data is out of date; remove it from this node"
 	}
 	addMap := func(name string, b *bitmap.Bitmap) {
-		m := MapInfo{Name: name, Bytes: min(meta.bytesIn(b), info.Size)}
+		m := MapInfo{Name: name, Bytes: min(meta.bytesIn(b), info.Size+info.SnapshotBytes)}
 		for run := range setRanges(b, meta.shift, meta.shape.Size) {
 			if len(m.Ranges) == runs {
 				break

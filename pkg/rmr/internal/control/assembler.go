@@ -245,6 +245,7 @@ func (a *assembler) build(c *plan.Census, d plan.Decision) error {
 	forced := d.Outcome == plan.Recover
 	if forced {
 		plan.ShutOut(v)
+		plan.DoubtSnapshots(v, c, d.Source)
 	}
 	if d.Loss != nil {
 		v.Host = plan.HostAfterLoss(v.Host)

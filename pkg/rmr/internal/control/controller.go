@@ -41,19 +41,21 @@ type Controller struct {
 	Paths    *Paths
 	Recovery *Recovery
 	Upgrade  *Upgrade
+	Layout   *Layout
 
 	pool      *state
 	watch     *watcher
 	judge     *slowJudge
 	views     *committer
 	assembler *assembler
+	tasks     []func() // that Start starts
 
 	closed   bool
 	closeErr error
 }
 
-// Start takes over a survey, and assembles its pool in the background.
-func Start(s *survey.Survey, cfg Config) *Controller {
+// New takes over a survey.
+func New(s *survey.Survey, cfg Config) *Controller {
 	data := datapath.New(datapath.Config{Pool: s.Name, Runtime: s.Tasks.Runtime, Depth: cfg.QueueDepth, Clock: *s.Clock, Unflushed: cfg.Resumed})
 	pool := &state{Survey: s, cfg: cfg, log: cfg.Log.With().Str("pool", s.Name).Logger(), data: data}
 	pool.outage = outage{since: pool.now(), reason: "asking the members"}
@@ -71,19 +73,23 @@ func Start(s *survey.Survey, cfg Config) *Controller {
 		Recovery: &Recovery{pool, assembler}, Upgrade: &Upgrade{commands},
 		pool: pool, watch: watch, judge: judge, views: views, assembler: assembler,
 	}
-
-	s.Tasks.Lock()
-	defer s.Tasks.Unlock()
-	s.Tasks.OnPanic = c.panicked
-	s.Tasks.Go(c.steer)
-	s.Tasks.Go(c.listen)
-	s.Tasks.Go(c.keepTime)
-	s.Tasks.Go(joins.run)
-	s.Tasks.Go(patrol.run)
+	c.Layout = &Layout{commands, c.Settings, c.panicked}
+	c.tasks = []func(){c.steer, c.listen, c.keepTime, joins.run, patrol.run}
 	if !cfg.KeepSlowMembers {
-		s.Tasks.Go(keeper.run)
+		c.tasks = append(c.tasks, keeper.run)
 	}
+	s.Tasks.OnPanic = c.panicked
 	return c
+}
+
+// Start assembles the pool in the background.
+func (c *Controller) Start() {
+	group := c.pool.Tasks
+	group.Lock()
+	defer group.Unlock()
+	for _, task := range c.tasks {
+		group.Go(task)
+	}
 }
 
 // panicked ends this pool, and leaves the gateway's others alone.

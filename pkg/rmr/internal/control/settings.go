@@ -32,13 +32,13 @@ func (s *Settings) set(ctx context.Context, step func(wire.View) (wire.View, err
 	return s.whenSteady(ctx, func() error { return s.views.change(ctx, step) })
 }
 
-var errGrowAgain = errors.New("the members have changed meanwhile")
+var errMembersChanged = errors.New("the members have changed meanwhile")
 
 // Grow enlarges the pool. Members that are out follow when they join.
 func (s *Settings) Grow(ctx context.Context, size int64) error {
 	for {
 		err := s.whenSteady(ctx, func() error { return s.grow(ctx, size) })
-		if !errors.Is(err, errGrowAgain) {
+		if !errors.Is(err, errMembersChanged) {
 			return err
 		}
 	}
@@ -69,7 +69,7 @@ func (s *Settings) grow(ctx context.Context, size int64) error {
 		for id := range v.Active.All() {
 			grown := start.Active.Has(id) && v.Members[id].Store == start.Members[id].Store
 			if !grown {
-				return v, errGrowAgain
+				return v, errMembersChanged
 			}
 		}
 		v.Size = size
@@ -82,7 +82,7 @@ func (s *Settings) growStores(v *wire.View, request *wire.Grow) error {
 	refused := false
 	_, err := s.Each(v, v.Active, func(id int) error {
 		if !s.serving || s.view.ID != v.ID {
-			return errGrowAgain
+			return errMembersChanged
 		}
 		over := watch.whenDeactivated(id)
 		err := s.Calls.Ask(s.Roster.Target(v, id), survey.Question{Op: wire.OpGrow, View: v.ID, Body: request, Abort: over})
@@ -98,7 +98,7 @@ func (s *Settings) growStores(v *wire.View, request *wire.Grow) error {
 		return s.Errorf("cannot grow: %w", err)
 	}
 	if err != nil {
-		return errGrowAgain
+		return errMembersChanged
 	}
 	return nil
 }

@@ -16,6 +16,7 @@
 //	assembler  makes the first view of an epoch
 //	patrol     looks at addresses that no member uses
 //	Members, Settings, Paths, Recovery, Upgrade   an operator's commands
+//	Layout     keeps the snapshots' layout in the view
 //	Controller starts and ends the rest
 package control
 

@@ -76,11 +76,22 @@ func (p *Path) startPieces(r *Request, earlier []*Request, b *sched.Batch) obsta
 
 // check comes only when a request's turn has come, since the pool may grow until then.
 func (p *Path) check(r *Request) error {
-	if r.Offset < 0 || r.Length < 0 || r.Length > p.route.View.Size-r.Offset {
-		return p.errorf("%d bytes at offset %d: %w", r.Length, r.Offset, ErrRange)
+	if err := p.checkRange(r); err != nil {
+		return err
 	}
 	if r.Op == Zero && r.Fast && p.mustWriteZeros(r) {
 		return p.errorf("a member's disk would have to write the zeros: %w", syscall.ENOTSUP)
+	}
+	return nil
+}
+
+func (p *Path) checkRange(r *Request) error {
+	size := p.route.View.PoolSize()
+	if r.Beyond {
+		size = p.route.View.Size
+	}
+	if r.Op != barrier && (r.Offset < 0 || r.Length < 0 || r.Length > size-r.Offset) {
+		return p.errorf("%d bytes at offset %d: %w", r.Length, r.Offset, ErrRange)
 	}
 	return nil
 }
@@ -112,7 +123,7 @@ func (p *Path) nextPiece(r *Request) span {
 	piece := r.unsent()
 	var limit int64
 	switch {
-	case r.Inquiry != nil:
+	case r.Inquiry != nil, r.Op == barrier:
 		return piece
 	case !r.Op.zeroes() || r.NoHole: // it needs space, and so may have to be undone
 		limit = wire.MaxPiece
@@ -128,7 +139,7 @@ func (p *Path) nextPiece(r *Request) span {
 }
 
 func (p *Path) obstacleTo(r *Request, piece span, earlier []*Request) obstacle {
-	changes := r.Op.changes()
+	changes := r.Op.Changes()
 	switch {
 	case p.slots.full():
 		return noSlot

@@ -101,19 +101,6 @@ func New(cfg Config) *Path {
 	return p
 }
 
-// Submit starts a request. It never blocks. What it sends leaves when b is
-// flushed, or at once if b is nil.
-func (p *Path) Submit(r *Request, b *sched.Batch) {
-	p.mon.Lock()
-	defer p.unlockAndTell(b)
-	defer invariant.Catch(p.rt, p.panicked)
-	if p.gate.closing != nil && p.gate.ended == nil {
-		p.reject(r, p.gate.closing)
-		return
-	}
-	p.enqueue(r, b)
-}
-
 func (p *Path) enqueue(r *Request, b *sched.Batch) {
 	if err := p.gate.refusal(); err != nil {
 		p.reject(r, err)

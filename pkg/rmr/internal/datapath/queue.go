@@ -42,7 +42,7 @@ func mayPass(earlier []*Request, r *Request, piece span) bool {
 		if e.Op.zeroes() && r.Op.zeroes() {
 			return false
 		}
-		if mustKeepOrder(e.unsent(), e.Op.changes(), piece, r.Op.changes()) && !knockout.Off(knockout.OverlapsKeepOrder) {
+		if mustKeepOrder(e.unsent(), e.Op.Changes(), piece, r.Op.Changes()) && !knockout.Off(knockout.OverlapsKeepOrder) {
 			return false
 		}
 	}

@@ -1,9 +1,6 @@
 package datapath
 
 import (
-	"cmp"
-	"context"
-
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
@@ -34,8 +31,27 @@ const (
 	Sum
 )
 
-func (o Op) zeroes() bool  { return o == Zero || o == Trim }
-func (o Op) changes() bool { return o == Write || o.zeroes() || o == Repair }
+// barrier is the kind of [NewBarrier].
+const barrier = Sum + 1
+
+func (o Op) zeroes() bool { return o == Zero || o == Trim }
+
+// Changes reports whether the request may change data.
+func (o Op) Changes() bool { return o == Write || o.zeroes() || o == Repair }
+
+// NewBarrier returns a request that sends nothing, and finishes after all the changes that were submitted before it.
+func NewBarrier() *Request { return &Request{Op: barrier, Length: 1 << 62} }
+
+// NewExtent returns a request that asks whether the bytes from off on are a hole.
+func NewExtent(off, limit int64) *Request {
+	return &Request{Op: Extent, Offset: off, Length: limit, Inquiry: new(Inquiry)}
+}
+
+// Extent returns the answer to a request from NewExtent. n is at least 1, and at most the limit.
+func (r *Request) Extent() (n int64, hole bool) {
+	reply := r.Inquiry.Replies[r.Inquiry.Answered.First()]
+	return min(max(reply.Length, 1), r.Length), reply.Hole && reply.Length > 0
+}
 
 // Request is one operation, of any size and alignment. It belongs to the path from
 // Submit until Done is called.
@@ -45,7 +61,12 @@ type Request struct {
 	Data           []byte
 	FUA, NoHole    bool
 	// Fast makes a zeroing fail, before it changes anything, if a member would have to write the zeros.
-	Fast    bool
+	Fast bool
+	// Beyond lets it reach past the pool's own size, into the space of the snapshots.
+	Beyond bool
+	// Expendable marks a change that may be lost without harm, so that it needs no flush.
+	Expendable bool
+
 	Inquiry *Inquiry
 	Done    func(err error, b *sched.Batch)
 
@@ -99,29 +120,3 @@ func (s span) blocks() span {
 }
 
 func (s span) overlaps(t span) bool { return max(s.from, t.from) < min(s.to, t.to) }
-
-// Do submits requests, and waits for them. If ctx ends first, they are left to finish.
-func (p *Path) Do(ctx context.Context, requests ...*Request) error {
-	var mon sched.Monitor
-	mon.Init(p.rt)
-	var first error
-	left := len(requests)
-	var b sched.Batch
-	for _, r := range requests {
-		r.Done = func(err error, _ *sched.Batch) {
-			mon.Lock()
-			defer mon.Unlock()
-			first = cmp.Or(first, err)
-			left--
-			mon.Broadcast()
-		}
-		p.Submit(r, &b)
-	}
-	b.Flush()
-	mon.Lock()
-	defer mon.Unlock()
-	if err := mon.Await(ctx, func() bool { return left == 0 }); err != nil {
-		return err
-	}
-	return cmp.Or(first, ctx.Err())
-}

@@ -112,6 +112,8 @@ func (s *slot) start(b *sched.Batch) {
 		s.send(stepHash, s.path.route.View.Complete, message{op: wire.OpHash, data: s.req.Inquiry.Key[:]}, b)
 	case Sum:
 		s.startSum(b)
+	case barrier:
+		s.path.finish(s, nil)
 	default:
 		s.startRead(b)
 	}

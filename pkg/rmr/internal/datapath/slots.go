@@ -65,7 +65,7 @@ func (t *slots) take(p *Path, r *Request, part span) *slot {
 	} else {
 		s = newSlot(p, len(t.busy))
 	}
-	s.piece = piece{req: r, span: part, changes: r.Op.changes(), place: len(t.busy)}
+	s.piece = piece{req: r, span: part, changes: r.Op.Changes(), place: len(t.busy)}
 	t.busy = append(t.busy, s)
 	t.index.add(s)
 	t.count(s, 1)

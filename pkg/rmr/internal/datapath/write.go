@@ -83,7 +83,7 @@ func (s *slot) acknowledge() {
 	p := s.path
 	v := &p.route.View
 	invariant.Check(v.Active&^s.change.took == 0 && v.Active.Len() >= v.W, "an acknowledged write is on all active members, and on W")
-	if !s.req.FUA {
+	if !s.req.FUA && !s.req.Expendable {
 		p.ledger.acked++
 	}
 	p.finish(s, nil)

@@ -92,6 +92,32 @@ const (
 	SkimSumsData       Rule = "skim: equal data keeps its stale sums"
 )
 
+// The clauses of snapshots.
+const (
+	CopyIsDurable          Rule = "copy: its record does not wait until it is durable"
+	RecordIsDurable        Rule = "copy: the overwrite does not wait until the record is durable"
+	ZeroingCopies          Rule = "copy: a zeroing needs none"
+	TrimSparesSnapshots    Rule = "copy: a trim takes what a snapshot shares"
+	HeldRequestsKeepOrder  Rule = "copy: a request passes a held one that it overlaps"
+	SnapshotPausesWrites   Rule = "take: writes go on"
+	SnapshotDrainsWrites   Rule = "take: writes in flight are not waited for"
+	SnapshotFlushes        Rule = "take: no flush"
+	SnapshotReadKeepsOrder Rule = "snapshot read: an overwrite passes it"
+	RequestsAwaitIndex     Rule = "index: requests do not wait until it is loaded"
+	FailedRecordIsErased   Rule = "index: a record whose write failed is left"
+	HeadComesLast          Rule = "index: a head does not wait for its checkpoint"
+	CheckpointCatchesUp    Rule = "index: a checkpoint lacks the commits since it began"
+	DeletionIsDurable      Rule = "delete: cells are freed before it is durable"
+	OlderSnapshotInherits  Rule = "delete: an older snapshot loses what it shared"
+	RollbackIsJournalled   Rule = "rollback: it begins before its record is durable"
+	RequestsAwaitRollback  Rule = "rollback: requests do not wait for it"
+	RollbackCopies         Rule = "rollback: newer snapshots get no copies"
+	RollbackFlushes        Rule = "rollback: it ends without a flush"
+	GrowthMovesCells       Rule = "growth: cells in the way are not moved"
+	GrowthZeroes           Rule = "growth: the new range is not zeroed"
+	GrowthFlushes          Rule = "growth: the new range is shown before its zeros are durable"
+)
+
 // IntentCoversRegion is the clause of an intent map that is stored with a bit for each region.
 const IntentCoversRegion Rule = "apply: stored intent falls short of its region"
 
@@ -113,6 +139,11 @@ var Rules = []Rule{
 	AsideNeedsAllOthers, ReturnNeedsTrial, RelapseWaitsLonger,
 	SecondCopyIsUrgent, OutlineResolves, SkimPunchesHoles, SkimComparesData, SkimSumsData,
 	IntentCoversRegion,
+
+	CopyIsDurable, RecordIsDurable, ZeroingCopies, TrimSparesSnapshots, HeldRequestsKeepOrder,
+	SnapshotPausesWrites, SnapshotDrainsWrites, SnapshotFlushes, SnapshotReadKeepsOrder,
+	RequestsAwaitIndex, FailedRecordIsErased, HeadComesLast, CheckpointCatchesUp, DeletionIsDurable, OlderSnapshotInherits,
+	RollbackIsJournalled, RequestsAwaitRollback, RollbackCopies, RollbackFlushes, GrowthMovesCells, GrowthZeroes, GrowthFlushes,
 }
 
 // Variable is the environment variable that holds the text of the clause to switch off.

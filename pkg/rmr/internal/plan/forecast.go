@@ -79,6 +79,9 @@ func (f *Forecast) String() string {
 	say("Pool %s will hold what %s holds.", f.Pool, f.SourceName)
 	say("%s", f.describeSource())
 	lines = append(lines, f.describeStale()...)
+	if v.Snapshots.PoolSize != 0 && !f.census.isWhole(f.source) {
+		say("Its snapshots may be mixed in the same way, and will be listed as doubtful. Offsets from %d on are in their space.", v.PoolSize())
+	}
 	if absent := v.All() &^ f.survivors; absent != 0 {
 		say("Any write that only %s took is lost for good: a member that returns is overwritten.", absent)
 		say("Wipe each such store before its daemon starts again. Otherwise a gateway that finds only those stores " +

@@ -48,6 +48,19 @@ func ShutOut(v *wire.View) {
 	}
 }
 
+// DoubtSnapshots marks the snapshots in a recovery's numbered view, if its source may hold a mixture of
+// old and new data. A copy that is merely old has each snapshot that it knows of whole.
+func DoubtSnapshots(v *wire.View, c *Census, source int) {
+	if v.Snapshots.PoolSize != 0 && !c.isWhole(source) {
+		v.Snapshots.DoubtfulBefore = v.ID.Epoch
+	}
+}
+
+// isWhole reports whether a present member holds what the pool held at one moment.
+func (c *Census) isWhole(id int) bool {
+	return (c.Trusted & c.View.Complete & c.Reports[id].State.View.Complete).Has(id)
+}
+
 // LeftOut returns the members that ShutOut has marked, and that have not joined since.
 func LeftOut(v *wire.View) (ids wire.Set) {
 	for id := range v.All().All() {

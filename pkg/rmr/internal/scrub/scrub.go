@@ -81,7 +81,7 @@ func (s *Scrub) hashRequest(off, length int64) *datapath.Request {
 	for id := range wire.Everyone.All() {
 		q.Hashes[id] = make([]byte, blocks*wire.HashLen)
 	}
-	return &datapath.Request{Op: datapath.Hash, Offset: off, Length: length, Inquiry: q}
+	return &datapath.Request{Op: datapath.Hash, Offset: off, Length: length, Beyond: true, Inquiry: q}
 }
 
 // compare goes through the runs of blocks that have one verdict.
@@ -107,7 +107,7 @@ func (s *Scrub) report(ctx context.Context, off, length int64, v verdict) error 
 	d := Difference{Offset: off, Length: length, Bad: v.bad, Majority: v.majority, Unreadable: v.unreadable}
 	if s.Repair && v.good != 0 {
 		q := &datapath.Inquiry{From: v.good, To: v.bad &^ v.good}
-		r := &datapath.Request{Op: datapath.Repair, Offset: off, Inquiry: q}
+		r := &datapath.Request{Op: datapath.Repair, Offset: off, Beyond: true, Inquiry: q}
 		r.SetData(make([]byte, length))
 		if err := s.Data.Do(ctx, r); err != nil && !errors.Is(err, syscall.EIO) {
 			return err

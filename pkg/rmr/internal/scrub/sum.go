@@ -55,7 +55,7 @@ func (u *Upgrade) sum(ctx context.Context, from, to int64, skip bool) error {
 	}
 	q := &datapath.Inquiry{To: u.Compared, Skip: skip}
 	err := u.Data.Do(ctx, &datapath.Request{
-		Op: datapath.Sum, Offset: from, Length: to - from, Inquiry: q, FUA: to == u.Size || u.steps%stepsPerCheckpoint == 0,
+		Op: datapath.Sum, Offset: from, Length: to - from, Beyond: true, Inquiry: q, FUA: to == u.Size || u.steps%stepsPerCheckpoint == 0,
 	})
 	u.Compared &= q.Answered
 	return err

@@ -22,10 +22,14 @@ const (
 	KeepsSums Features = "checksums"
 )
 
+// KeepsSnapshots is a gateway that heeds a view's SnapshotLayout. Any other would overwrite
+// grains without copying them, and show the snapshots' space to its clients.
+const KeepsSnapshots Features = "snapshots"
+
 // What this release can do.
 const (
-	MemberFeatures           = WholeViews + "," + TellsRanges + "," + NotesReplacement + "," + KeepsSums
-	GatewayFeatures Features = ""
+	MemberFeatures  = WholeViews + "," + TellsRanges + "," + NotesReplacement + "," + KeepsSums
+	GatewayFeatures = KeepsSnapshots
 )
 
 func (f Features) names() []string {

@@ -166,7 +166,7 @@ type View struct {
 	ID      ViewID
 	Gateway uint64 // new at every start
 	Host    string // of the gateway
-	Size    int64
+	Size    int64  // of all that is replicated; see PoolSize
 	W       int
 	AutoW   bool // W follows the default for the number of members
 	// Active members get every write, and complete ones serve reads. Disabled members
@@ -184,7 +184,8 @@ type View struct {
 	Witnesses Set
 	// Current members were complete before an assembly, and have been active in every view
 	// since. They have missed no write, and sync only to remove their doubt.
-	Current Set
+	Current   Set
+	Snapshots SnapshotLayout
 	// Unknown holds the optional fields of later releases. They are passed on and
 	// stored as they came.
 	Unknown string
@@ -230,7 +231,9 @@ func (v *View) code(c *codec) {
 func (v *View) codeOptions(c *codec) {
 	c.options(&v.Unknown, featuresOption(1, &v.GatewayNeeds), featuresOption(2, &v.MemberNeeds),
 		option{3, v.Witnesses != 0, func(c *codec) { number(c, &v.Witnesses, Everyone) }},
-		option{4, v.Current != 0, func(c *codec) { number(c, &v.Current, Everyone) }})
+		option{4, v.Current != 0, func(c *codec) { number(c, &v.Current, Everyone) }},
+		option{5, v.Snapshots != SnapshotLayout{}, v.Snapshots.code})
+	c.require(v.Snapshots.fits(v.Size))
 	c.require(len(v.GatewayNeeds)+len(v.MemberNeeds)+len(v.Unknown) <= maxViewOptions)
 }
 
@@ -272,6 +275,6 @@ func (s *State) code(c *codec) {
 	c.flag(&s.Failed)
 	c.flag(&s.Untrusted)
 	s.View.codeFixed(c)
-	viewHasOptions := s.View.HasNeeds() || s.View.Witnesses != 0 || s.View.Current != 0 || s.View.Unknown != ""
+	viewHasOptions := s.View.HasNeeds() || s.View.Witnesses != 0 || s.View.Current != 0 || s.View.Snapshots != SnapshotLayout{} || s.View.Unknown != ""
 	c.options(nil, option{1, viewHasOptions, s.View.codeOptions}, flagOption(2, &s.Replaced))
 }

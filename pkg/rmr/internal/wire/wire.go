@@ -48,18 +48,28 @@ const (
 	maxViewOptions = 400
 )
 
-// CheckName refuses a pool name that is unsafe in a path, a unit name, a metric
-// label or a log line.
+// NameRule says what IsName takes.
+var NameRule = fmt.Sprintf("use at most %d letters, digits, '-', '_' and '.', starting with a letter or digit", MaxName)
+
+// IsName reports whether the name of a pool or a snapshot is safe in a path, a unit name, a
+// metric label and a log line.
+func IsName(name string) bool {
+	for i, r := range name {
+		alnum := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
+		if i >= MaxName || !alnum && (i == 0 || !strings.ContainsRune("-_.", r)) {
+			return false
+		}
+	}
+	return name != ""
+}
+
+// CheckName says why a pool cannot have a name.
 func CheckName(name string) error {
 	if name == "" {
 		return errors.New("a pool needs a name")
 	}
-	for i, r := range name {
-		alnum := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
-		if i >= MaxName || !alnum && (i == 0 || !strings.ContainsRune("-_.", r)) {
-			return fmt.Errorf("pool name %.80q: use at most %d letters, digits, '-', '_' and '.', starting with a letter or digit",
-				name, MaxName)
-		}
+	if !IsName(name) {
+		return fmt.Errorf("pool name %.80q: %s", name, NameRule)
 	}
 	return nil
 }

@@ -1,0 +1,138 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+)
+
+// Layout is the controller as the snapshots see it: it keeps their layout in the view, and makes
+// the stores large enough for it. It never looks at what that space holds.
+type Layout struct {
+	commands
+	settings *Settings
+	panicked func(*invariant.Failure)
+}
+
+// AwaitLayout returns the layout once the pool has served.
+func (l *Layout) AwaitLayout(ctx context.Context) (layout wire.SnapshotLayout, err error) {
+	err = l.Tasks.Do(func() error {
+		err := l.await(ctx, func() bool { return l.served })
+		layout = l.view.Snapshots
+		return err
+	})
+	return layout, err
+}
+
+// Room says how large the stores can become. It fails if a member cannot keep snapshots.
+func (l *Layout) Room(ctx context.Context) (room wire.SnapshotRoom, err error) {
+	err = l.whenSteady(ctx, func() error {
+		if _, err := l.checkReleases(); err != nil {
+			return err
+		}
+		room = wire.SnapshotRoom{
+			View: l.view, Shape: l.shape, Largest: wire.MaxChunks * int64(l.shape.ChunkSize), Why: "that is the most for its chunk size",
+		}
+		return l.askInReach(&room.View, func(id int) error {
+			var answer wire.Room
+			err := l.Calls.Ask(l.Roster.Target(&room.View, id), survey.Question{
+				Op: wire.OpRoom, Body: &wire.RoomQuery{Name: l.Name, ChunkSize: l.shape.ChunkSize}, Answer: &answer,
+			})
+			if largest := max(answer.MaxSize, room.View.Size); err == nil && answer.Fixed && largest < room.Largest {
+				room.Largest = largest
+				room.Why = fmt.Sprintf("the device of %s has no more; enlarge it", l.Roster.Name(&room.View, id))
+			}
+			return nil
+		})
+	})
+	return room, err
+}
+
+// askInReach asks the members whose nodes are connected, whether they are active or not.
+func (l *Layout) askInReach(v *wire.View, ask func(id int) error) error {
+	var ids wire.Set
+	for id := range v.All().All() {
+		if node := l.Roster.Members[id].Node; node != nil && node.Link.Err() == nil {
+			ids |= wire.One(id)
+		}
+	}
+	return errors.Join(l.Tasks.Each(ids, ask)[:]...)
+}
+
+// checkReleases names each member that is too old to hold a view with needs. It returns the view whose
+// active members it has all found new enough, or none.
+func (l *Layout) checkReleases() (checked wire.ViewID, err error) {
+	v := l.view
+	if v.GatewayNeeds.Has(wire.KeepsSnapshots) {
+		return v.ID, nil
+	}
+	var able wire.Set
+	err = l.askInReach(&v, func(id int) error {
+		report, err := l.Calls.Probe(l.Roster.Members[id].Node)
+		switch {
+		case err != nil:
+		case report.Can.Has(wire.WholeViews):
+			able |= wire.One(id)
+		default:
+			return fmt.Errorf("%s: its rmr-stord is too old for snapshots; upgrade that first", l.Roster.Name(&v, id))
+		}
+		return nil
+	})
+	if err != nil {
+		return checked, l.Errorf("%w", err)
+	}
+	if v.Active&^able == 0 {
+		checked = v.ID
+	}
+	return checked, nil
+}
+
+// Enlarge grows the stores and the view.
+func (l *Layout) Enlarge(ctx context.Context, size int64) error { return l.settings.Grow(ctx, size) }
+
+// EditLayout commits a changed layout. The first has the view's size as the pool's, and keeps away
+// every gateway that would not heed it.
+func (l *Layout) EditLayout(change func(*wire.SnapshotLayout)) (committed wire.SnapshotLayout, err error) {
+	ctx := context.Background()
+	err = l.whenSteady(ctx, func() error {
+		for {
+			checked, err := l.checkReleases()
+			if err != nil {
+				return err
+			}
+			err = l.views.change(ctx, func(v wire.View) (wire.View, error) {
+				if !v.GatewayNeeds.Has(wire.KeepsSnapshots) && v.ID != checked {
+					return v, errMembersChanged
+				}
+				v.GatewayNeeds = v.GatewayNeeds.With(wire.KeepsSnapshots)
+				v.Snapshots.PoolSize = v.PoolSize()
+				change(&v.Snapshots)
+				committed = v.Snapshots
+				return v, nil
+			})
+			if !errors.Is(err, errMembersChanged) {
+				return err
+			}
+			l.Tasks.Sleep(l.Clock.Period)
+		}
+	})
+	return committed, err
+}
+
+// IsStalled reports whether the pool has never served, has ended, or lacks members.
+func (l *Layout) IsStalled() bool {
+	l.Tasks.Lock()
+	defer l.Tasks.Unlock()
+	return !l.served || l.Tasks.Stopped() || !l.serving && l.outage.blocked
+}
+
+// Fail ends the pool for a bug in the layer above.
+func (l *Layout) Fail(f *invariant.Failure) {
+	l.Tasks.Lock()
+	defer l.Tasks.Unlock()
+	l.panicked(f)
+}

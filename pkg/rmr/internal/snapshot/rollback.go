@@ -1,0 +1,238 @@
+package snapshot
+
+// A rollback first records its snapshot in the ledger. From then on no client's request passes,
+// under this gateway or the next, until the pool equals that snapshot, has been flushed, and the
+// ledger says so. It is made of ordinary overwrites, so newer snapshots get their copies. After a
+// crash it starts again from the top, which repeats some writes and changes nothing else.
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/datapath"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/snapindex"
+)
+
+// maxRollbackLooks bounds the questions to the index for one step.
+const maxRollbackLooks = 256
+
+// Rollback writes a snapshot back. Its exported methods are safe for concurrent use.
+type Rollback struct {
+	*state
+	journal *journal
+	gate    *gate
+	copier  *copier
+
+	finished int // rollbacks
+}
+
+// To makes the pool hold what a snapshot holds. Once that has begun it goes on, whatever To returns.
+func (r *Rollback) To(ctx context.Context, name string) error {
+	return r.command(ctx, func() error {
+		var before int
+		err := r.inTurn(func() error {
+			before = r.finished
+			return r.begin(name)
+		})
+		if err != nil {
+			return err
+		}
+		r.trouble = nil
+		if err := r.tasks.Wait(context.Background(), func() bool { return r.finished > before || r.trouble != nil }); err != nil {
+			return err
+		}
+		if r.finished > before {
+			return nil
+		}
+		return r.trouble
+	})
+}
+
+func (r *Rollback) begin(name string) error {
+	target, err := r.named(name)
+	if err != nil {
+		return err
+	}
+	if r.index.Rollback == target.ID {
+		return nil
+	}
+	if err := r.checkNoRollback(); err != nil {
+		return err
+	}
+	if r.index.IsDamaged(target.ID) {
+		return r.errorf("snapshot %s is damaged, so the pool cannot be rolled back to it; copy out what can be read", name)
+	}
+	if err := r.checkRoom(&target); err != nil {
+		return err
+	}
+	if err := r.record(target.ID, knockout.RollbackIsJournalled); err != nil {
+		return err
+	}
+	r.start()
+	return nil
+}
+
+func (s *state) checkNoRollback() error {
+	if target, ok := s.index.Find(s.index.Rollback); ok {
+		return s.errorf("it is being rolled back to snapshot %s; wait until that has finished", target.Name)
+	}
+	return nil
+}
+
+// checkRoom refuses a rollback that would cost a snapshot, or get stuck. The newest snapshot needs a
+// copy of each grain that is written back, and that it still shares with the live data.
+func (r *Rollback) checkRoom(target *snapindex.Snapshot) error {
+	newest := r.index.Newest()
+	var cells int64
+	for rest := r.grainsOf(0, target.Size); rest.Len() > 0; r.breathe() {
+		end, changed := r.index.Changed(rest, target.ID, newest.ID)
+		if changed {
+			cells += r.countUncopied(run{From: rest.From, To: end})
+		}
+		rest.From = end
+	}
+	for off := target.Size; off < newest.Size; {
+		length, hole, err := r.extent(off, min(newest.Size-off, math.MaxInt32+1))
+		if err != nil {
+			return err
+		}
+		if !hole {
+			cells += r.countUncopied(r.grainsOf(off, off+length))
+		}
+		off += length
+	}
+	r.copier.sweeper.await()
+	if cells > r.freeCells() {
+		return r.errorf("a rollback to %s needs up to %d bytes of snapshot space for the newer snapshots, and %d are free; "+
+			"delete those, or give them more space", target.Name, cells*r.layout.Grain, r.freeCells()*r.layout.Grain)
+	}
+	return nil
+}
+
+func (r *Rollback) countUncopied(grains run) (n int64) {
+	for grains.Len() > 0 {
+		uncopied := r.index.FirstUncopied(grains, r.index.Newest().ID)
+		n += uncopied.Len()
+		grains.From = uncopied.To
+	}
+	return n
+}
+
+// record commits the snapshot to which the pool is being rolled back, or 0.
+func (r *Rollback) record(id snapindex.ID, rule knockout.Rule) error {
+	ledger := r.index.Ledger
+	ledger.Rollback = id
+	var records snapindex.Records
+	records.SetLedger(ledger)
+	if err := r.journal.prepare(1); err != nil {
+		return err
+	}
+	return r.journal.write(records, rule)
+}
+
+// start carries out the rollback that the ledger names.
+func (r *Rollback) start() {
+	target, _ := r.index.Find(r.index.Rollback)
+	r.log.Info().Str("snapshot", target.Name).Msg("rolling back")
+	r.tasks.Go(func() {
+		var done int64
+		for {
+			err := r.carryOut(&target, &done)
+			if err == nil {
+				break
+			}
+			r.trouble = fmt.Errorf("%w; the rollback to %s goes on by itself when it can, and all I/O waits for that", err, target.Name)
+			r.tasks.Broadcast()
+			if again := r.pauseForRetry(); !again {
+				return
+			}
+		}
+		r.log.Info().Str("snapshot", target.Name).Msg("rolled back")
+		r.gate.release()
+	})
+}
+
+// carryOut goes on from the grain in done.
+func (r *Rollback) carryOut(target *snapindex.Snapshot, done *int64) error {
+	grains := r.grainsOf(0, target.Size)
+	for *done < grains.To {
+		next, err := r.step(target, run{From: *done, To: grains.To})
+		if err != nil {
+			return err
+		}
+		*done = next
+		r.trouble = nil
+	}
+	// What the pool has gained since becomes zeros, as it was when it was gained.
+	if err := r.overwrite(&datapath.Request{Op: datapath.Zero, Offset: target.Size, Length: r.layout.PoolSize - target.Size}); err != nil {
+		return err
+	}
+	if !knockout.Off(knockout.RollbackFlushes) {
+		if err := r.flush(); err != nil {
+			return err
+		}
+	}
+	return r.inTurn(func() error {
+		if err := r.record(0, knockout.RecordIsDurable); err != nil {
+			return err
+		}
+		r.trouble = nil
+		r.finished++
+		return nil
+	})
+}
+
+// step writes back a batch of the grains that have changed, and returns the grain at which to go on.
+func (r *Rollback) step(target *snapindex.Snapshot, rest run) (next int64, err error) {
+	var reads, changes []*datapath.Request
+	for looks, size := 0, int64(0); rest.Len() > 0 && looks < maxRollbackLooks && size < batchBytes; looks++ {
+		end, changed := r.index.Changed(rest, target.ID, snapindex.Future)
+		if changed {
+			var zeros bool
+			end, zeros = r.zerosOrData(target.ID, run{From: rest.From, To: end})
+			from, to := rest.From*r.layout.Grain, min(end*r.layout.Grain, target.Size)
+			change := &datapath.Request{Op: datapath.Zero, Offset: from, Length: to - from}
+			if !zeros {
+				change.Op = datapath.Write
+				change.Data = make([]byte, to-from)
+			}
+			parts, err := r.reads(target, change.Data, from)
+			if err != nil {
+				return 0, err
+			}
+			reads = append(reads, parts...)
+			changes = append(changes, change)
+			size += to - from
+		}
+		rest.From = end
+	}
+	if err := r.do(reads...); err != nil {
+		return 0, err
+	}
+	return rest.From, r.overwrite(changes...)
+}
+
+// overwrite changes the live data, as a client would.
+func (r *Rollback) overwrite(changes ...*datapath.Request) error {
+	var needs []*need
+	for _, c := range changes {
+		needs = append(needs, &need{from: c.Offset, to: c.Offset + c.Length, zeroes: c.Op == datapath.Zero})
+	}
+	if knockout.Off(knockout.RollbackCopies) {
+		needs = nil
+	}
+	for _, n := range needs {
+		for r.nextToCopy(n).Len() > 0 {
+			err := r.inTurn(func() error {
+				r.copier.round(func() []*need { return needs })
+				return n.err
+			})
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return r.do(changes...)
+}

@@ -1,0 +1,56 @@
+package rmr
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/snapshot"
+)
+
+const (
+	// nearlyFull is the fullness from which the status warns.
+	nearlyFull = 0.8
+	// dropWarningTime is for how long it warns of a snapshot that was dropped.
+	dropWarningTime = 7 * 24 * time.Hour
+)
+
+// SnapshotStatus is how a pool's snapshots stand.
+type SnapshotStatus struct {
+	Count     int   `json:"count"`
+	UsedBytes int64 `json:"used_bytes"`
+	// Fullness runs from 0 to 1. It is the share of the space that is used or, if that is fuller, of the index.
+	Fullness float64 `json:"fullness"`
+	// Dropped counts the times that the pool has given up snapshots in order to go on.
+	Dropped uint64 `json:"dropped"`
+	// RollingBackTo names a snapshot while all requests wait for a rollback.
+	RollingBackTo string `json:"rolling_back_to,omitempty"`
+}
+
+// addSnapshots adds what only the pool's gateway knows.
+func (s *Status) addSnapshots(summary snapshot.Summary, now time.Time) {
+	if summary.Trouble != nil && (s.State == Healthy || s.State == Degraded) {
+		s.Warnings = append(s.Warnings, summary.Trouble.Error())
+		if !summary.Known {
+			s.State = Waiting
+			s.Reason = summary.Trouble.Error()
+		}
+	}
+	if !summary.Known {
+		return
+	}
+	ledger := &summary.Ledger
+	s.Snapshots = &SnapshotStatus{
+		Count: summary.Count, UsedBytes: summary.Used, Fullness: summary.Fullness, Dropped: ledger.Dropped, RollingBackTo: summary.RollingBackTo,
+	}
+	if ledger.Dropped > 0 && now.Sub(ledger.DroppedAt) < dropWarningTime {
+		s.Warnings = append(s.Warnings, fmt.Sprintf("%s (%s)", ledger.LastDrop, ledger.DroppedAt.Format(time.RFC3339)))
+	}
+	if summary.Fullness >= nearlyFull {
+		outcome := "the oldest snapshot is dropped"
+		if s.SnapshotFull == FailWrites {
+			outcome = "writes fail"
+		}
+		s.Warnings = append(s.Warnings, fmt.Sprintf("the snapshot space is %d%% full, and when it runs out %s; "+
+			"delete a snapshot, or give them more space", int(100*summary.Fullness), outcome))
+	}
+}
