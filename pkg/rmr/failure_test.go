@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -63,13 +64,15 @@ func TestAMemberThatWorksThroughABacklogStays(t *testing.T) {
 		const writes, each = 100, 200 * time.Millisecond
 		p := c.serve(0)
 		c.write(p, pattern(1, writes*block), 0)
-		c.hosts[0].setHook(func(op simdisk.Op, _, _ int64) error {
-			if op == simdisk.OpTry {
-				time.Sleep(each)
+		before, start := p.Status().View, time.Now()
+		// A write that finds its checksums being saved does not try the cache. It must take its turn all the same.
+		var turns atomic.Int64
+		c.hosts[0].setHook(func(op simdisk.Op, off, _ int64) error {
+			if (op == simdisk.OpTry || op == simdisk.OpWrite) && inData(off) {
+				time.Sleep(time.Until(start.Add(time.Duration(turns.Add(1)) * each)))
 			}
 			return nil
 		})
-		before, start := p.Status().View, time.Now()
 		var wg sync.WaitGroup
 		for i := range int64(writes) {
 			wg.Go(func() {
