@@ -21,6 +21,7 @@ func newApp() *urfave.App {
 			demoCommand(), keygenCommand(), createCommand(), serveCommand(),
 			statusCommand(), waitCommand(), doctorCommand(), detachCommand(),
 			growCommand(), setCommand(), syncCommand(), memberCommand(), pathCommand(),
+			snapshotCommand(),
 			scrubCommand(), upgradeCommand(), statsCommand(), recoverCommand(), deleteCommand(),
 		},
 	}

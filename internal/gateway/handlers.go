@@ -53,6 +53,7 @@ func (v *volume) handlers() *control.Mux {
 	Upgrade.Handle(mux, v.upgrade)
 	answer(v, mux, PlanRecovery, p.PlanRecovery)
 	handle(v, mux, Recover, p.Recover)
+	snapshotCommands{v}.register(mux)
 	return mux
 }
 
@@ -92,11 +93,16 @@ func serving[R any](v *volume, f func(context.Context, R) error) func(context.Co
 }
 
 func (v *volume) awaitServing(ctx context.Context) error {
+	return v.awaitServingOr(ctx, func(Status) bool { return false })
+}
+
+// awaitServingOr also takes a pool that waits, if its status will do.
+func (v *volume) awaitServingOr(ctx context.Context, willDo func(Status) bool) error {
 	ctx, cancel := context.WithTimeout(ctx, commandPatience)
 	defer cancel()
 	for {
-		s := Status{Status: v.pool.Status()}
-		if s.Serving() {
+		s := Status{Status: v.poolStatus()}
+		if s.Serving() || willDo(s) {
 			return nil
 		}
 		if s.Ended() || ctx.Err() != nil {

@@ -67,7 +67,7 @@ func (v *volume) status() Status {
 	if k := v.kernel.Load(); k != nil {
 		p.Device = k.device.Path()
 	}
-	s := Status{v.pool.Status(), p}
+	s := Status{v.poolStatus(), p}
 	if s.Holder != "" {
 		s.Holder = holderName(s.Holder)
 	}

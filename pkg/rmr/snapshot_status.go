@@ -33,6 +33,7 @@ func (s *Status) addSnapshots(summary snapshot.Summary, now time.Time) {
 		if !summary.Known {
 			s.State = Waiting
 			s.Reason = summary.Trouble.Error()
+			s.SnapshotIndexDamaged = true
 		}
 	}
 	if !summary.Known {

@@ -62,6 +62,8 @@ type Status struct {
 	SnapshotSpace int64           `json:"snapshot_space"`
 	SnapshotFull  SnapshotPolicy  `json:"snapshot_full,omitempty"`
 	Snapshots     *SnapshotStatus `json:"snapshots,omitempty"`
+	// SnapshotIndexDamaged says that the pool waits, until its policy lets it drop all snapshots.
+	SnapshotIndexDamaged bool `json:"snapshot_index_damaged,omitempty"`
 	// Warnings says whose writes a recovery has discarded, and what is amiss with the snapshots.
 	Warnings []string `json:"warnings,omitempty"`
 }

@@ -1,0 +1,83 @@
+package gateway
+
+import (
+	"context"
+
+	"github.com/rmr-nbd/rmr/internal/control"
+	"github.com/rmr-nbd/rmr/pkg/rmr"
+)
+
+// The calls for snapshots, none of which a gateway of release 1 knows. A string is a snapshot's name.
+const (
+	CreateSnapshot = control.Method[string, control.None]("snapshot create")
+	ListSnapshots  = control.Method[control.None, []rmr.SnapshotInfo]("snapshot list")
+	DeleteSnapshot = control.Method[string, control.None]("snapshot delete")
+	SetSnapshots   = control.Method[SnapshotSettings, control.None]("snapshot set")
+)
+
+// SnapshotSettings changes the settings that are not nil.
+type SnapshotSettings struct {
+	Space *int64
+	Full  *rmr.SnapshotPolicy
+}
+
+// snapshotCommands answers the calls for one pool's snapshots.
+type snapshotCommands struct{ *volume }
+
+func (s snapshotCommands) register(mux *control.Mux) {
+	v := s.volume
+	handle(v, mux, CreateSnapshot, serving(v, s.create))
+	answer(v, mux, ListSnapshots, s.list)
+	handle(v, mux, DeleteSnapshot, serving(v, s.delete))
+	handle(v, mux, SetSnapshots, s.set)
+}
+
+func (s snapshotCommands) create(ctx context.Context, name string) error {
+	return s.pool.CreateSnapshot(ctx, name)
+}
+
+// list needs no members once the index has been read.
+func (s snapshotCommands) list(ctx context.Context, _ none) ([]rmr.SnapshotInfo, error) {
+	status := Status{Status: s.pool.Status()}
+	if status.Snapshots == nil || status.Ended() {
+		if err := s.awaitServing(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return s.pool.Snapshots(ctx)
+}
+
+func (s snapshotCommands) delete(ctx context.Context, name string) error {
+	return s.pool.DeleteSnapshot(ctx, name)
+}
+
+// set begins with the space, which the pool may refuse, so that a refusal changes nothing.
+// A pool that waits because its index is damaged takes the policy first, since that is the way out.
+func (s snapshotCommands) set(ctx context.Context, settings SnapshotSettings) error {
+	damaged := func(status Status) bool { return status.SnapshotIndexDamaged && settings.Full != nil }
+	if err := s.awaitServingOr(ctx, damaged); err != nil {
+		return err
+	}
+	if damaged(Status{Status: s.pool.Status()}) {
+		if err := s.pool.SetSnapshotPolicy(ctx, *settings.Full); err != nil {
+			return err
+		}
+		settings.Full = nil
+	}
+	if err := setStored(ctx, s.volume, s.pool.SetSnapshotSpace, settings.Space); err != nil {
+		return err
+	}
+	if settings.Full == nil {
+		return nil
+	}
+	return s.pool.SetSnapshotPolicy(ctx, *settings.Full)
+}
+
+// poolStatus is the pool's own status, with the command that rmr's hint about a damaged index means.
+func (v *volume) poolStatus() rmr.Status {
+	s := v.pool.Status()
+	if s.SnapshotIndexDamaged {
+		s.Reason += ": rmr-nbd set " + s.Pool + " --snapshot-full " + string(rmr.DropOldest)
+	}
+	return s
+}
