@@ -14,7 +14,7 @@ import (
 // maxExtents bounds the round trips behind one block-status request.
 const maxExtents = 64
 
-// storage is the part of [rmr.Pool] that an export uses.
+// storage is the part of [rmr.Pool] and [rmr.Snapshot] that an export uses.
 type storage interface {
 	Submit(*rmr.Request, *sched.Batch)
 	Extent(offset, limit int64) (n int64, hole bool, err error)

@@ -181,6 +181,8 @@ func TestDeviceIsNotResumedWithANamesake(t *testing.T) {
 	check(t, err)
 	defer client.Close()
 	v := &volume{config: newPool(t, "vol", newMember(t)), orphan: &device.Device{PoolID: rmr.ID{1}}}
+	v.front, err = newFront(Config{}, nil)
+	check(t, err)
 	check(t, v.open(client))
 	defer v.control.Close()
 	defer v.pool.Close()

@@ -36,11 +36,12 @@ type volume struct {
 	orphan *device.Device   // what an earlier gateway left attached
 
 	// Set by open, before opened.
-	client  *Client
-	pool    *rmr.Pool
-	adapter *adapter
-	control *control.Server
-	opened  atomic.Bool
+	client    *Client
+	pool      *rmr.Pool
+	adapter   *adapter
+	snapshots *snapshotExports
+	control   *control.Server
+	opened    atomic.Bool
 
 	// Set by run.
 	offering sync.Mutex // held while the export and the device are made or resized
@@ -104,6 +105,8 @@ func (v *volume) open(client *Client) (err error) {
 		Name: v.config.Name, Members: v.config.Members, Takeover: v.config.Takeover, WaitTimeout: v.config.WaitTimeout,
 		KeepSlowMembers: v.config.KeepSlowMembers,
 	}
+	listChanged := make(chan struct{}, 1)
+	c.OnSnapshots = func() { signal(listChanged) }
 	if v.orphan != nil {
 		c.ID = v.orphan.PoolID
 		c.Resumed = true
@@ -117,6 +120,7 @@ func (v *volume) open(client *Client) (err error) {
 	}
 	v.client = client
 	v.adapter = &adapter{pool: v.pool, arena: client.Endpoint, stats: v.stats}
+	v.snapshots = newSnapshotExports(v, listChanged)
 	v.opened.Store(true)
 	v.control, err = control.Listen(socketPrefix+v.config.Name, v.handlers())
 	return err
@@ -209,6 +213,7 @@ func (v *volume) serve(ctx context.Context, idle chan<- struct{}, usable func())
 	if err := v.fit(ctx); err != nil && ctx.Err() == nil {
 		v.log.Error().Err(err).Msg("clients do not see the pool's full size; run grow again")
 	}
+	v.snapshots.start(ctx)
 	displace := v.displaces(ctx, s.ID)
 	if err := v.front.listen(ctx, displace); err != nil {
 		return err
@@ -240,17 +245,10 @@ func (v *volume) checkExists(ctx context.Context) error {
 
 // offer makes the export and, if one is wanted, the device.
 func (v *volume) offer(id rmr.ID, size int64, blockSize int, idle chan<- struct{}) (err error) {
-	c := nbd.ExportConfig{Name: v.config.Name, Size: size, BlockSize: blockSize, ReadOnly: v.config.ReadOnly}
-	if blockSize == 512 {
-		c.Alignment = 1 // Lets tools copy an image of any length. A larger block must be announced.
-	}
+	c := exportConfig(v.config.Name, size, blockSize)
+	c.ReadOnly = v.config.ReadOnly
 	if !c.ReadOnly {
-		c.OnIdle = func() {
-			select {
-			case idle <- struct{}{}:
-			default:
-			}
-		}
+		c.OnIdle = func() { signal(idle) }
 	}
 	v.offering.Lock()
 	defer v.offering.Unlock()
@@ -262,6 +260,22 @@ func (v *volume) offer(id rmr.ID, size int64, blockSize int, idle chan<- struct{
 		return nil
 	}
 	return v.attach(id)
+}
+
+func exportConfig(name string, size int64, blockSize int) nbd.ExportConfig {
+	c := nbd.ExportConfig{Name: name, Size: size, BlockSize: blockSize}
+	if blockSize == 512 {
+		c.Alignment = 1 // Lets tools copy an image of any length. A larger block must be announced.
+	}
+	return c
+}
+
+// signal leaves a token in a channel that has room for one.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }
 
 // flushWhenIdle flushes after the last client has gone. Otherwise a power cut
@@ -332,6 +346,9 @@ func (v *volume) drain() {
 		v.awaitStall(ctx)
 		cancel()
 	}()
+	var snapshots sync.WaitGroup
+	snapshots.Go(func() { v.snapshots.drain(ctx) })
+	defer snapshots.Wait()
 	if err := v.export.Remove(ctx); err != nil {
 		v.log.Warn().Err(err).Msg("clients must send their last requests again")
 	}

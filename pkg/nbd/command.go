@@ -100,7 +100,7 @@ func (c *Command) answer(code errno, b *sched.Batch) {
 	case code != 0:
 		c.head = be.AppendUint16(be.AppendUint32(c.chunk(chunkError, 6), uint32(code)), 0)
 	case c.kind == cmdStatus:
-		c.head = be.AppendUint32(c.chunk(chunkStatus, 4+len(c.body)), allocationID)
+		c.head = nil // The body has a whole chunk for each context.
 	case len(c.body) == 0:
 		c.head = c.chunk(chunkNone, 0)
 	default:
@@ -111,9 +111,13 @@ func (c *Command) answer(code errno, b *sched.Batch) {
 
 // chunk starts the only chunk of a structured reply.
 func (c *Command) chunk(kind uint16, length int) []byte {
-	head := be.AppendUint16(be.AppendUint32(c.headBuf[:0], magicChunk), chunkFlagDone)
-	head = be.AppendUint64(be.AppendUint16(head, kind), c.cookie)
-	return be.AppendUint32(head, uint32(length))
+	return c.appendChunkHeader(c.headBuf[:0], chunkFlagDone, kind, length)
+}
+
+func (c *Command) appendChunkHeader(b []byte, flags, kind uint16, length int) []byte {
+	b = be.AppendUint16(be.AppendUint32(b, magicChunk), flags)
+	b = be.AppendUint64(be.AppendUint16(b, kind), c.cookie)
+	return be.AppendUint32(b, uint32(length))
 }
 
 // unsent is the number of bytes of the reply that have yet to leave.

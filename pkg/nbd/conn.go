@@ -32,7 +32,7 @@ type conn struct {
 	kernel     *generation     // set if the peer is our own /dev/nbdX
 	serial     uint64          // in order of arrival
 	structured bool
-	mapped     bool
+	contexts   []metaContext // that the client has selected
 
 	// Owned by the goroutine in serve.
 	in       input

@@ -8,7 +8,7 @@ import (
 )
 
 // Device is the storage behind an export. S is the state that it keeps for
-// each request. A Device may also be an [Allocator] and a [Mapper].
+// each request. A Device may also be an [Allocator], a [Mapper] and a [Tracker].
 type Device[S any] interface {
 	// Submit starts a request and must not block. The device calls r.Complete
 	// exactly once, during Submit or later from any goroutine. Submit is called
@@ -95,4 +95,21 @@ type Extent struct {
 	Length int64
 	Hole   bool // not allocated
 	Zero   bool // reads as zeros
+}
+
+// Tracker is a [Device] that knows what has changed since earlier points in
+// time. Clients see each as the context qemu:dirty-bitmap:NAME.
+type Tracker interface {
+	// DirtyBitmaps returns those that are on offer now, under distinct names. A
+	// client keeps the ones that it has selected for as long as it is connected.
+	DirtyBitmaps() []DirtyBitmap
+}
+
+// DirtyBitmap tells what has changed since one point in time.
+type DirtyBitmap struct {
+	Name string
+	// Extent reports whether the byte at offset may have changed, and for how many
+	// bytes that stays so: a positive multiple of the export's alignment. It is
+	// called from several goroutines, and may block briefly.
+	Extent func(offset, limit int64) (n int64, dirty bool, err error)
 }

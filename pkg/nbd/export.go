@@ -19,6 +19,9 @@ import (
 type ExportConfig struct {
 	// Name is what clients ask for. The empty name also reaches a server's only export.
 	Name string
+	// NamedOnly leaves the export out of that rule: the empty name does not reach it,
+	// and still reaches the only other export.
+	NamedOnly bool
 	// Size is in bytes, and a multiple of BlockSize.
 	Size int64
 	// BlockSize is the sector size of /dev/nbdX: a power of two from 512 (the default) to 4096.
@@ -64,13 +67,15 @@ type Export struct {
 	newCommand func() *Command
 	allocator  Allocator // or nil
 	mapper     Mapper    // or nil
+	tracker    Tracker   // or nil
 	charged    int       // guarded by server.budget
 
 	// Guarded by server.mu.
-	clients map[client]struct{}
-	leaving int // clients that are still in OnIdle
-	removed bool
-	gone    chan struct{} // closed once removed and without clients
+	clients  map[client]struct{}
+	leaving  int // clients that are still in OnIdle
+	removed  bool
+	reserved *reservation  // or nil
+	gone     chan struct{} // closed once removed and without clients
 }
 
 // AddExport offers dev to the clients of s, which may already be serving.
@@ -84,6 +89,7 @@ func AddExport[S any](s *Server, config ExportConfig, dev Device[S]) (*Export, e
 	e.size.Store(config.Size)
 	e.allocator, _ = dev.(Allocator)
 	e.mapper, _ = dev.(Mapper)
+	e.tracker, _ = dev.(Tracker)
 	e.newCommand = func() *Command {
 		r := new(Request[S])
 		r.submit = func(b *sched.Batch) { dev.Submit(r, b) }
@@ -178,6 +184,9 @@ func (e *Export) join(c client) error {
 	if e.removed || s.closed {
 		return fmt.Errorf("export %q: %w", e.config.Name, ErrClosed)
 	}
+	if e.reserved != nil {
+		return e.reserved.refusal
+	}
 	if c, ok := c.(*conn); ok {
 		if len(s.conns) >= s.limits.Connections {
 			return fmt.Errorf("%w: the limit is %d; close some and try again", errTooMany, s.limits.Connections)
@@ -226,12 +235,20 @@ func (e *Export) flags(structured bool) uint16 {
 func (s *Server) lookup(name string) *Export {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if name == "" && len(s.exports) == 1 {
-		for _, e := range s.exports {
-			return e
-		}
+	if e := s.exports[name]; e != nil || name != "" {
+		return e
 	}
-	return s.exports[name]
+	var only *Export
+	for _, e := range s.exports {
+		if e.config.NamedOnly {
+			continue
+		}
+		if only != nil {
+			return nil
+		}
+		only = e
+	}
+	return only
 }
 
 func (s *Server) names() []string {

@@ -42,6 +42,16 @@ type strict struct {
 	t *testing.T
 }
 
+func (s strict) DirtyBitmaps() []DirtyBitmap {
+	extent := func(offset, limit int64) (int64, bool, error) {
+		if offset < 0 || limit <= 0 || offset+limit > fuzzSize || (offset|limit)%512 != 0 {
+			s.t.Errorf("a bitmap was asked for %d bytes at %d", limit, offset)
+		}
+		return 512, offset%1024 == 0, nil
+	}
+	return []DirtyBitmap{{Name: "mon", Extent: extent}, {Name: "tue", Extent: extent}}
+}
+
 func (s strict) Submit(r *testRequest, b *sched.Batch) {
 	payload := r.Op == OpRead || r.Op == OpWrite
 	if r.Offset < 0 || r.Offset+r.Length > fuzzSize || (r.Offset|r.Length)%512 != 0 ||
@@ -77,6 +87,9 @@ func FuzzHandshake(f *testing.F) {
 		slices.Concat(optionBytes(optInfo, infoData("", infoName)), optionBytes(optGo, infoData("disk", infoBlockSize)), reads(1, 512)),
 		slices.Concat(optionBytes(optStructured, nil), optionBytes(optListMeta, metaData("disk", "base:")),
 			optionBytes(optSetMeta, metaData("disk", allocationContext, "x:y"))),
+		slices.Concat(optionBytes(optStructured, nil), optionBytes(optListMeta, metaData("disk", "qemu:", bitmapPrefix)),
+			optionBytes(optSetMeta, metaData("", bitmapPrefix+"tue", bitmapPrefix, bitmapPrefix+"tue")),
+			optionBytes(optGo, infoData("disk")), header{kind: cmdStatus, length: fuzzSize}.bytes()),
 		append(be.AppendUint64(nil, magicOption), words(optGo, 1<<32-1)...),
 	} {
 		f.Add(append(words(3), options...), uint8(3))
@@ -103,7 +116,7 @@ func FuzzRequests(f *testing.F) {
 	}
 	f.Add(header{kind: cmdWrite, offset: 1<<64 - 512, length: 1<<32 - 512}.bytes(), uint8(0))
 	handshake := slices.Concat(words(3), optionBytes(optStructured, nil),
-		optionBytes(optSetMeta, metaData("disk", allocationContext)), optionBytes(optGo, infoData("disk")))
+		optionBytes(optSetMeta, metaData("disk", allocationContext, bitmapPrefix+"mon", bitmapPrefix+"tue")), optionBytes(optGo, infoData("disk")))
 	f.Fuzz(func(t *testing.T, input []byte, piece uint8) {
 		out := play(t, slices.Concat(handshake, input), piece)
 		unanswered, orderly := wholeRequests(input)
@@ -115,7 +128,9 @@ func FuzzRequests(f *testing.F) {
 				unanswered[be.Uint64(out[8:])]--
 				out = out[16:]
 			case magicChunk:
-				unanswered[be.Uint64(out[8:])]--
+				if be.Uint16(out[4:])&chunkFlagDone != 0 {
+					unanswered[be.Uint64(out[8:])]--
+				}
 				out = out[20+be.Uint32(out[16:]):]
 			default:
 				t.Fatalf("not a reply: %.40x", out)

@@ -23,10 +23,10 @@ type handshake struct {
 
 	noZeroes   bool
 	structured bool
-	mapped     *Export // the export for which base:allocation was selected
-	replies    []byte  // not yet written
-	refusal    error   // the last one that an operator should hear of
-	conn       *conn   // set once an export is chosen
+	selected   selection
+	replies    []byte // not yet written
+	refusal    error  // the last one that an operator should hear of
+	conn       *conn  // set once an export is chosen
 }
 
 var (
@@ -145,7 +145,7 @@ func (h *handshake) readOption(option, length uint32) error {
 			return err
 		}
 		if option == optSetMeta {
-			h.mapped = nil
+			h.selected = selection{}
 		}
 		_, err = io.CopyN(io.Discard, h.stream, int64(length))
 		return err
@@ -182,7 +182,9 @@ func (h *handshake) send() error {
 func (h *handshake) join(e *Export) error {
 	c := newConn(e, h.sock, h.stream)
 	c.structured = h.structured
-	c.mapped = h.mapped == e
+	if h.selected.export == e {
+		c.contexts = h.selected.contexts
+	}
 	if err := e.join(c); err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 var errMalformed = errors.New("the option's data is malformed")
@@ -119,7 +120,7 @@ func (h *handshake) info(option uint32, data []byte) {
 	}
 	if option == optGo {
 		err := h.join(e)
-		if errors.Is(err, errTooMany) {
+		if errors.Is(err, errTooMany) || errors.Is(err, ErrInUse) {
 			h.refuse(option, repPolicy, err)
 			return
 		}
@@ -141,14 +142,15 @@ func (h *handshake) info(option uint32, data []byte) {
 }
 
 func (h *handshake) meta(option uint32, data []byte) {
-	if option == optSetMeta {
-		h.mapped = nil
+	selects := option == optSetMeta
+	if selects {
+		h.selected = selection{}
 		if !h.structured {
 			h.refuse(option, repInvalid, errors.New("ask for structured replies before a metadata context"))
 			return
 		}
 	}
-	name, match, ok := parseMeta(data, option == optListMeta)
+	name, queries, ok := parseMeta(data)
 	if !ok {
 		h.refuse(option, repInvalid, errMalformed)
 		return
@@ -158,35 +160,34 @@ func (h *handshake) meta(option uint32, data []byte) {
 		h.refuse(option, repUnknown, unknownExport(name))
 		return
 	}
-	if match && e.mapper != nil {
-		var id uint32
-		if option == optSetMeta {
-			id = allocationID
-			h.mapped = e
+	for _, c := range e.contexts() {
+		switch {
+		case selects && slices.Contains(queries, c.name):
+			id := contextID(len(h.selected.contexts))
+			h.selected = selection{export: e, contexts: append(h.selected.contexts, c)}
+			h.reply(option, repMeta, append(be.AppendUint32(nil, id), c.name...))
+		case !selects && c.listedBy(queries):
+			h.reply(option, repMeta, append(be.AppendUint32(nil, 0), c.name...))
 		}
-		h.reply(option, repMeta, append(be.AppendUint32(nil, id), allocationContext...))
 	}
 	h.reply(option, repAck, nil)
 }
 
-// parseMeta returns the export's name, and whether the queries match base:allocation.
-func parseMeta(data []byte, wildcards bool) (name string, match, ok bool) {
+// parseMeta returns the export's name, and the queries.
+func parseMeta(data []byte) (name string, queries []string, ok bool) {
 	name, data, ok = cutString(data)
 	if !ok || len(data) < 4 {
-		return "", false, false
+		return "", nil, false
 	}
 	count := be.Uint32(data)
 	data = data[4:]
-	match = wildcards && count == 0
 	for range count {
 		var query string
 		query, data, ok = cutString(data)
 		if !ok {
-			return "", false, false
+			return "", nil, false
 		}
-		if query == allocationContext || (wildcards && query == "base:") {
-			match = true
-		}
+		queries = append(queries, query)
 	}
-	return name, match, len(data) == 0
+	return name, queries, len(data) == 0
 }

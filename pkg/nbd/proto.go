@@ -99,10 +99,11 @@ const (
 
 const (
 	allocationContext = "base:allocation"
-	allocationID      = 1
+	bitmapPrefix      = "qemu:dirty-bitmap:"
 
-	stateHole = 1 << 0
-	stateZero = 1 << 1
+	stateHole  = 1 << 0
+	stateZero  = 1 << 1
+	stateDirty = 1 << 0
 )
 
 // errno is an error as the protocol numbers it.

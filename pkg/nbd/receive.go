@@ -102,7 +102,7 @@ func (c *conn) check(h header) errno {
 	case cmdZero:
 		allowed |= cmdFlagNoHole | cmdFlagFastZero
 	case cmdStatus:
-		if !c.mapped || h.length == 0 {
+		if len(c.contexts) == 0 || h.length == 0 {
 			return errInvalid
 		}
 		allowed |= cmdFlagOne

@@ -2,6 +2,7 @@ package nbd
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -134,9 +135,9 @@ func TestStructuredReplies(t *testing.T) {
 	p.send(header{kind: cmdRead, offset: rigSize, length: 512}, 0)
 	p.expectChunk(chunkError, []byte{0, 0, 0, 22, 0, 0})
 	p.send(header{kind: cmdStatus, length: 4096}, 0)
-	p.expectChunk(chunkStatus, words(allocationID, 1024, 3, 1536, 0, 1536, 3))
+	p.expectChunk(chunkStatus, words(contextID(0), 1024, 3, 1536, 0, 1536, 3))
 	p.send(header{kind: cmdStatus, flags: cmdFlagOne, offset: 1024, length: 4096}, 0)
-	p.expectChunk(chunkStatus, words(allocationID, 1536, 0))
+	p.expectChunk(chunkStatus, words(contextID(0), 1536, 0))
 }
 
 func words(values ...uint32) (b []byte) {
@@ -146,8 +147,22 @@ func words(values ...uint32) (b []byte) {
 	return b
 }
 
+// fixedMap gives the same extents for any range.
+type fixedMap []Extent
+
+func (m fixedMap) Extents(context.Context, int64, int64) ([]Extent, error) { return m, nil }
+
+func encodeExtents(extents fixedMap, length int64) ([]byte, error) {
+	list := extentList{left: length, limit: maxExtents}
+	e := &Export{mapper: extents}
+	if err := e.describeAllocation(context.Background(), 0, &list); err != nil {
+		return nil, err
+	}
+	return list.encoded, list.check(512)
+}
+
 func TestEncodeExtents(t *testing.T) {
-	got, err := encodeExtents([]Extent{{Length: 512, Zero: true}, {Length: 1 << 40, Hole: true}, {}}, 2048, 512, false)
+	got, err := encodeExtents([]Extent{{Length: 512, Zero: true}, {Length: 1 << 40, Hole: true}, {}}, 2048)
 	if err != nil || !bytes.Equal(got, words(512, stateZero, 1536, stateHole)) {
 		t.Errorf("got %x, %v", got, err)
 	}
@@ -155,11 +170,11 @@ func TestEncodeExtents(t *testing.T) {
 	for i := range many {
 		many[i] = Extent{Length: 512, Hole: i%2 == 0}
 	}
-	if got, err := encodeExtents(many, 1<<30, 512, false); err != nil || len(got) != 8*maxExtents {
+	if got, err := encodeExtents(many, 1<<30); err != nil || len(got) != 8*maxExtents {
 		t.Errorf("got %d bytes, %v", len(got), err)
 	}
 	for _, bad := range [][]Extent{nil, {{}}, {{Length: -512}}, {{Length: 100}}} {
-		if _, err := encodeExtents(bad, 2048, 512, false); err == nil {
+		if _, err := encodeExtents(bad, 2048); err == nil {
 			t.Errorf("%v was accepted", bad)
 		}
 	}
