@@ -153,6 +153,9 @@ func (a *attachment) stop() {
 
 // explainFailure is explain for a request that began at start.
 func (a *attachment) explainFailure(r *rmr.Request, start time.Duration, err error) {
+	if a.isRefusedForSnapshots(err) {
+		return
+	}
 	kind, explained := a.pool.causeOf(err)
 	if kind != "I/O" || explained || a.gateway.dead {
 		a.explain(err)

@@ -44,6 +44,7 @@ func (p *pool) undoOperations() {
 			continue
 		}
 		status := a.status()
+		a.letWritesThrough(status)
 		if status.State == rmr.Degraded && (status.SyncPaused || status.SyncRate != 0) {
 			p.w.spawn(func() {
 				_ = a.open.PauseSync(ctx, false) // the next round tries again
@@ -77,13 +78,14 @@ func (w *world) verifyAll() (laggard *pool) {
 // atRest reports whether the pool is healthy and idle, under its only gateway.
 func (p *pool) atRest() bool {
 	a := p.current
-	if !a.alive() || a.inFlight > 0 {
+	if !a.alive() || a.inFlight > 0 || p.album.calls > 0 {
 		return false
 	}
 	if slices.ContainsFunc(p.attachments, func(other *attachment) bool { return other != a && other.alive() }) {
 		return false
 	}
-	return a.status().State == rmr.Healthy
+	status := a.status()
+	return status.State == rmr.Healthy && status.SnapshotFull != rmr.FailWrites && p.isStill(status)
 }
 
 func (p *pool) verify() bool {
@@ -101,7 +103,8 @@ func (p *pool) verify() bool {
 	if a != p.current || !p.atRest() || a.succeeded == before {
 		return false
 	}
-	return p.compareCopies() == len(a.status().Members)
+	verified := p.verifySnapshots()
+	return verified && p.compareCopies() == len(a.status().Members)
 }
 
 // compareCopies checks, if no write is in flight, that the complete members are
@@ -112,7 +115,7 @@ func (p *pool) compareCopies() (copies int) {
 		return 0
 	}
 	status := a.status()
-	if status.State == rmr.Waiting {
+	if status.State == rmr.Waiting || !p.isStill(status) {
 		return 0
 	}
 	var first *store

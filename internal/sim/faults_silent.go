@@ -78,6 +78,10 @@ func (s *store) woundData(x *wound, kind string) {
 	if !l.summed || block*blockSize >= min(l.size, p.leastSize()) || slices.Contains(s.spared, block) {
 		return
 	}
+	// No client can overwrite all of this block; see "Limits" in docs/replication.md.
+	if s.w.plan.snapshots && (block+1)*blockSize > p.leastSize() {
+		return
+	}
 	if !s.hasSum(l, block) {
 		s.explainMissingSum(block)
 		return

@@ -242,6 +242,7 @@ func (w *world) truncate() {
 		return
 	}
 	w.count("truncations")
+	w.takeEarlySnapshots()
 	p := pick(w, w.pools...)
 	at := w.rng.IntN(len(w.hosts))
 	h := w.hosts[at]

@@ -8,6 +8,7 @@ func (w *world) load() {
 		for _, a := range p.attachments {
 			if a.alive() && a.serving {
 				a.burst()
+				a.tendAlbum()
 			}
 		}
 	}
@@ -37,6 +38,8 @@ func (a *attachment) drawRequest() {
 	switch {
 	case roll < w.plan.flushes:
 		a.flush()
+	case roll < 0.45 && a.pool.album.begun && w.chance(0.5):
+		a.readSomeSnapshot(first, n)
 	case roll < 0.45:
 		a.read(first, n)
 	case roll < 0.88:

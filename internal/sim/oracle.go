@@ -33,6 +33,9 @@ type change struct {
 	fragile  bool  // it is excused from surviving
 	optional bool  // it may do nothing, although it is acknowledged
 	released int   // when its client heard of its end, or 0
+
+	submitted    int
+	acknowledged bool
 }
 
 func newOracle(sectors int) *oracle {
@@ -51,7 +54,7 @@ func (o *oracle) tick() int {
 
 // submit adds a change. One that is doomed must never be seen (P4).
 func (o *oracle) submit(gateway, first, n int, zero, doomed bool) *change {
-	c := &change{first: first, gateway: gateway}
+	c := &change{first: first, gateway: gateway, submitted: o.tick()}
 	if !zero {
 		o.last++
 		c.value = o.last
@@ -71,6 +74,7 @@ func (o *oracle) submit(gateway, first, n int, zero, doomed bool) *change {
 // acknowledge raises the floors: attached says that the client is the current one.
 func (o *oracle) acknowledge(c *change, durable, attached bool) {
 	o.release(c)
+	c.acknowledged = true
 	for i, at := range c.at {
 		s := &o.sectors[c.first+i]
 		if durable {

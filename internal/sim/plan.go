@@ -29,6 +29,8 @@ type plan struct {
 	corrupting     bool
 	wholeBlocks    float64 // the share of requests that are aligned to blocks
 
+	snapshots bool
+
 	// prelude, if set, is a scripted scenario that comes before the storm.
 	prelude func(*world)
 	weather
@@ -68,6 +70,7 @@ func (w *world) drawPlan() {
 	w.drawPrelude()
 	w.drawShape()
 	w.drawFiles()
+	w.drawSnapshots()
 	if w.chance(0.3) {
 		w.rt.Preemption = pick(w, 0.01, 0.05, 0.2)
 		w.count("schedules that switch at unlocks")

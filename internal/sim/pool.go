@@ -17,6 +17,7 @@ type pool struct {
 	name   string
 	index  int // in the world's pools, and in each host's stores
 	oracle *oracle
+	album  album
 	causes causes
 	// punching is the share of its disks that can punch holes.
 	punching float64

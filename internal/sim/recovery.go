@@ -43,6 +43,7 @@ const (
 func (w *world) loseAndRecover() {
 	r := &recovery{w: w, pool: pick(w, w.pools...)}
 	r.returns = pick(w, beforeRecovery, duringRecovery, duringRecovery, afterRecovery, afterRecovery, afterRecovery)
+	w.takeEarlySnapshots()
 	r.prepareSurvivor()
 	if w.failed() {
 		return

@@ -63,6 +63,9 @@ func rangeRequest(op rmr.Op, first, n int, fua bool) *rmr.Request {
 func (a *attachment) doomed() bool { return a.pool.current != a }
 
 func (a *attachment) write(first, n int, fua bool) {
+	if a.pool.album.undecided {
+		return
+	}
 	c := a.pool.oracle.submit(a.number, first, n, false, a.doomed())
 	r := rangeRequest(rmr.OpWrite, first, n, fua)
 	r.Data = a.w.buffers.get(n * sectorSize)
@@ -71,6 +74,9 @@ func (a *attachment) write(first, n int, fua bool) {
 }
 
 func (a *attachment) zero(first, n int, fua bool) {
+	if a.pool.album.undecided {
+		return
+	}
 	c := a.pool.oracle.submit(a.number, first, n, true, a.doomed())
 	r := rangeRequest(rmr.OpZero, first, n, fua)
 	r.NoHole = a.w.chance(0.3)
@@ -78,13 +84,16 @@ func (a *attachment) zero(first, n int, fua bool) {
 }
 
 // trim must zero its range if all the pool's disks can punch, and do nothing if none
-// can. Otherwise it may do either, but the same on all members.
+// can. Otherwise, or under snapshots, it may do either, but the same on all members.
 func (a *attachment) trim(first, n int, fua bool) {
+	if a.pool.album.undecided {
+		return
+	}
 	punching := a.pool.punching
 	c := a.pool.oracle.submit(a.number, first, n, true, a.doomed() || punching == 0)
-	c.optional = punching < 1
+	c.optional = punching < 1 || a.pool.album.begun
 	a.w.count("trims")
-	if c.optional {
+	if punching < 1 {
 		a.w.count("trims over disks that cannot punch")
 	}
 	a.change(rangeRequest(rmr.OpTrim, first, n, fua), c, a.w.label("trim sectors %d+%d, FUA: %v", first, n, fua))
@@ -136,6 +145,9 @@ func (a *attachment) flush() {
 }
 
 func (a *attachment) read(first, n int) {
+	if a.pool.album.undecided {
+		return
+	}
 	o := a.pool.oracle
 	floors := o.floors(first, n)
 	began := o.tick()

@@ -18,6 +18,7 @@ func (w *world) rollBack() {
 		return
 	}
 	w.count("rollbacks")
+	w.takeEarlySnapshots()
 	p := pick(w, w.pools...)
 	h := pick(w, w.hosts...)
 	s := p.storeOn(h)
@@ -46,6 +47,7 @@ func (p *pool) recoverIfWaiting(from int) {
 		return
 	}
 	w.count("recoveries after a rollback")
+	p.album.recovered = true
 	if err := a.open.Recover(context.Background(), from); err != nil && !errors.Is(err, rmr.ErrRecoveryNeedless) {
 		p.fail("recover: %w", err)
 	}

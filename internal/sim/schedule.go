@@ -17,9 +17,11 @@ func (w *world) play() {
 		(*world).setUp,
 		(*world).limitSyncRate,
 		p.prelude,
+		(*world).beginAlbums,
 		(*world).storm,
 		(*world).finishOperations,
 		(*world).lastBlackout,
+		(*world).emptyAlbums,
 	}
 	for _, step := range steps {
 		if step != nil && !w.failed() {
@@ -60,6 +62,7 @@ func (w *world) storm() {
 	}
 	w.stormy = true
 	for w.plan.budget > 0 && !w.failed() {
+		w.loadForSnapshots()
 		w.load()
 		w.rt.Sleep(w.span(20 * time.Millisecond))
 		w.strike(pick(w, w.pools...), pick(w, w.hosts...))

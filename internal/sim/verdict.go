@@ -36,6 +36,7 @@ type evidence struct {
 // begin precedes each call of Recover.
 func (r *recovery) begin(a *attachment, plan rmr.RecoveryPlan) {
 	r.pool.causes.recovered = true
+	r.pool.album.afterRecovery()
 	r.plans = append(r.plans, plan)
 	r.begun++
 	r.caller = a.number

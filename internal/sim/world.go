@@ -25,6 +25,13 @@ func Run(seed uint64) (Tally, error) {
 	return w.tally, w.run(w.play)
 }
 
+// HasSnapshots reports whether the schedule of a seed takes snapshots, without playing it.
+func HasSnapshots(seed uint64) bool {
+	w := newWorld(seed)
+	w.drawPlan()
+	return w.plan.snapshots
+}
+
 // History plays the schedule of a seed, and returns all that happened.
 func History(seed uint64) (string, error) {
 	w := newWorld(seed)

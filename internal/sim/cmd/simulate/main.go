@@ -25,6 +25,7 @@ var (
 	history   = flag.Bool("history", false, "print the history of the first seed, and play no other")
 	quiet     = flag.Bool("quiet", false, "leave out the history of a failure")
 	safety    = flag.Bool("safety", false, "fail only for a broken promise, not for a pool that is stuck")
+	snapshots = flag.Bool("snapshots", false, "play only those of the seeds that draw snapshots")
 	keepGoing = flag.Bool("keep-going", false, "list all the seeds that fail, without their histories")
 )
 
@@ -78,6 +79,9 @@ type results struct {
 }
 
 func (r *results) play(seed uint64) {
+	if *snapshots && !sim.HasSnapshots(seed) {
+		return
+	}
 	tally, err := sim.Run(seed)
 	r.mu.Lock()
 	defer r.mu.Unlock()

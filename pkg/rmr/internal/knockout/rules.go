@@ -3,6 +3,8 @@
 // "knockout", [Off] is constantly false and the compiler removes every switch.
 package knockout
 
+import "slices"
+
 // Rule is a clause. Its text starts with the rule of docs/replication.md to which
 // it belongs, and says what happens when it is off.
 type Rule string
@@ -112,17 +114,19 @@ const (
 	RollbackIsJournalled   Rule = "rollback: it begins before its record is durable"
 	RequestsAwaitRollback  Rule = "rollback: requests do not wait for it"
 	RollbackCopies         Rule = "rollback: newer snapshots get no copies"
-	RollbackFlushes        Rule = "rollback: it ends without a flush"
+	RollbackIsDurable      Rule = "rollback: it ends before its writes are durable"
 	GrowthMovesCells       Rule = "growth: cells in the way are not moved"
 	GrowthZeroes           Rule = "growth: the new range is not zeroed"
-	GrowthFlushes          Rule = "growth: the new range is shown before its zeros are durable"
+	GrowthIsDurable        Rule = "growth: the new range is shown before its zeros are durable"
 )
 
 // IntentCoversRegion is the clause of an intent map that is stored with a bit for each region.
 const IntentCoversRegion Rule = "apply: stored intent falls short of its region"
 
 // Rules lists the clauses whose loss the simulator must catch.
-var Rules = []Rule{
+var Rules = slices.Concat(replicationRules, SnapshotRules)
+
+var replicationRules = []Rule{
 	OverlapsWait, AckAwaitsDrop, ViewNeedsW, JoinCopiesAllMaps, QuorumSeesNewest, LostCacheFailsDisk, SupersededIsFenced,
 	OnlyAckedAreRetired, RefusedIsNotAcked, RefusedIsUndone, MarkHasCount, OverlapsKeepOrder,
 
@@ -139,11 +143,14 @@ var Rules = []Rule{
 	AsideNeedsAllOthers, ReturnNeedsTrial, RelapseWaitsLonger,
 	SecondCopyIsUrgent, OutlineResolves, SkimPunchesHoles, SkimComparesData, SkimSumsData,
 	IntentCoversRegion,
+}
 
+// SnapshotRules matter only in schedules with snapshots.
+var SnapshotRules = []Rule{
 	CopyIsDurable, RecordIsDurable, ZeroingCopies, TrimSparesSnapshots, HeldRequestsKeepOrder,
 	SnapshotPausesWrites, SnapshotDrainsWrites, SnapshotFlushes, SnapshotReadKeepsOrder,
 	RequestsAwaitIndex, FailedRecordIsErased, HeadComesLast, CheckpointCatchesUp, DeletionIsDurable, OlderSnapshotInherits,
-	RollbackIsJournalled, RequestsAwaitRollback, RollbackCopies, RollbackFlushes, GrowthMovesCells, GrowthZeroes, GrowthFlushes,
+	RollbackIsJournalled, RequestsAwaitRollback, RollbackCopies, RollbackIsDurable, GrowthMovesCells, GrowthZeroes, GrowthIsDurable,
 }
 
 // Variable is the environment variable that holds the text of the clause to switch off.

@@ -113,16 +113,35 @@ func (c *Catalog) Delete(ctx context.Context, name string) error {
 				return err
 			}
 			if doomed.ID == c.index.Rollback {
-				return c.checkNoRollback()
+				return c.abandonRollback()
 			}
 			return c.sweeper.remove(doomed.ID, nil)
 		})
+		c.gate.release()
 		if err != nil {
 			return err
 		}
 		c.sweeper.await()
 		return nil
 	})
+}
+
+// abandonRollback is the way out of a rollback that cannot finish, as when no member can read a part of its snapshot.
+func (c *Catalog) abandonRollback() error {
+	if c.trouble == nil {
+		return c.checkNoRollback()
+	}
+	target := c.index.Rollback
+	ledger := c.index.Ledger
+	ledger.Rollback = 0
+	var records snapindex.Records
+	records.SetLedger(ledger)
+	if err := c.sweeper.remove(target, records); err != nil {
+		return err
+	}
+	c.trouble = nil
+	c.log.Error().Msg("a rollback has been abandoned; the pool holds a mixture of old and new data")
+	return nil
 }
 
 // Listed is a snapshot, and how it stands.

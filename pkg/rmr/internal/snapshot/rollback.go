@@ -1,12 +1,13 @@
 package snapshot
 
 // A rollback first records its snapshot in the ledger. From then on no client's request passes,
-// under this gateway or the next, until the pool equals that snapshot, has been flushed, and the
+// under this gateway or the next, until the pool durably equals that snapshot, and the
 // ledger says so. It is made of ordinary overwrites, so newer snapshots get their copies. After a
 // crash it starts again from the top, which repeats some writes and changes nothing else.
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 
@@ -17,6 +18,8 @@ import (
 
 // maxRollbackLooks bounds the questions to the index for one step.
 const maxRollbackLooks = 256
+
+var errAbandoned = errors.New("the rollback has been abandoned")
 
 // Rollback writes a snapshot back. Its exported methods are safe for concurrent use.
 type Rollback struct {
@@ -39,7 +42,6 @@ func (r *Rollback) To(ctx context.Context, name string) error {
 		if err != nil {
 			return err
 		}
-		r.trouble = nil
 		if err := r.tasks.Wait(context.Background(), func() bool { return r.finished > before || r.trouble != nil }); err != nil {
 			return err
 		}
@@ -143,7 +145,11 @@ func (r *Rollback) start() {
 			if err == nil {
 				break
 			}
-			r.trouble = fmt.Errorf("%w; the rollback to %s goes on by itself when it can, and all I/O waits for that", err, target.Name)
+			if r.index.Rollback != target.ID {
+				return
+			}
+			r.trouble = fmt.Errorf("%w; the rollback to %s goes on when it can, and all I/O waits for that; "+
+				"if it never can, delete that snapshot, which leaves the pool with a mixture of old and new data", err, target.Name)
 			r.tasks.Broadcast()
 			if again := r.pauseForRetry(); !again {
 				return
@@ -163,18 +169,15 @@ func (r *Rollback) carryOut(target *snapindex.Snapshot, done *int64) error {
 			return err
 		}
 		*done = next
-		r.trouble = nil
 	}
 	// What the pool has gained since becomes zeros, as it was when it was gained.
-	if err := r.overwrite(&datapath.Request{Op: datapath.Zero, Offset: target.Size, Length: r.layout.PoolSize - target.Size}); err != nil {
+	if err := r.overwrite(target, &datapath.Request{Op: datapath.Zero, Offset: target.Size, Length: r.layout.PoolSize - target.Size}); err != nil {
 		return err
 	}
-	if !knockout.Off(knockout.RollbackFlushes) {
-		if err := r.flush(); err != nil {
-			return err
-		}
-	}
 	return r.inTurn(func() error {
+		if r.index.Rollback != target.ID {
+			return errAbandoned
+		}
 		if err := r.record(0, knockout.RecordIsDurable); err != nil {
 			return err
 		}
@@ -211,13 +214,15 @@ func (r *Rollback) step(target *snapindex.Snapshot, rest run) (next int64, err e
 	if err := r.do(reads...); err != nil {
 		return 0, err
 	}
-	return rest.From, r.overwrite(changes...)
+	return rest.From, r.overwrite(target, changes...)
 }
 
-// overwrite changes the live data, as a client would.
-func (r *Rollback) overwrite(changes ...*datapath.Request) error {
+// overwrite durably changes the live data, as a client would.
+func (r *Rollback) overwrite(target *snapindex.Snapshot, changes ...*datapath.Request) error {
 	var needs []*need
 	for _, c := range changes {
+		c.FUA = true
+		weakened(c, knockout.RollbackIsDurable)
 		needs = append(needs, &need{from: c.Offset, to: c.Offset + c.Length, zeroes: c.Op == datapath.Zero})
 	}
 	if knockout.Off(knockout.RollbackCopies) {
@@ -233,6 +238,9 @@ func (r *Rollback) overwrite(changes ...*datapath.Request) error {
 				return err
 			}
 		}
+	}
+	if r.index.Rollback != target.ID {
+		return errAbandoned
 	}
 	return r.do(changes...)
 }

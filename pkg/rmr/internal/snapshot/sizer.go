@@ -252,13 +252,8 @@ func (z *Sizer) zeroDurably(from, to int64) error {
 	if knockout.Off(knockout.GrowthZeroes) {
 		return nil
 	}
-	if err := z.do(&datapath.Request{Op: datapath.Zero, Offset: from, Length: to - from, Beyond: true}); err != nil {
-		return err
-	}
-	if knockout.Off(knockout.GrowthFlushes) {
-		return nil
-	}
-	return z.flush()
+	zero := &datapath.Request{Op: datapath.Zero, Offset: from, Length: to - from, Beyond: true, FUA: true}
+	return z.do(weakened(zero, knockout.GrowthIsDurable))
 }
 
 // moveSome moves a batch of the cells that lie below the floor, and returns the grain at which to go on.

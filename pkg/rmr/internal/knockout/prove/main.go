@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -65,6 +66,9 @@ var caught = regexp.MustCompile(`(?m)^seed \d+ FAILED: (\S+: )*(P\d: |sector |to
 
 func try(simulator string, rule knockout.Rule, n int) (verdict string, err error) {
 	play := exec.Command(simulator, "-quiet", "-safety", "-n", strconv.Itoa(n))
+	if slices.Contains(knockout.SnapshotRules, rule) {
+		play.Args = append(play.Args, "-snapshots")
+	}
 	play.Env = append(os.Environ(), knockout.Variable+"="+string(rule))
 	out, err := play.CombinedOutput()
 	if err == nil {
