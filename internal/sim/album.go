@@ -21,7 +21,8 @@ type album struct {
 	recovered      bool // so snapshots may be doubtful
 	// undecided is set from the call of a rollback until it is known whether that has begun.
 	undecided bool
-	calls     int // of the operator, under way
+	calls     int    // of the operator, under way
+	onWrite   func() // a trap
 }
 
 // shot is one snapshot.

@@ -22,6 +22,7 @@ type attachment struct {
 	// device is the number of the attachment with which its client began.
 	device int
 
+	assembled      bool
 	serving, ended bool
 	deviceFailed   bool // it ended before its gateway, and its client has seen that
 	closers        int  // calls of Close under way
@@ -75,7 +76,7 @@ func (a *attachment) fail(format string, args ...any) {
 }
 
 func (a *attachment) run() {
-	if err := a.open.Wait(context.Background()); err == nil {
+	if a.awaitPool() {
 		a.serve()
 	}
 	a.explain(a.open.Ended(context.Background()))
@@ -84,6 +85,22 @@ func (a *attachment) run() {
 	_ = a.close() // it has ended, so there is nothing to flush
 	a.w.until(func() bool { return a.closers == 0 })
 	a.gateway.forget(a)
+}
+
+// awaitPool reports whether the pool has come to serve. Some clients do not wait for the index of its
+// snapshots, as a device does not that is resumed.
+func (a *attachment) awaitPool() bool {
+	ctx := context.Background()
+	if !a.pool.album.begun || a.w.chance(0.5) {
+		return a.open.Wait(ctx) == nil
+	}
+	ended := false
+	a.w.spawn(func() {
+		_ = a.open.Ended(ctx) // run asks why
+		ended = true
+	})
+	a.w.until(func() bool { return ended || a.assembled })
+	return a.assembled
 }
 
 // serve gives the pool to its client, unless a later gateway has done so already.
@@ -115,6 +132,10 @@ func (a *attachment) epoch() (epoch uint64) {
 }
 
 func (a *attachment) changed(status rmr.Status) {
+	if !a.assembled && (status.State == rmr.Healthy || status.State == rmr.Degraded) {
+		a.assembled = true
+		a.w.wake()
+	}
 	out := slices.IndexFunc(status.Members, func(m rmr.MemberStatus) bool {
 		return m.State != rmr.MemberNormal && m.State != rmr.MemberSyncing
 	})

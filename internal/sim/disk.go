@@ -128,6 +128,7 @@ func (d *disk) hook(op simdisk.Op, off, n int64) error {
 		d.durables = append(d.durables, e)
 		defer d.endDurable(e)
 		d.w.stepTrap(onDurableWrite, d.store)
+		d.noteDurableWrite(e)
 	default:
 		d.w.stepTrap(onDiskCall, d.store)
 	}

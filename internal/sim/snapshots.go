@@ -27,6 +27,10 @@ func (w *world) drawSnapshots() {
 	w.count("schedules with snapshots")
 	p.budget += 3
 	p.faults = append(p.faults, faults[powerCuts+1])
+	if p.prelude == nil && w.chance(0.25) {
+		p.waitTimeout = 2 * time.Second
+		p.faults = append(p.faults, unansweredFault, unansweredFault)
+	}
 }
 
 // beginAlbums often gives a pool data, and a budget that is ample or tight.
@@ -76,9 +80,14 @@ func (a *attachment) tendAlbum() {
 	if !b.begun || !w.stormy || a.pool.recovery != nil || a.doomed() || b.undecided || b.calls > 1 || w.chance(0.4) {
 		return
 	}
-	call := pick(w,
+	a.operate(pick(w,
 		a.takeSnapshot, a.takeSnapshot, a.takeSnapshot, a.takeSnapshot, a.takeSnapshot,
-		a.deleteSnapshot, a.deleteSnapshot, a.rollBackToSnapshot, a.rollBackToSnapshot, a.growUnderSnapshots, a.tuneSnapshots)
+		a.deleteSnapshot, a.deleteSnapshot, a.rollBackToSnapshot, a.rollBackToSnapshot, a.growUnderSnapshots, a.tuneSnapshots))
+}
+
+func (a *attachment) operate(call func()) {
+	w := a.w
+	b := &a.pool.album
 	b.calls++
 	w.spawn(func() {
 		w.rt.Sleep(w.span(20 * time.Millisecond))
