@@ -99,7 +99,7 @@ func parseFlags() options {
 		fmt.Fprintln(os.Stderr, "usage: scripts/bench [OPTIONS] [all | SECTION...]    (default: table)")
 		fmt.Fprintln(os.Stderr, "       scripts/bench [OPTIONS] against [BUILD]       (default: release 1)")
 		for _, s := range sections {
-			fmt.Fprintf(os.Stderr, "  %-9s%s\n", s.name, s.about)
+			fmt.Fprintf(os.Stderr, "  %-11s%s\n", s.name, s.about)
 		}
 		fmt.Fprintln(os.Stderr, "options:")
 		flag.PrintDefaults()

@@ -68,16 +68,24 @@ func (all results) of(r row, s *system) result { return all[[2]string{r.name, s.
 // compare runs the systems in turn on each row, so that a change in the
 // machine's speed hits them alike. Each round starts with another system.
 func (b *bench) compare(rows []row, systems ...*system) results {
+	return b.compareJobs(rows, b.timed, systems...)
+}
+
+// compareJobs has finish add to each row's job.
+func (b *bench) compareJobs(rows []row, finish func(job []string) []string, systems ...*system) results {
 	samples := map[[2]string][]sample{}
 	for round := range b.rounds {
 		for _, r := range rows {
 			for i := range systems {
 				s := systems[(i+round)%len(systems)]
+				if s.beforeRun != nil {
+					s.beforeRun()
+				}
 				s.writeBack()
 				if s.cached {
 					s.warmCache()
 				}
-				m := s.run(b.timed(r.job))
+				m := s.run(finish(r.job))
 				key := [2]string{r.name, s.name}
 				samples[key] = append(samples[key], m)
 				if b.verbose {

@@ -95,11 +95,11 @@ func (samples cpuSamples) busiestGoroutine() string {
 	return fmt.Sprintf("%s, %s", percent(float64(most)/float64(len(samples))), name)
 }
 
-// shareUnderPoolLock counts all of package datapath, except while it waits for its lock or has let go of it.
+// shareUnderPoolLock counts all of packages datapath and snapshot, except while they wait for a lock or have let go of it.
 func (samples cpuSamples) shareUnderPoolLock() float64 {
 	held := 0
 	for _, s := range samples {
-		last := slices.IndexFunc(s.functions, func(f string) bool { return strings.Contains(f, "/datapath.") })
+		last := slices.IndexFunc(s.functions, func(f string) bool { return strings.Contains(f, "/datapath.") || strings.Contains(f, "/snapshot.") })
 		if last < 0 || s.calls("unlockAndTell") {
 			continue
 		}

@@ -21,6 +21,8 @@ type system struct {
 	daemons []*rig.Process
 	pool    *rig.Pool // nil for others' software
 	cached  bool      // its stores are on a disk, and are to be in the page cache
+
+	beforeRun func() // may be nil
 }
 
 func nbdClient(uri string) []string {
@@ -133,15 +135,23 @@ func awaitExport(host *rig.Rig, p *rig.Process, uri string) {
 // newQuorum is the peer: qemu writes to three servers, and reads from the first.
 func (b *bench) newQuorum(parent string, serve server) *system {
 	s := &system{name: "peer", host: b.host(parent)}
-	argv, quorum := []string{"qemu-storage-daemon"}, "driver=quorum,node-name=vol,vote-threshold=1,read-pattern=fifo"
+	return s.front(slices.Concat([]string{"qemu-storage-daemon"}, b.quorumNode(s, "vol", serve), qemuExport("vol"))...)
+}
+
+// quorumNode starts three servers, and returns the arguments that make them a node for qemu.
+func (b *bench) quorumNode(s *system, node string, serve server) (args []string) {
+	quorum := "driver=quorum,vote-threshold=1,read-pattern=fifo,node-name=" + node
 	for i := range 3 {
 		p, ip, port := b.startServer(s.host, serve)
 		s.daemons = append(s.daemons, p)
-		argv = append(argv, "--blockdev", fmt.Sprintf("driver=nbd,node-name=leg%d,server.type=inet,server.host=%s,server.port=%s", i, ip, port))
-		quorum += fmt.Sprintf(",children.%d=leg%d", i, i)
+		args = append(args, "--blockdev", fmt.Sprintf("driver=nbd,node-name=%s%d,server.type=inet,server.host=%s,server.port=%s", node, i, ip, port))
+		quorum += fmt.Sprintf(",children.%d=%s%[1]d", i, node)
 	}
-	return s.front(append(argv, "--blockdev", quorum, "--nbd-server", "addr.type=unix,addr.path=vol.sock",
-		"--export", "type=nbd,id=vol,node-name=vol,name=vol,writable=on")...)
+	return append(args, "--blockdev", quorum)
+}
+
+func qemuExport(node string) []string {
+	return []string{"--nbd-server", "addr.type=unix,addr.path=vol.sock", "--export", "type=nbd,id=vol,name=vol,writable=on,node-name=" + node}
 }
 
 func (b *bench) newNbdkit(parent string) *system {
