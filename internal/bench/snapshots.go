@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-
 )
 
 const (
@@ -119,4 +118,3 @@ func (b *bench) newOverlay(parent string) *system {
 	}
 	return s
 }
-

@@ -168,6 +168,26 @@ func TestRollbackKeepsNewerSnapshots(t *testing.T) {
 	})
 }
 
+func TestARollbackThatCannotFinishCanBeAbandoned(t *testing.T) {
+	withCluster(t, 2, func(c *cluster) {
+		a := c.newAlbum()
+		a.take("old")
+		a.put(0, grain)
+		a.take("new")
+		c.spoilEverywhere(poolSize) // the first cell
+		c.refused(a.pool.Rollback(ctx, "old"), "delete that snapshot")
+
+		a.reopen()
+		time.Sleep(10 * time.Second)
+		if s := a.pool.Status(); s.State != rmr.Waiting || !strings.Contains(s.Reason, "rollback to old") {
+			c.Fatalf("the next gateway shows %+v", s)
+		}
+		c.must(a.pool.DeleteSnapshot(ctx, "old"))
+		a.put(grain, grain)
+		a.check("new")
+	})
+}
+
 func TestGrowthMovesTheCopiesInItsWay(t *testing.T) {
 	withCluster(t, 2, func(c *cluster) {
 		a := c.newAlbum()
