@@ -29,6 +29,7 @@ func serveCommand() *urfave.Command {
 			"writes were lost, or the pool needs a feature that this release lacks.",
 		Flags: slices.Concat(poolFlags(
 			listenFlag(),
+			&urfave.StringFlag{Name: "socket-group", Usage: "let the users in `GROUP`, such as an unprivileged QEMU, connect to the Unix sockets for NBD"},
 			&urfave.StringFlag{Name: "device", Usage: "attach or resume `DEVICE`, /dev/nbdN or auto, and link /dev/rmr/POOL to it; no socket then without --listen"},
 			&urfave.StringFlag{Name: "grace", Usage: "have the device's I/O wait for `TIME` while no gateway runs", DefaultText: "2m"},
 			&urfave.BoolFlag{Name: "takeover", Usage: "fence the gateway that holds the pool", DisableDefaultText: true},

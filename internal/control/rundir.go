@@ -61,6 +61,25 @@ func makeRunDir() (string, error) {
 	return dir, nil
 }
 
+// OpenWayTo lets other users reach a socket in [RunDir], if the socket's own mode admits them.
+// They cannot list the folder or change it. For a socket elsewhere it does nothing.
+func OpenWayTo(socket string) error {
+	dir := filepath.Dir(socket)
+	info, err := os.Stat(dir)
+	if err != nil {
+		return err
+	}
+	runDir, _ := os.Stat(RunDir()) // If that is missing, the socket is not in it.
+	const search = 0o011
+	if !os.SameFile(info, runDir) || info.Mode()&search == search {
+		return nil
+	}
+	if err := os.Chmod(dir, info.Mode()|search); err != nil {
+		return fmt.Errorf("folder for sockets: %w; set RMR_RUN_DIR to a folder of your own", err)
+	}
+	return nil
+}
+
 // LockRunDir keeps other callers out until unlock, so that looking for a daemon and
 // starting one can be a single step.
 func LockRunDir(ctx context.Context) (unlock func(), err error) {

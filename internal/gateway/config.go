@@ -31,6 +31,7 @@ type PoolConfig struct {
 	Name        string
 	Members     [][]rtrs.Addr
 	Listen      []listen.Addr // pools with equal lists share the sockets
+	SocketGroup listen.Group  // may connect to the Unix sockets in Listen
 	Device      string        // /dev/nbdN, or device.Auto
 	Grace       time.Duration
 	WaitTimeout time.Duration

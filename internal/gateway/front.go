@@ -68,12 +68,16 @@ func (f *front) check(rival bool) error {
 
 // listen opens the sockets, unless they are open. With displace they may still
 // be held by a gateway that has lost the pool.
-func (f *front) listen(ctx context.Context, displace bool) error {
+func (f *front) listen(ctx context.Context, displace bool, group listen.Group) error {
 	f.opening.Lock()
 	defer f.opening.Unlock()
 	for _, a := range f.addrs[len(f.bound()):] {
 		l, err := openSocket(ctx, a, displace)
 		if err != nil {
+			return err
+		}
+		if err := f.admit(group, a); err != nil {
+			l.Close()
 			return err
 		}
 		f.mu.Lock()

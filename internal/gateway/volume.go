@@ -97,6 +97,9 @@ func (v *volume) check(ctx context.Context) (err error) {
 	if err := v.front.check(len(v.rivals) > 0); err != nil {
 		return err
 	}
+	if err := v.config.SocketGroup.Check(); err != nil {
+		return err
+	}
 	return v.checkDevice(ctx)
 }
 
@@ -215,7 +218,7 @@ func (v *volume) serve(ctx context.Context, idle chan<- struct{}, usable func())
 	}
 	v.snapshots.start(ctx)
 	displace := v.displaces(ctx, s.ID)
-	if err := v.front.listen(ctx, displace); err != nil {
+	if err := v.front.listen(ctx, displace, v.config.SocketGroup); err != nil {
 		return err
 	}
 	for _, a := range v.front.bound() {

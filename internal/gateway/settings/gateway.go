@@ -108,6 +108,10 @@ func (s Settings) pool(name string) (p gateway.PoolConfig, err error) {
 	if err != nil {
 		return p, err
 	}
+	p.SocketGroup, err = listen.LookupGroup(s.SocketGroup)
+	if err != nil {
+		return p, fmt.Errorf("pool %s: %w", name, err)
+	}
 	if len(p.Listen) == 0 && p.Device == "" {
 		p.Listen, err = DefaultListen(name)
 	}
@@ -137,6 +141,8 @@ func clash(earlier []gateway.PoolConfig, p gateway.PoolConfig) error {
 			return fmt.Errorf("pools %s and %s cannot both be %s; use --device auto", o.Name, p.Name, p.Device)
 		case shared >= 0 && !slices.Equal(o.Listen, p.Listen):
 			return fmt.Errorf("pools %s and %s share %s; give them the same listen list, or addresses of their own", o.Name, p.Name, p.Listen[shared])
+		case shared >= 0 && !o.SocketGroup.Same(p.SocketGroup):
+			return fmt.Errorf("pools %s and %s share %s; give them the same socket-group, or addresses of their own", o.Name, p.Name, p.Listen[shared])
 		}
 	}
 	return nil

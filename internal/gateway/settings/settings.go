@@ -24,6 +24,7 @@ type Settings struct {
 	Process
 	Members     []config.Paths  `toml:"member"`
 	Listen      []listen.Addr   `toml:"listen"`
+	SocketGroup string          `toml:"socket-group"`
 	Device      Device          `toml:"device"`
 	Grace       config.Duration `toml:"grace"`
 	WaitTimeout config.Duration `toml:"wait-timeout"`
@@ -119,6 +120,7 @@ func (s Settings) WhyNoMembers(pool string) string {
 func (s *Settings) override(c *urfave.Context) error {
 	cli.Override(c, "read-only", c.Bool, &s.ReadOnly)
 	cli.Override(c, "keep-slow-members", c.Bool, &s.KeepSlow)
+	cli.Override(c, "socket-group", c.String, &s.SocketGroup)
 	cli.Override(c, "tls-cert", c.String, &s.TLSCert)
 	cli.Override(c, "tls-key", c.String, &s.TLSKey)
 	cli.Override(c, "tls-ca", c.String, &s.TLSCA)

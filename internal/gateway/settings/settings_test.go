@@ -89,6 +89,8 @@ func TestRefusals(t *testing.T) {
 		{"io-timeout = 5", "a", "line 1"},
 		{"takeover = true", "a", "unknown key"},
 		{"[pool.'../x']", "a", "../x"},
+		{"socket-group = '-1'", "--member h a", `no group "-1"`},
+		{"member = ['h']\nlisten = ['unix:///s']\n[pool.a]\nsocket-group = 'root'", "a b", "the same socket-group"},
 		{"tls-cert = 'c'", "--member h a", "all of --tls-cert"},
 		{"member = ['h']\nlisten = ['tcp://h']\n[pool.a]\nlisten = ['tcp://h', 'tcp://i']", "a b", "share tcp://h:10809"},
 	} {
