@@ -129,6 +129,9 @@ func (a *attachment) isRefusedForSnapshots(err error) bool {
 		return p.mayBeUnreadable()
 	case has("delete some first"), has("for the newer snapshots"):
 		return p.album.tight
+	case has("does not say whether it has room"):
+		a.w.count("errors: a member's room is not known")
+		return true // any fault can keep a member from answering
 	case has("cannot grow"):
 		return p.causes.filled || p.causes.ioErrors
 	}

@@ -29,12 +29,9 @@ type SnapshotStatus struct {
 // addSnapshots adds what only the pool's gateway knows.
 func (s *Status) addSnapshots(summary snapshot.Summary, now time.Time) {
 	if summary.Trouble != nil && (s.State == Healthy || s.State == Degraded) {
-		s.Warnings = append(s.Warnings, summary.Trouble.Error())
-		if !summary.Known {
-			s.State = Waiting
-			s.Reason = summary.Trouble.Error()
-			s.SnapshotIndexDamaged = true
-		}
+		s.State = Waiting
+		s.Reason = summary.Trouble.Error()
+		s.SnapshotIndexDamaged = !summary.Known
 	}
 	if !summary.Known {
 		return

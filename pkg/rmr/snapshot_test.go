@@ -175,15 +175,19 @@ func TestARollbackThatCannotFinishCanBeAbandoned(t *testing.T) {
 		a.put(0, grain)
 		a.take("new")
 		c.spoilEverywhere(poolSize) // the first cell
-		c.refused(a.pool.Rollback(ctx, "old"), "delete that snapshot")
+		c.refused(a.pool.Rollback(ctx, "old"), "abandon it")
 
-		a.reopen()
+		a.gateway.mem.Kill(false)
+		a.pool = c.open(c.gateway(), rmr.PoolConfig{})
 		time.Sleep(10 * time.Second)
 		if s := a.pool.Status(); s.State != rmr.Waiting || !strings.Contains(s.Reason, "rollback to old") {
 			c.Fatalf("the next gateway shows %+v", s)
 		}
-		c.must(a.pool.DeleteSnapshot(ctx, "old"))
+		c.refused(a.pool.DeleteSnapshot(ctx, "old"), "being rolled back")
+		c.must(a.pool.AbandonRollback(ctx))
+		c.refused(a.pool.AbandonRollback(ctx), "no rollback")
 		a.put(grain, grain)
+		c.must(a.pool.DeleteSnapshot(ctx, "old"))
 		a.check("new")
 	})
 }

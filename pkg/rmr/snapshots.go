@@ -84,6 +84,10 @@ func (p *Pool) Rollback(ctx context.Context, name string) error {
 	return p.snapshots.Rollback.To(ctx, name)
 }
 
+// AbandonRollback ends a rollback that cannot go on, and leaves the pool with a mixture of old and new
+// data. It refuses while the rollback makes progress. All snapshots stay.
+func (p *Pool) AbandonRollback(ctx context.Context) error { return p.snapshots.Rollback.Abandon(ctx) }
+
 // SetSnapshotSpace sets the budget for the snapshots. With 0 it is the default: a quarter of the pool, or
 // what the smallest device has left. It enlarges the stores, as the first snapshot does.
 func (p *Pool) SetSnapshotSpace(ctx context.Context, bytes int64) error {

@@ -37,17 +37,26 @@ func (l *Layout) Room(ctx context.Context) (room wire.SnapshotRoom, err error) {
 		room = wire.SnapshotRoom{
 			View: l.view, Shape: l.shape, Largest: wire.MaxChunks * int64(l.shape.ChunkSize), Why: "that is the most for its chunk size",
 		}
-		return l.askInReach(&room.View, func(id int) error {
+		silent := room.View.All()
+		err := l.askInReach(&room.View, func(id int) error {
 			var answer wire.Room
 			err := l.Calls.Ask(l.Roster.Target(&room.View, id), survey.Question{
 				Op: wire.OpRoom, Body: &wire.RoomQuery{Name: l.Name, ChunkSize: l.shape.ChunkSize}, Answer: &answer,
 			})
-			if largest := max(answer.MaxSize, room.View.Size); err == nil && answer.Fixed && largest < room.Largest {
+			if err != nil {
+				return nil //nolint:nilerr // it stays among the silent ones
+			}
+			silent &^= wire.One(id)
+			if largest := max(answer.MaxSize, room.View.Size); answer.Fixed && largest < room.Largest {
 				room.Largest = largest
 				room.Why = fmt.Sprintf("the device of %s has no more; enlarge it", l.Roster.Name(&room.View, id))
 			}
 			return nil
 		})
+		if silent != 0 {
+			room.Silent = l.Roster.Name(&room.View, silent.First())
+		}
+		return err
 	})
 	return room, err
 }

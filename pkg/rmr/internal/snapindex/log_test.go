@@ -133,7 +133,7 @@ func TestTheLargestCheckpointFits(t *testing.T) {
 func exercise(t *testing.T, s *State) {
 	all := Run{0, 1 << 38}
 	for rest := all; rest.Len() > 0; {
-		rest.From = s.Sweep(rest, func(Run) {})
+		rest.From = s.Sweep(rest, 4096, func(Run) {})
 	}
 	_ = Gaps(Run{1, 2 * maxCell}, s.UsedCells(), func(Run) {}) // any verdict will do
 	s.Below(all, 1<<20, 100)

@@ -66,7 +66,7 @@ func (m *model) write(t *rapid.T) {
 func (m *model) take(t *rapid.T) {
 	id := m.state.Last + 1
 	var records Records
-	records.Take(Snapshot{ID: id, Name: fmt.Sprint(id), Size: 1})
+	records.Take(Snapshot{ID: id, Name: fmt.Sprint(id), Size: modelGrains})
 	m.commit(t, records)
 	m.images[id] = m.live
 }
@@ -90,7 +90,7 @@ func (m *model) release(cells Run) {
 }
 
 func (m *model) sweep(t *rapid.T) {
-	m.state.Sweep(everyGrain, m.release)
+	m.state.Sweep(everyGrain, 1, m.release)
 	needed := map[int]bool{}
 	for _, image := range m.images {
 		for grain, value := range image {
@@ -129,7 +129,7 @@ func (m *model) reload(t *rapid.T) {
 	m.state = NewState()
 	m.log = nil
 	m.commit(t, records)
-	m.state.Sweep(everyGrain, func(Run) {})
+	m.state.Sweep(everyGrain, 1, func(Run) {})
 	m.free = RunSet{}
 	if err := Gaps(Run{modelGrains, maxCell}, m.state.UsedCells(), m.free.Add); err != nil {
 		t.Fatal(err)

@@ -111,7 +111,7 @@ func (s *State) CellsByOwner() []int64 {
 //
 // No record says so. An entry that is not needed is never needed again, so a sweep of the
 // whole index after reading it comes to the same result.
-func (s *State) Sweep(in Run, free func(cells Run)) (next int64) {
+func (s *State) Sweep(in Run, grainSize int64, free func(cells Run)) (next int64) {
 	entries, next := s.step(in.From, in.To)
 	var served mask // by earlier entries of the section that have the same owner
 	lastOwner := -1
@@ -121,10 +121,11 @@ func (s *State) Sweep(in Run, free func(cells Run)) (next int64) {
 			served = 0
 		}
 		lastOwner = owner
-		needless := e.grains & served
-		if owner < 0 {
-			needless = e.grains
+		var readable mask // by the owner, which may be from before a growth
+		if owner >= 0 {
+			readable = Run{To: (s.Snapshots[owner].Size + grainSize - 1) / grainSize}.within(e.section)
 		}
+		needless := e.grains & (served | ^readable)
 		served |= e.grains
 		if needless == 0 {
 			continue

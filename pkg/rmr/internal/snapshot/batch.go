@@ -3,6 +3,7 @@ package snapshot
 import (
 	"bytes"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"syscall"
@@ -35,12 +36,23 @@ type item struct {
 	source int64 // the grain itself, or the cell from which it moves
 	// content is Zeros, Lost, or else the buffer's.
 	content snapindex.Place
-	// spareZeros says that it needs no record if it holds zeros. skipped ones get none.
-	spareZeros, skipped bool
+	skipped bool // it gets no record
+	purpose
 }
 
-// hasData is the content of an item that needs a cell.
-const hasData snapindex.Place = 1
+// purpose is why a grain is copied.
+type purpose struct {
+	spareZeros bool // it is to be zeroed, so it needs no record if it holds zeros
+	ahead      bool // no change waits for it yet
+}
+
+// and returns the purpose that serves both.
+func (p purpose) and(other purpose) purpose {
+	return purpose{spareZeros: p.spareZeros && other.spareZeros, ahead: p.ahead && other.ahead}
+}
+
+// hasData is the content of an item that needs a cell, and has none yet.
+const hasData snapindex.Place = math.MaxInt64
 
 func (s *state) newBatch() *batch {
 	buffer := batchBuffers.Get().(*[]byte)

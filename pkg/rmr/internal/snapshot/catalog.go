@@ -113,7 +113,7 @@ func (c *Catalog) Delete(ctx context.Context, name string) error {
 				return err
 			}
 			if doomed.ID == c.index.Rollback {
-				return c.abandonRollback()
+				return c.checkNoRollback()
 			}
 			return c.sweeper.remove(doomed.ID, nil)
 		})
@@ -126,30 +126,16 @@ func (c *Catalog) Delete(ctx context.Context, name string) error {
 	})
 }
 
-// abandonRollback is the way out of a rollback that cannot finish, as when no member can read a part of its snapshot.
-func (c *Catalog) abandonRollback() error {
-	if c.trouble == nil {
-		return c.checkNoRollback()
-	}
-	target := c.index.Rollback
-	ledger := c.index.Ledger
-	ledger.Rollback = 0
-	var records snapindex.Records
-	records.SetLedger(ledger)
-	if err := c.sweeper.remove(target, records); err != nil {
-		return err
-	}
-	c.trouble = nil
-	c.log.Error().Msg("a rollback has been abandoned; the pool holds a mixture of old and new data")
-	return nil
-}
-
 // Listed is a snapshot, and how it stands.
 type Listed struct {
 	snapindex.Snapshot
 	Used int64 // bytes
 	// Damaged says that a grain is lost, and Doubtful that the pool has since been recovered from an incomplete copy.
 	Damaged, Doubtful bool
+}
+
+func (s *state) isDoubtful(snapshot *snapindex.Snapshot) bool {
+	return snapshot.Epoch < s.layout.DoubtfulBefore
 }
 
 // List returns the snapshots, oldest first.
@@ -160,7 +146,7 @@ func (c *Catalog) List(ctx context.Context) (list []Listed, err error) {
 		}
 		cells := c.index.CellsByOwner()
 		for i, s := range c.index.Snapshots {
-			list = append(list, Listed{s, cells[i] * c.layout.Grain, c.index.IsDamaged(s.ID), s.Epoch < c.layout.DoubtfulBefore})
+			list = append(list, Listed{s, cells[i] * c.layout.Grain, c.index.IsDamaged(s.ID), c.isDoubtful(&s)})
 		}
 		return nil
 	})

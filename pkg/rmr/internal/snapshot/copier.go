@@ -5,9 +5,11 @@ package snapshot
 // the changes go on. A crash at any point before that leaves the live data as the snapshot's.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"syscall"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/datapath"
@@ -30,6 +32,7 @@ type copier struct {
 	sweeper *sweeper
 
 	running bool
+	rounds  int
 	streak  run // the grains that were last copied one after another
 }
 
@@ -45,7 +48,7 @@ func (c *copier) start() {
 	c.tasks.Go(func() {
 		for c.hasWork() {
 			_ = c.inTurn(func() error { // it fails only when the gate is failing all
-				c.round(c.heldNeeds)
+				c.runRound(c.heldNeeds)
 				return nil
 			})
 			c.gate.release()
@@ -54,7 +57,8 @@ func (c *copier) start() {
 	})
 }
 
-// heldNeeds leaves out the changes that wait for an earlier one, and have not been looked at yet.
+// heldNeeds returns the needs of the held changes. That of one which waits for an earlier change is still empty.
+// Rounds take turns to begin with the oldest and with the shortest, so that neither kind starves the other.
 func (c *copier) heldNeeds() (needs []*need) {
 	if c.gate.isShut() {
 		return nil
@@ -64,15 +68,19 @@ func (c *copier) heldNeeds() (needs []*need) {
 			needs = append(needs, &h.need)
 		}
 	}
+	if c.rounds%2 == 0 {
+		slices.SortStableFunc(needs, func(a, b *need) int { return cmp.Compare(a.to-a.from, b.to-b.from) })
+	}
 	return needs
 }
 
-// round brings some needs on, or fails them. It needs the turn.
-func (c *copier) round(waiting func() []*need) {
+// runRound brings some needs on, or fails them. It needs the turn.
+func (c *copier) runRound(waiting func() []*need) {
 	if err := c.journal.eraseStray(); err != nil {
 		failNeeds(waiting(), err)
 		return
 	}
+	c.rounds++
 	r := round{batch: c.newBatch(), places: map[int64]int{}, parts: map[*need]run{}}
 	defer r.free()
 	err := c.collect(&r, waiting)
@@ -137,7 +145,7 @@ func (c *copier) take(r *round, n *need) {
 	if first.From != c.streak.To {
 		c.streak.From = first.From
 	}
-	grains.To = c.add(r, grains, n.zeroes)
+	grains.To = c.add(r, grains, purpose{spareZeros: n.zeroes})
 	c.streak.To = grains.To
 	if n.zeroes {
 		c.streak.From = grains.To
@@ -147,36 +155,37 @@ func (c *copier) take(r *round, n *need) {
 }
 
 // add puts the grains that lack a copy into a round, and returns how far it has come.
-func (c *copier) add(r *round, grains run, spareZeros bool) (end int64) {
+func (c *copier) add(r *round, grains run, p purpose) (end int64) {
 	newest := c.index.Newest().ID
 	for grains.Len() > 0 {
 		uncopied := c.index.FirstUncopied(grains, newest)
 		for grain := uncopied.From; grain < uncopied.To; grain++ {
 			if i, added := r.places[grain]; added {
-				r.items[i].spareZeros = r.items[i].spareZeros && spareZeros
+				r.items[i].purpose = r.items[i].and(p)
 				continue
 			}
 			if r.room() == 0 {
 				return grain
 			}
 			r.places[grain] = len(r.items)
-			r.items = append(r.items, item{grain: grain, tag: newest, source: grain, spareZeros: spareZeros})
+			r.items = append(r.items, item{grain: grain, tag: newest, source: grain, purpose: p})
 		}
 		grains.From = uncopied.To
 	}
 	return grains.To
 }
 
-// copyAhead never takes the last of the room, so that it costs no snapshot and fails no write.
+// copyAhead never takes the last of the room, so that it costs no snapshot and fails no write. A rollback
+// has been promised exactly the room that it needs.
 func (c *copier) copyAhead(r *round) {
 	ahead := min(c.streak.Len()/aheadShare, snapindex.SectionGrains)
 	plenty := 2 * batchBytes / c.layout.Grain
-	if r.unread() == 0 || r.ahead || ahead == 0 || min(c.freeCells(), c.freeMarkers()) < plenty {
+	if r.unread() == 0 || r.ahead || ahead == 0 || c.index.Rollback != 0 || min(c.freeCells(), c.freeMarkers()) < plenty {
 		return
 	}
 	r.ahead = true
 	last := c.grainsOf(0, c.index.Newest().Size).To
-	c.streak.To = c.add(r, run{From: c.streak.To, To: min(c.streak.To+ahead, last)}, false)
+	c.streak.To = c.add(r, run{From: c.streak.To, To: min(c.streak.To+ahead, last)}, purpose{ahead: true})
 }
 
 // skipHole spares a long zeroing the reading of grains that it does not change.
@@ -227,7 +236,7 @@ func (c *copier) makeRoom(why string) error {
 }
 
 // skipExcess skips the items for which there is no room, and those that would damage a snapshot
-// which the operator values over a write.
+// for no write, or for one that the operator values less.
 func (c *copier) skipExcess(r *round) (fits bool) {
 	cells, markers := c.freeCells(), c.freeMarkers()
 	fits = true
@@ -239,7 +248,7 @@ func (c *copier) skipExcess(r *round) (fits bool) {
 		}
 		switch {
 		case !it.needsRecord():
-		case it.content == snapindex.Lost && c.layout.FailWrites:
+		case it.content == snapindex.Lost && (it.ahead || c.layout.FailWrites):
 			it.skipped = true
 		case *left == 0:
 			it.skipped = true

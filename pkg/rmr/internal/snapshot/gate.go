@@ -28,7 +28,7 @@ type gate struct {
 	onHold  func() // starts the copier
 
 	held    []*held // oldest first
-	paused  bool    // changes wait, for a snapshot
+	paused  bool    // changes wait, for a snapshot or the start of a rollback
 	closing error   // requests that would be held fail with it
 
 	expiring bool // a task watches the held requests

@@ -4,6 +4,7 @@ package snapshot
 // and whatever became of its last writes is settled and durable. No request passes before that.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -90,6 +91,8 @@ func (l *loader) giveUp(damage error) error {
 	}
 	file, err := l.journal.startOver(l.layout.Index)
 	if err != nil {
+		l.trouble = fmt.Errorf("%w, and a new one cannot be written: %w", damage, err)
+		l.tasks.Broadcast()
 		return err
 	}
 	l.log.Error().AnErr("cause", damage).Msg("dropped all snapshots, so that the pool can go on; check its file system if a rollback was under way")
@@ -97,11 +100,10 @@ func (l *loader) giveUp(damage error) error {
 }
 
 func (l *loader) readIndex() error {
-	files, err := l.readHeads()
+	file, hasRival, err := l.readHeads()
 	if err != nil {
 		return err
 	}
-	file := files[len(files)-1]
 	var readErr error
 	var index *snapindex.State
 	file.Log, index, err = file.Replay(l.blocks(file, &readErr))
@@ -114,14 +116,15 @@ func (l *loader) readIndex() error {
 	if err := l.adopt(file, index); err != nil {
 		return err
 	}
-	if len(files) > 1 {
-		l.journal.stray = files[0].offsetOf(0)
+	if hasRival {
+		l.journal.stray = half(file.index, 1-file.which).Offset
 	}
 	return nil
 }
 
-// readHeads returns one or two logs, the newer last.
-func (l *loader) readHeads() (files []logFile, err error) {
+// readHeads returns the log that counts, and whether the other half may have a head too.
+func (l *loader) readHeads() (newest logFile, hasRival bool, err error) {
+	var files []logFile
 	head := make([]byte, snapindex.BlockSize)
 	for which := range int64(2) {
 		f := logFile{index: l.layout.Index, which: which}
@@ -129,11 +132,11 @@ func (l *loader) readHeads() (files []logFile, err error) {
 		// is good, that one is as new as any.
 		err := l.do(readRequest(head, f.offsetOf(0)))
 		if errors.Is(err, syscall.EIO) {
-			l.journal.stray = f.offsetOf(0)
+			hasRival = true
 			continue
 		}
 		if err != nil {
-			return nil, err
+			return newest, false, err
 		}
 		var ok bool
 		f.Log, ok = snapindex.ParseHead(head)
@@ -142,12 +145,10 @@ func (l *loader) readHeads() (files []logFile, err error) {
 		}
 	}
 	if len(files) == 0 {
-		return nil, fmt.Errorf("%w: its log has no head", snapindex.ErrDamaged)
+		return newest, false, fmt.Errorf("%w: its log has no head", snapindex.ErrDamaged)
 	}
-	if files[0].Generation > files[len(files)-1].Generation {
-		slices.Reverse(files)
-	}
-	return files, nil
+	newest = slices.MaxFunc(files, func(a, b logFile) int { return cmp.Compare(a.Generation, b.Generation) })
+	return newest, hasRival || len(files) > 1, nil
 }
 
 // blocks yields a log's blocks behind its head, and nil for one that no member can read. Any other
@@ -182,7 +183,7 @@ func (l *loader) blocks(f logFile, failure *error) iter.Seq[[]byte] {
 // adopt makes an index the pool's. The cells that it does not use are the free ones.
 func (l *loader) adopt(file logFile, index *snapindex.State) error {
 	for rest := l.allGrains(); rest.Len() > 0; {
-		rest.From = index.Sweep(rest, func(run) {})
+		rest.From = index.Sweep(rest, l.layout.Grain, func(run) {})
 	}
 	area := cellArea(&l.layout)
 	l.cells = cells{floor: area.From}

@@ -126,7 +126,8 @@ func (s *state) zerosOrData(id snapindex.ID, grains run) (end int64, zeros bool)
 }
 
 // Changed reports whether the byte at an offset may differ between two snapshots, and for how many bytes,
-// up to limit, that stays so. All that lies beyond the older one counts as changed.
+// up to limit, that stays so. All that lies beyond the older one counts as changed. So does everything
+// since a doubtful one, because a recovery changes the live data and leaves no record.
 func (rd *Reader) Changed(older, newer *snapindex.Snapshot, off, limit int64) (length int64, changed bool, err error) {
 	err = rd.tasks.Do(func() error {
 		if err := errors.Join(rd.check(older, 0, 0), rd.check(newer, off, limit)); err != nil {
@@ -135,7 +136,7 @@ func (rd *Reader) Changed(older, newer *snapindex.Snapshot, off, limit int64) (l
 		if older.ID >= newer.ID {
 			return rd.errorf("snapshot %s is not older than %s", older.Name, newer.Name)
 		}
-		if off >= older.Size {
+		if off >= older.Size || rd.isDoubtful(older) {
 			length, changed = limit, true
 			return nil
 		}

@@ -6,6 +6,7 @@ package snapshot
 // crash it starts again from the top, which repeats some writes and changes nothing else.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,31 +29,62 @@ type Rollback struct {
 	gate    *gate
 	copier  *copier
 
-	finished int // rollbacks
+	current *rollingBack // or nil
+}
+
+// rollingBack is one rollback. A later one to the same snapshot starts afresh, since clients may have written meanwhile.
+type rollingBack struct {
+	target   snapindex.Snapshot
+	done     int64 // grains
+	finished bool
 }
 
 // To makes the pool hold what a snapshot holds. Once that has begun it goes on, whatever To returns.
 func (r *Rollback) To(ctx context.Context, name string) error {
 	return r.command(ctx, func() error {
-		var before int
+		var job *rollingBack
 		err := r.inTurn(func() error {
-			before = r.finished
-			return r.begin(name)
+			err := r.begin(ctx, name)
+			job = r.current
+			return err
 		})
+		r.gate.release()
 		if err != nil {
 			return err
 		}
-		if err := r.tasks.Wait(context.Background(), func() bool { return r.finished > before || r.trouble != nil }); err != nil {
+		if err := r.tasks.Wait(context.Background(), func() bool { return r.current != job || r.trouble != nil }); err != nil {
 			return err
 		}
-		if r.finished > before {
+		if job.finished {
 			return nil
 		}
-		return r.trouble
+		return cmp.Or(r.trouble, r.errorf("%w", errAbandoned))
 	})
 }
 
-func (r *Rollback) begin(name string) error {
+// Abandon is the way out of a rollback that cannot go on, as when no member can read a part of its snapshot.
+func (r *Rollback) Abandon(ctx context.Context) error {
+	return r.command(ctx, func() error {
+		defer r.gate.release()
+		return r.inTurn(func() error {
+			if r.current == nil {
+				return r.errorf("no rollback is under way")
+			}
+			if r.trouble == nil {
+				return r.checkNoRollback()
+			}
+			if err := r.journal.commitToFree(r.ledgerWith(0)); err != nil {
+				return err
+			}
+			r.current = nil
+			r.trouble = nil
+			r.log.Error().Msg("a rollback has been abandoned; the pool holds a mixture of old and new data")
+			return nil
+		})
+	})
+}
+
+func (r *Rollback) begin(ctx context.Context, name string) error {
 	target, err := r.named(name)
 	if err != nil {
 		return err
@@ -69,6 +101,12 @@ func (r *Rollback) begin(name string) error {
 	if err := r.checkRoom(&target); err != nil {
 		return err
 	}
+	// A caller that has given up may let clients write again. Those writes must come after the rollback, if there is one.
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	r.gate.paused = true
+	defer func() { r.gate.paused = false }()
 	if err := r.record(target.ID, knockout.RollbackIsJournalled); err != nil {
 		return err
 	}
@@ -122,34 +160,38 @@ func (r *Rollback) countUncopied(grains run) (n int64) {
 	return n
 }
 
-// record commits the snapshot to which the pool is being rolled back, or 0.
-func (r *Rollback) record(id snapindex.ID, rule knockout.Rule) error {
+// ledgerWith returns the record of the snapshot to which the pool is being rolled back, or of 0.
+func (r *Rollback) ledgerWith(id snapindex.ID) (records snapindex.Records) {
 	ledger := r.index.Ledger
 	ledger.Rollback = id
-	var records snapindex.Records
 	records.SetLedger(ledger)
+	return records
+}
+
+func (r *Rollback) record(id snapindex.ID, rule knockout.Rule) error {
 	if err := r.journal.prepare(1); err != nil {
 		return err
 	}
-	return r.journal.write(records, rule)
+	return r.journal.write(r.ledgerWith(id), rule)
 }
 
 // start carries out the rollback that the ledger names.
 func (r *Rollback) start() {
 	target, _ := r.index.Find(r.index.Rollback)
+	job := &rollingBack{target: target}
+	r.current = job
 	r.log.Info().Str("snapshot", target.Name).Msg("rolling back")
 	r.tasks.Go(func() {
-		var done int64
 		for {
-			err := r.carryOut(&target, &done)
+			err := r.carryOut(job)
 			if err == nil {
 				break
 			}
-			if r.index.Rollback != target.ID {
+			if r.current != job {
 				return
 			}
 			r.trouble = fmt.Errorf("%w; the rollback to %s goes on when it can, and all I/O waits for that; "+
-				"if it never can, delete that snapshot, which leaves the pool with a mixture of old and new data", err, target.Name)
+				"if it never can, abandon it, which leaves the pool with a mixture of old and new data", err, target.Name)
 			r.tasks.Broadcast()
 			if again := r.pauseForRetry(); !again {
 				return
@@ -160,35 +202,41 @@ func (r *Rollback) start() {
 	})
 }
 
-// carryOut goes on from the grain in done.
-func (r *Rollback) carryOut(target *snapindex.Snapshot, done *int64) error {
-	grains := r.grainsOf(0, target.Size)
-	for *done < grains.To {
-		next, err := r.step(target, run{From: *done, To: grains.To})
+// carryOut goes on from where the last attempt has stopped.
+func (r *Rollback) carryOut(job *rollingBack) error {
+	size := job.target.Size
+	for end := r.grainsOf(0, size).To; job.done < end; {
+		if r.current != job {
+			return errAbandoned
+		}
+		next, err := r.step(job, run{From: job.done, To: end})
 		if err != nil {
 			return err
 		}
-		*done = next
+		job.done = next
+		r.trouble = nil
 	}
 	// What the pool has gained since becomes zeros, as it was when it was gained.
-	if err := r.overwrite(target, &datapath.Request{Op: datapath.Zero, Offset: target.Size, Length: r.layout.PoolSize - target.Size}); err != nil {
+	if err := r.overwrite(job, &datapath.Request{Op: datapath.Zero, Offset: size, Length: r.layout.PoolSize - size}); err != nil {
 		return err
 	}
 	return r.inTurn(func() error {
-		if r.index.Rollback != target.ID {
+		if r.current != job {
 			return errAbandoned
 		}
 		if err := r.record(0, knockout.RecordIsDurable); err != nil {
 			return err
 		}
+		job.finished = true
+		r.current = nil
 		r.trouble = nil
-		r.finished++
 		return nil
 	})
 }
 
 // step writes back a batch of the grains that have changed, and returns the grain at which to go on.
-func (r *Rollback) step(target *snapindex.Snapshot, rest run) (next int64, err error) {
+func (r *Rollback) step(job *rollingBack, rest run) (next int64, err error) {
+	target := &job.target
 	var reads, changes []*datapath.Request
 	for looks, size := 0, int64(0); rest.Len() > 0 && looks < maxRollbackLooks && size < batchBytes; looks++ {
 		end, changed := r.index.Changed(rest, target.ID, snapindex.Future)
@@ -214,11 +262,11 @@ func (r *Rollback) step(target *snapindex.Snapshot, rest run) (next int64, err e
 	if err := r.do(reads...); err != nil {
 		return 0, err
 	}
-	return rest.From, r.overwrite(target, changes...)
+	return rest.From, r.overwrite(job, changes...)
 }
 
 // overwrite durably changes the live data, as a client would.
-func (r *Rollback) overwrite(target *snapindex.Snapshot, changes ...*datapath.Request) error {
+func (r *Rollback) overwrite(job *rollingBack, changes ...*datapath.Request) error {
 	var needs []*need
 	for _, c := range changes {
 		c.FUA = true
@@ -231,7 +279,7 @@ func (r *Rollback) overwrite(target *snapindex.Snapshot, changes ...*datapath.Re
 	for _, n := range needs {
 		for r.nextToCopy(n).Len() > 0 {
 			err := r.inTurn(func() error {
-				r.copier.round(func() []*need { return needs })
+				r.copier.runRound(func() []*need { return needs })
 				return n.err
 			})
 			if err != nil {
@@ -239,7 +287,7 @@ func (r *Rollback) overwrite(target *snapindex.Snapshot, changes ...*datapath.Re
 			}
 		}
 	}
-	if r.index.Rollback != target.ID {
+	if r.current != job {
 		return errAbandoned
 	}
 	return r.do(changes...)

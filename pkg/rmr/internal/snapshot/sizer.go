@@ -171,6 +171,9 @@ func (z *Sizer) plan(g goal, room *wire.SnapshotRoom) (wire.SnapshotLayout, erro
 	least := wanted
 	if l.AutoSpace {
 		least = max(z.index.Cells, 1) * l.Grain
+		if g.poolSize != 0 && len(z.index.Snapshots) > 0 {
+			least = l.Space // or a growth would cost snapshots soon afterwards
+		}
 		wanted = max(shape.Size/defaultShare, least)
 	}
 	space := largestSpace(l, shape.Size, wanted, room.Largest)
@@ -178,6 +181,11 @@ func (z *Sizer) plan(g goal, room *wire.SnapshotRoom) (wire.SnapshotLayout, erro
 		return l, z.errorf("a pool of %d bytes leaves room for %d bytes of snapshots, and they need %d: %s", shape.Size, space, least, room.Why)
 	}
 	next := laidOut(l, shape.Size, space)
+	// Stores never shrink, so a member whose device is too small could never return.
+	if l.AutoSpace && room.Silent != "" && next.Index.End() > room.View.Size {
+		return l, z.errorf("its stores must grow for snapshots, and %s does not say whether it has room; "+
+			"bring it back, or set the snapshot space yourself", room.Silent)
+	}
 	return next, z.checkBudget(&next)
 }
 
@@ -194,6 +202,10 @@ func (z *Sizer) checkBudget(l *wire.SnapshotLayout) error {
 // setIndexAndSpace is step 3. From then on no cell is taken where the pool is to grow.
 func (z *Sizer) setIndexAndSpace(next *wire.SnapshotLayout) error {
 	if err := z.checkBudget(next); err != nil {
+		return err
+	}
+	// A block that counts on disk alone could name more cells than the new budget has.
+	if err := z.journal.eraseStray(); err != nil {
 		return err
 	}
 	old := z.layout

@@ -65,7 +65,7 @@ func (s *sweeper) sweep() {
 	for s.due {
 		s.due = false
 		for rest := s.allGrains(); rest.Len() > 0; s.breathe() {
-			rest.From = s.index.Sweep(rest, s.cells.release)
+			rest.From = s.index.Sweep(rest, s.layout.Grain, s.cells.release)
 		}
 	}
 }

@@ -58,4 +58,6 @@ type SnapshotRoom struct {
 	// Largest is the size to which the view can grow, and Why says what limits it, and what would help.
 	Largest int64
 	Why     string
+	// Silent names a member whose room is not known, if there is one.
+	Silent string
 }
