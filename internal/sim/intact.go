@@ -367,7 +367,12 @@ func (s *store) holdsLatest(block int64) bool {
 	first := int(block) * blockSectors
 	for i := range min(blockSectors, s.pool.current.sectors()-first) {
 		versions := s.pool.oracle.sectors[first+i].versions
-		if value, whole := valueOf(sectorAt(data, i), first+i); !whole || value != versions[len(versions)-1].value {
+		latest := versions[len(versions)-1]
+		if value, whole := valueOf(sectorAt(data, i), first+i); !whole || value != latest.value {
+			return false
+		}
+		// Zeros may be those of an older version, if the zeroing was never applied.
+		if latest.value == 0 && len(versions) > 1 && !latest.acknowledged {
 			return false
 		}
 	}
