@@ -21,7 +21,7 @@ type rotScenario struct {
 var rotScenarios = []rotScenario{
 	{"a good copy is left", 2, (*pool).rotAllButOne},
 	{"in doubt after a crash", 2, (*pool).rotInDoubt},
-	{"of a witness", 2, (*pool).rotWitness},
+	{"of an alternate", 2, (*pool).rotAlternate},
 	{"no good copy is left", 1, (*pool).rotEverywhere},
 	{"of the table", 1, (*pool).rotTable},
 }
@@ -124,25 +124,25 @@ func (p *pool) rotInDoubt() {
 	w.startAll()
 }
 
-// rotWitness has a member drop a write and stop in order, while the others crash. Its old
+// rotAlternate has a member drop a write and stop in order, while the others crash. Its old
 // block then matches their stale checksums, but its own checksum knows better.
-func (p *pool) rotWitness() {
+func (p *pool) rotAlternate() {
 	w := p.w
-	witness := pick(w, w.hosts...)
+	alternate := pick(w, w.hosts...)
 	block := p.drawBlock()
 	first := int(block) * blockSectors
 	w.rt.Sleep(settleTime)
-	s := p.storeOn(witness)
+	s := p.storeOn(alternate)
 	old := s.shown(blockOffset(block))
 	p.current.write(first, min(blockSectors, p.current.sectors()-first), true)
 	p.quieten()
 	s.woundData(&wound{off: blockOffset(block), shown: old, plausible: true}, "dropped writes")
 	p.current.gateway.crash(false)
-	for _, h := range w.hostsBut(witness) {
+	for _, h := range w.hostsBut(alternate) {
 		h.kill(false)
 	}
-	witness.stop()
-	w.until(func() bool { return witness.proc == nil })
+	alternate.stop()
+	w.until(func() bool { return alternate.proc == nil })
 	w.startAll()
 }
 

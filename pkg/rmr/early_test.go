@@ -58,13 +58,13 @@ func TestAChunkWithAnEarlyWriteIsFetchedAfterAPowerCut(t *testing.T) {
 	})
 }
 
-// The source may yet ask the witness for the block, and must not be shown a write that it has not recorded.
-func TestAWitnessDoesNotWriteEarly(t *testing.T) {
+// The source may yet ask the alternate for the block, and must not be shown a write that it has not recorded.
+func TestAnAlternateDoesNotWriteEarly(t *testing.T) {
 	withCluster(t, 2, func(c *cluster) {
 		g, p, model := c.serveRecent()
 		c.must(p.SetSyncRate(ctx, 1)) // so that no fetch has claimed the second chunk
 		g.mem.Kill(false)
-		source, witness := c.hosts[0], c.hosts[1]
+		source, alternate := c.hosts[0], c.hosts[1]
 		for _, h := range c.hosts {
 			h.kill()
 		}
@@ -75,7 +75,7 @@ func TestAWitnessDoesNotWriteEarly(t *testing.T) {
 			return nil
 		})
 		source.start()
-		witness.start()
+		alternate.start()
 		p = c.open(c.gateway(), rmr.PoolConfig{})
 		c.await(p, rmr.Degraded)
 
@@ -85,7 +85,7 @@ func TestAWitnessDoesNotWriteEarly(t *testing.T) {
 			written <- err
 		}()
 		time.Sleep(500 * time.Millisecond)
-		c.expectStored(model, 0, witness)
+		c.expectStored(model, 0, alternate)
 		c.must(<-written)
 		c.expectStored(pattern(2, block), chunk, c.hosts...)
 	})

@@ -119,9 +119,9 @@ func (written writtenRanges) piecesAround(off, end int64) iter.Seq2[int64, int64
 // mayWriteEarly reports whether a write to chunks that the member lacks can do without them.
 //
 // A write to a part of a block cannot, since the block's new sum would vouch for the old rest.
-// Nor can one to a chunk whose fetch has begun, which would not leave its blocks out. A witness
+// Nor can one to a chunk whose fetch has begun, which would not leave its blocks out. An alternate
 // never writes early: its copy must stay as it was until the source has resolved the chunk. Nor
-// does a current member, which may have been a witness for a source that had no space to heed it.
+// does a current member, which may have been an alternate for a source that had no space to heed it.
 func (y *syncer) mayWriteEarly(h *wire.Header, chunks span) bool {
 	s := y.current()
 	v := y.meta.view()
@@ -130,7 +130,7 @@ func (y *syncer) mayWriteEarly(h *wire.Header, chunks span) bool {
 		return false
 	case !isWholeBlocks(h.Offset, h.Length):
 		return false
-	case (v.Witnesses | v.Current).Has(y.meta.self):
+	case (v.Alternates | v.Current).Has(y.meta.self):
 		return false
 	case slices.ContainsFunc(s.claims, chunks.touches) && !knockout.Off(knockout.WriteAwaitsFetch):
 		return false

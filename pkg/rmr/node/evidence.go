@@ -19,7 +19,7 @@ const (
 	nobody audience = iota
 	everyPeer
 	completePeers
-	witnesses // of the assembly that this member has led, if it has
+	alternates // of the assembly that this member has led, if it has
 )
 
 // evidence is other members' copies of some blocks. Its methods decide, and do no I/O.
@@ -28,7 +28,7 @@ type evidence struct {
 	answered        wire.Set
 	// tooOld run a release that cannot be asked.
 	tooOld wire.Set
-	// worthWaiting says that a witness has not answered, and may do so if it is asked again.
+	// worthWaiting says that an alternate has not answered, and may do so if it is asked again.
 	worthWaiting bool
 
 	copies  [wire.MaxMembers + 1]wire.Blocks
@@ -107,9 +107,9 @@ func (e *evidence) confirmsBad(i int) bool {
 }
 
 // vote picks the value of block i, which fails its entry on the source of an assembly. Each
-// witness could have been the source, so any of their values is as right as the source's own,
+// alternate could have been the source, so any of their values is as right as the source's own,
 // if it is intact. stale says that a crash may have left the sum out of date. own is nil if
-// the block cannot be read. The result is own, a witness's copy, or nil for no decision.
+// the block cannot be read. The result is own, an alternate's copy, or nil for no decision.
 func (e *evidence) vote(i int, own []byte, entry store.SumEntry, stale bool) []byte {
 	mayBeIntact := stale && own != nil && entry.State != store.Bad
 	passing := func(_ []byte, v wire.Verdict) bool { return v == wire.Good }
@@ -119,7 +119,7 @@ func (e *evidence) vote(i int, own []byte, entry store.SumEntry, stale bool) []b
 	if mayBeIntact && e.find(e.asked, i, func(block []byte, v wire.Verdict) bool { return passing(block, v) && sameAsOwn(block, v) }) != nil {
 		return own
 	}
-	// A stale sum may be that of an old block, which a witness has kept by losing a write.
+	// A stale sum may be that of an old block, which an alternate has kept by losing a write.
 	sumIsRight := !stale || entry.State == store.Bad
 	expected := func(block []byte, v wire.Verdict) bool {
 		return store.SumOf(block) == entry.Sum && (sumIsRight || v != wire.Bad)

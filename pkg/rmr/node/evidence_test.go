@@ -51,13 +51,13 @@ func TestVote(t *testing.T) {
 	// The source's entry is always that of "s", which its own block fails.
 	const sure, stale = false, true
 	for _, tc := range []struct {
-		name, own string
-		state     store.SumState
-		stale     bool
-		witnesses string
-		want      string
+		name, own  string
+		state      store.SumState
+		stale      bool
+		alternates string
+		want       string
 	}{
-		{"a witness that passes bears it out", "a", store.Summed, stale, "s:good a:good", "a"},
+		{"an alternate that passes bears it out", "a", store.Summed, stale, "s:good a:good", "a"},
 		{"but not against a sum that is right", "a", store.Summed, sure, "a:good s:unchecked", "s"},
 		{"nor if it is known to be bad", "a", store.Bad, stale, "a:good s:unchecked", "s"},
 		{"the expected bytes, whatever their verdict", "a", store.Summed, sure, "b:good s:bad", "s"},
@@ -67,10 +67,10 @@ func TestVote(t *testing.T) {
 		{"one that passes beats two that agree", "a", store.Summed, stale, "a:unchecked b:good", "b"},
 		{"it does where the sum is right too", "a", store.Summed, sure, "b:good", "b"},
 		{"agreement cannot overrule a sum that is right", "a", store.Summed, sure, "a:unchecked a:unchecked", ""},
-		{"the source and a witness agree", "a", store.Summed, stale, "b:unchecked a:unchecked", "a"},
+		{"the source and an alternate agree", "a", store.Summed, stale, "b:unchecked a:unchecked", "a"},
 		{"a tie of two pairs goes to the source", "a", store.Summed, stale, "b:unchecked b:unchecked a:unchecked", "a"},
-		{"two witnesses agree", "a", store.Summed, stale, "b:unchecked b:unchecked", "b"},
-		{"a bad copy agrees with no witness", "a", store.Summed, stale, "b:bad b:unchecked", "a"},
+		{"two alternates agree", "a", store.Summed, stale, "b:unchecked b:unchecked", "b"},
+		{"a bad copy agrees with no alternate", "a", store.Summed, stale, "b:bad b:unchecked", "a"},
 		{"nor with the source", "a", store.Summed, stale, "a:bad b:unchecked b:unchecked", "b"},
 		{"all differ", "a", store.Summed, stale, "b:unchecked c:unchecked", "a"},
 		{"a bad block is not excused", "a", store.Bad, stale, "a:unchecked b:unchecked", ""},
@@ -78,10 +78,10 @@ func TestVote(t *testing.T) {
 		{"an unreadable block takes one that passes", "", store.Summed, stale, "b:good", "b"},
 		{"but not one that nothing supports", "", store.Summed, stale, "b:unchecked", ""},
 		{"silence decides nothing", "a", store.Summed, stale, "silent old", ""},
-		{"nor does having no witness", "a", store.Summed, stale, "", ""},
+		{"nor does having no alternate", "a", store.Summed, stale, "", ""},
 	} {
 		entry := store.SumEntry{Sum: store.SumOf(blockOf("s")), State: tc.state}
-		if got := heard(t, tc.witnesses).vote(0, blockOf(tc.own), entry, tc.stale); !bytes.Equal(got, blockOf(tc.want)) {
+		if got := heard(t, tc.alternates).vote(0, blockOf(tc.own), entry, tc.stale); !bytes.Equal(got, blockOf(tc.want)) {
 			t.Errorf("%s: got %.1q, want %q", tc.name, got, tc.want)
 		}
 	}

@@ -52,7 +52,7 @@ func (q *inquirer) ask(whom audience, off, n int64) (*evidence, error) {
 		e.free()
 		return nil, err
 	}
-	if whom == witnesses {
+	if whom == alternates {
 		e.worthWaiting = q.unsure.noteSilence(e.asked&^e.answered&^e.tooOld, q.mon.rt.Now())
 	}
 	return e, nil
@@ -66,8 +66,8 @@ func (q *inquirer) members(whom audience) wire.Set {
 		return peers
 	case whom == completePeers:
 		return peers & v.Complete
-	case whom == witnesses && q.unsure.leads:
-		return peers & v.Witnesses
+	case whom == alternates && q.unsure.leads:
+		return peers & v.Alternates
 	}
 	return 0
 }

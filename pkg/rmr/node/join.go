@@ -100,7 +100,7 @@ func (j *joiner) takeOverSums(others wire.Set) error {
 	}
 	if !knockout.Off(knockout.SourceSharesDoubt) {
 		for id := range others.All() {
-			j.meta.mapFor(id).Or(j.unsure.stale) // a witness may overrule their blocks
+			j.meta.mapFor(id).Or(j.unsure.stale) // an alternate may overrule their blocks
 		}
 	}
 	j.meta.intent().Or(j.unsure.stale)

@@ -51,7 +51,7 @@ func (o *outliner) outline(off, end int64) (reached int64) {
 	return at
 }
 
-// addRun resolves the run's chunks first, since a witness takes the outline as leave to change
+// addRun resolves the run's chunks first, since an alternate takes the outline as leave to change
 // its copy. The holes between the runs need none of that: they pass their sums, and so are
 // never overruled.
 func (o *outliner) addRun(run wire.Range) error {

@@ -130,7 +130,7 @@ func (rd *reader) query(h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n 
 }
 
 // testify answers a peer that asks for this member's copy of some blocks. The source of an
-// assembly does so before it gives those chunks to a witness, so no write has reached them here.
+// assembly does so before it gives those chunks to an alternate, so no write has reached them here.
 func (rd *reader) testify(h *wire.Header, r *rtrs.Incoming) (n int) {
 	chunks := rd.meta.chunksOf(h.Offset, h.Length)
 	sure := rd.admission.is(syncing) && !rd.resolver.unsure.stale.Any(chunks.from, chunks.to)

@@ -5,7 +5,7 @@ package node
 // power cut, and to sum it afresh would bless the rot.
 //
 // A member that joins compares those chunks with a complete peer anyway, and sums what it
-// ends up with. The source of an assembly has no such peer, so it asks the witnesses, whose
+// ends up with. The source of an assembly has no such peer, so it asks the alternates, whose
 // copies stay as they were until it has answered their fetches. It resolves a chunk before
 // anything else reads or writes it, so no client ever sees a value that is later overruled.
 
@@ -21,13 +21,13 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
-// witnessPatience is how long a resync waits for a witness that does not answer. One that is
+// alternatePatience is how long a resync waits for an alternate that does not answer. One that is
 // merely slow, as a disk is that spins up after a power cut, may have the only good copy.
-const witnessPatience = 30 * time.Second
+const alternatePatience = 30 * time.Second
 
-var errWitnessSilent = wire.Refuse(wire.Refused, "it is waiting for another member's copy of blocks that a crash has left in doubt")
+var errAlternateSilent = wire.Refuse(wire.Refused, "it is waiting for another member's copy of blocks that a crash has left in doubt")
 
-// urgency says whether a chunk must be resolved even if a witness does not answer.
+// urgency says whether a chunk must be resolved even if an alternate does not answer.
 type urgency int
 
 const (
@@ -42,10 +42,10 @@ type unsure struct {
 	// own map, so the next crash does not lose it.
 	stale *bitmap.Bitmap
 	// unresolved holds those and, on a source, the chunks of the writes that were in flight.
-	// If such a block is bad, a witness may have a good one from before the write.
+	// If such a block is bad, an alternate may have a good one from before the write.
 	unresolved *bitmap.Bitmap
 	leads      bool // the member is the source of its epoch
-	// silentSince is zero if all witnesses have answered the last question.
+	// silentSince is zero if all alternates have answered the last question.
 	silentSince time.Time
 }
 
@@ -82,7 +82,7 @@ func (u *unsure) lead(meta *metadata, inFlight *bitmap.Bitmap) {
 	}
 }
 
-// noteSilence takes the witnesses that have not answered, and reports whether to wait for them.
+// noteSilence takes the alternates that have not answered, and reports whether to wait for them.
 func (u *unsure) noteSilence(silent wire.Set, now time.Time) (worthWaiting bool) {
 	if silent == 0 {
 		u.silentSince = time.Time{}
@@ -91,7 +91,7 @@ func (u *unsure) noteSilence(silent wire.Set, now time.Time) (worthWaiting bool)
 	if u.silentSince.IsZero() {
 		u.silentSince = now
 	}
-	return now.Sub(u.silentSince) < witnessPatience
+	return now.Sub(u.silentSince) < alternatePatience
 }
 
 func (u *unsure) touches(chunks span) bool {
@@ -232,7 +232,7 @@ func (r *resolver) sweepOne(chunk int64) {
 	_ = r.resolveOne(chunk, r.unsure.unresolved.Len(), forLater) // it is tried again in the next round
 }
 
-// resolve gives each failing block the value that the witnesses vote for. If they cannot
+// resolve gives each failing block the value that the alternates vote for. If they cannot
 // tell and the sum may be stale, the sum counts as lost.
 func (b *blocks) resolve(stale bool, why urgency) error {
 	b.read()
@@ -240,8 +240,8 @@ func (b *blocks) resolve(stale bool, why urgency) error {
 	if failing == 0 {
 		return nil
 	}
-	whom := witnesses
-	if knockout.Off(knockout.SourceAsksWitnesses) {
+	whom := alternates
+	if knockout.Off(knockout.SourceAsksAlternates) {
 		whom = nobody
 	}
 	found, err := b.data.member.ask(whom, b.offset(0), int64(len(b.bytes)))
@@ -250,7 +250,7 @@ func (b *blocks) resolve(stale bool, why urgency) error {
 	}
 	defer found.free()
 	if stale && why == forLater && found.worthWaiting {
-		return errWitnessSilent
+		return errAlternateSilent
 	}
 	next := slices.Clone(b.entries)
 	for i := range failing.all() {
@@ -306,7 +306,7 @@ func (b *blocks) heedVote(i int, found *evidence, stale bool) (store.SumEntry, e
 }
 
 // replaceIfThereIsSpace lets a block stand on a full disk. Most likely it holds a write that the
-// witness never got. To call it bad would fail its reads as soon as that witness is away.
+// alternate never got. To call it bad would fail its reads as soon as that alternate is away.
 func (b *blocks) replaceIfThereIsSpace(i int, winner []byte) (store.SumEntry, error) {
 	own := slices.Clone(b.block(i))
 	err := b.overwrite(i, winner)

@@ -20,7 +20,7 @@ func (c *cluster) leaveAWriteInFlight() *pool {
 	p.assemble(1, false)
 	c.must(p.write(1, 0, string(blockOf("a"))))
 	c.must(p.write(2, 0, string(blockOf("a"))))
-	p.view.Witnesses = wire.One(2)
+	p.view.Alternates = wire.One(2)
 	return p
 }
 
@@ -39,7 +39,7 @@ func (p *pool) crash(id int) {
 	p.c.must(n.Attach(p.shape.Name, p.disk(id)))
 }
 
-func TestASlowWitnessIsHeard(t *testing.T) {
+func TestASlowAlternateIsHeard(t *testing.T) {
 	withCluster(t, func(c *cluster) {
 		p := c.crashMidWrite()
 		want := p.stored(2)
@@ -61,7 +61,7 @@ func TestASlowWitnessIsHeard(t *testing.T) {
 	})
 }
 
-func TestAWitnessThatCannotBeAskedIsGivenUp(t *testing.T) {
+func TestAnAlternateThatCannotBeAskedIsGivenUp(t *testing.T) {
 	withCluster(t, func(c *cluster) {
 		p := c.crashMidWrite()
 		p.view.Members[2].Addr = "mem://nowhere:1"
@@ -92,15 +92,15 @@ func TestAFullSourceDoesNotLoseTheBlockThatItCannotMend(t *testing.T) {
 		c.refused(p.write(1, off, string(blockOf("b"))), "no space")
 		c.refused(p.write(2, off, string(blockOf("b"))), "member 1 has no space to mend a bad block; free some")
 
-		// Member 2 is a witness no longer, and still has the only good copy.
-		p.view.Witnesses = 0
+		// Member 2 is an alternate no longer, and still has the only good copy.
+		p.view.Alternates = 0
 		p.view.Current = wire.One(2)
 		p.assemble(1, false)
 		c.must(p.poll(2))
 		c.refused(p.write(2, off, string(blockOf("b"))), "no space")
 
 		p.disk(1).hook = nil
-		p.view.Witnesses = 0
+		p.view.Alternates = 0
 		p.assemble(1, false)
 		c.must(p.poll(2))
 		c.rt.Sleep(5 * time.Second)
@@ -157,7 +157,7 @@ func TestAHalfRecordedBadBlockDoesNotSpoilALaterWrite(t *testing.T) {
 		want := p.stored(2)
 
 		p.crash(1)
-		p.view.Witnesses = 0
+		p.view.Alternates = 0
 		p.assemble(1, false)
 		got := make([]byte, store.SumBlock)
 		c.must(p.call(1, &link.Call{Header: wire.Header{Op: wire.OpRead, Offset: off, Length: store.SumBlock}, Into: got}))

@@ -56,18 +56,18 @@ const (
 
 // The clauses of the checksums.
 const (
-	ReadsAreChecked       Rule = "check: reads are not checked"
-	HolesAreChecked       Rule = "check: a hole is believed"
-	PartialWritesCheck    Rule = "check: a partial write vouches for the rest of its block"
-	TableHasTwoCopies     Rule = "check: one copy of the table is believed"
-	SettleSavesSums       Rule = "sums: intent is cleared before they are saved"
-	CheckpointSavesSums   Rule = "sums: the own map is cleared before they are saved"
-	CrashLeavesSumsUnsure Rule = "sums: they are believed after a crash"
-	BadIsClearedDurably   Rule = "mend: an overwritten bad block stays bad on the disk"
-	BadStaysBad           Rule = "mend: a resync takes a bad block for good"
-	SourceMendsFirst      Rule = "mend: a member does not ask for a good copy"
-	SourceAsksWitnesses   Rule = "doubt: the source vouches for its own blocks"
-	OnlyWitnessesOverrule Rule = "doubt: any member may overrule the source"
+	ReadsAreChecked        Rule = "check: reads are not checked"
+	HolesAreChecked        Rule = "check: a hole is believed"
+	PartialWritesCheck     Rule = "check: a partial write vouches for the rest of its block"
+	TableHasTwoCopies      Rule = "check: one copy of the table is believed"
+	SettleSavesSums        Rule = "sums: intent is cleared before they are saved"
+	CheckpointSavesSums    Rule = "sums: the own map is cleared before they are saved"
+	CrashLeavesSumsUnsure  Rule = "sums: they are believed after a crash"
+	BadIsClearedDurably    Rule = "mend: an overwritten bad block stays bad on the disk"
+	BadStaysBad            Rule = "mend: a resync takes a bad block for good"
+	SourceMendsFirst       Rule = "mend: a member does not ask for a good copy"
+	SourceAsksAlternates   Rule = "doubt: the source vouches for its own blocks"
+	OnlyAlternatesOverrule Rule = "doubt: any member may overrule the source"
 )
 
 // The clauses for slow members.
@@ -137,7 +137,7 @@ var replicationRules = []Rule{
 	WholeBlocksDoNotWait, WriteAwaitsFetch, FetchSparesEarlyWrites, RunsSpareEarlyWrites, RefusedIsFetched,
 
 	ReadsAreChecked, HolesAreChecked, PartialWritesCheck, TableHasTwoCopies, SettleSavesSums, CheckpointSavesSums,
-	CrashLeavesSumsUnsure, BadIsClearedDurably, BadStaysBad, SourceMendsFirst, SourceAsksWitnesses, OnlyWitnessesOverrule,
+	CrashLeavesSumsUnsure, BadIsClearedDurably, BadStaysBad, SourceMendsFirst, SourceAsksAlternates, OnlyAlternatesOverrule,
 
 	ReadsAvoidSlow, SlowIsRelative, SlowHasFloor, SlowMustLast, ResyncIsExcused, AsideNeedsDrag, AsideLeavesTwo, NeededCopyReturns,
 	AsideNeedsAllOthers, ReturnNeedsTrial, RelapseWaitsLonger,

@@ -146,7 +146,7 @@ func Assemble(c *Census, g Gateway) Decision {
 	active := c.Present &^ voteOnly
 	source, lostCache := c.Source(active, g.LostCache, g.Failed)
 	d := Decision{Outcome: Go, Asked: c.Present, Source: source, View: c.first(active, source)}
-	d.View.Witnesses = c.witnesses(active, source, g.LostCache)
+	d.View.Alternates = c.alternates(active, source, g.LostCache)
 	d.View.Current = c.current(active, source)
 	if finishesRecovery(c, &g) {
 		d.Recovers = true
@@ -219,28 +219,28 @@ func (c *Census) first(active wire.Set, source int) wire.View {
 	v.Active = active
 	v.Complete = wire.One(source)
 	v.Disabled &^= active
-	v.Witnesses = 0
+	v.Alternates = 0
 	v.Current = 0
 	return v
 }
 
-// current returns the other members that have missed no write. Unlike a witness, such a member
+// current returns the other members that have missed no write. Unlike an alternate, such a member
 // may have lost its cache, or still be syncing after an earlier assembly.
 func (c *Census) current(active wire.Set, source int) wire.Set {
 	return (c.View.Complete | c.View.Current) & active & c.Trusted &^ wire.One(source)
 }
 
-// witnesses returns the other members that could have been the source. Only their blocks
+// alternates returns the other members that could have been the source. Only their blocks
 // may take the place of one of the source's: any other member may hold an old block with
 // its old checksum, and that looks perfectly good.
-func (c *Census) witnesses(active wire.Set, source int, lost wire.Set) (ids wire.Set) {
+func (c *Census) alternates(active wire.Set, source int, lost wire.Set) (ids wire.Set) {
 	candidates := c.View.Complete
 	// If an epoch's first view never reached its source, the epoch has never served. So its
-	// witnesses are as complete as they were.
+	// alternates are as complete as they were.
 	if c.View.ID.Seq == 1 && c.Reports[source].State.View.ID != c.View.ID {
-		candidates |= c.View.Witnesses
+		candidates |= c.View.Alternates
 	}
-	if knockout.Off(knockout.OnlyWitnessesOverrule) {
+	if knockout.Off(knockout.OnlyAlternatesOverrule) {
 		return active &^ wire.One(source)
 	}
 	for id := range (candidates & active & c.Trusted &^ wire.One(source)).All() {

@@ -117,13 +117,13 @@ func TestEveryOutcome(t *testing.T) {
 	}
 }
 
-func TestWitnesses(t *testing.T) {
+func TestAlternates(t *testing.T) {
 	three, syncing := view(2, 3, 2, "123", "123"), view(2, 3, 2, "123", "12")
 	disabled := view(2, 3, 2, "12", "12")
 	disabled.Disabled = set("3")
 	first := view(1, 3, 2, "123", "1") // of the next epoch
 	first.ID.Epoch = 2
-	first.Witnesses = set("23")
+	first.Alternates = set("23")
 	later := first
 	later.ID.Seq = 2
 	untrusted := func(r *wire.Report) { r.State.Untrusted = true }
@@ -153,12 +153,12 @@ func TestWitnesses(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if d := Assemble(&c, tc.gateway); d.Why != nil || d.View.Witnesses != set(tc.want) {
-			t.Errorf("%s: %v, and the witnesses are %s", tc.name, d, d.View.Witnesses)
+		if d := Assemble(&c, tc.gateway); d.Why != nil || d.View.Alternates != set(tc.want) {
+			t.Errorf("%s: %v, and the alternates are %s", tc.name, d, d.View.Alternates)
 		}
 	}
-	if v, _ := Drop(first, set("3")); v.Witnesses != set("2") {
-		t.Errorf("after member 3 is dropped, the witnesses are %s", v.Witnesses)
+	if v, _ := Drop(first, set("3")); v.Alternates != set("2") {
+		t.Errorf("after member 3 is dropped, the alternates are %s", v.Alternates)
 	}
 }
 

@@ -26,7 +26,7 @@ func Viable(v *wire.View) error {
 func Drop(v wire.View, gone wire.Set) (wire.View, error) {
 	v.Active &^= gone
 	v.Complete &^= gone
-	v.Witnesses &^= gone
+	v.Alternates &^= gone
 	v.Current &^= gone
 	return v, Viable(&v)
 }
@@ -45,7 +45,7 @@ func Retreat(committed, failed *wire.View, gone wire.Set) (wire.View, error) {
 	v := *committed
 	v.Active &= failed.Active
 	v.Complete &= failed.Complete
-	v.Witnesses &= failed.Active
+	v.Alternates &= failed.Active
 	v.Current &= failed.Active
 	return Drop(v, gone)
 }

@@ -19,7 +19,7 @@ const checksumsFile = "testdata/checksums.txt"
 // checksumMessages are the messages that checksums have added, or added to.
 func checksumMessages() []Message {
 	v := view
-	v.Witnesses = 0b100
+	v.Alternates = 0b100
 	s := state
 	s.View = v
 	p := health

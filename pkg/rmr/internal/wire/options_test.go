@@ -15,7 +15,7 @@ const futureField = "\x63\x03abc"
 func laterMessages() []Message {
 	v, s, p := view, state, health
 	v.GatewayNeeds, v.MemberNeeds, v.Unknown = "time-travel", "sums,wings", futureField
-	v.Witnesses = 0b100
+	v.Alternates = 0b100
 	v.Current = 0b110
 	p.Sums = Sums{true, true, 1 << 40, 5, 3, 2, [MaxListedBad]int64{4096, 1 << 45}}
 	s.View, s.Replaced = v, true

@@ -178,10 +178,10 @@ type View struct {
 	// A gateway that lacks one of GatewayNeeds refuses the pool, and a member that
 	// lacks one of MemberNeeds refuses the view.
 	GatewayNeeds, MemberNeeds Features
-	// Witnesses were complete before the epoch's assembly, and have been active since. Any
+	// Alternates were complete before the epoch's assembly, and have been active since. Any
 	// of them could have been its source, so the source asks them about the blocks whose
 	// checksums a crash has left in doubt.
-	Witnesses Set
+	Alternates Set
 	// Current members were complete before an assembly, and have been active in every view
 	// since. They have missed no write, and sync only to remove their doubt.
 	Current   Set
@@ -230,7 +230,7 @@ func (v *View) code(c *codec) {
 
 func (v *View) codeOptions(c *codec) {
 	c.options(&v.Unknown, featuresOption(1, &v.GatewayNeeds), featuresOption(2, &v.MemberNeeds),
-		option{3, v.Witnesses != 0, func(c *codec) { number(c, &v.Witnesses, Everyone) }},
+		option{3, v.Alternates != 0, func(c *codec) { number(c, &v.Alternates, Everyone) }},
 		option{4, v.Current != 0, func(c *codec) { number(c, &v.Current, Everyone) }},
 		option{5, v.Snapshots != SnapshotLayout{}, v.Snapshots.code})
 	c.require(v.Snapshots.fits(v.Size))
@@ -275,6 +275,6 @@ func (s *State) code(c *codec) {
 	c.flag(&s.Failed)
 	c.flag(&s.Untrusted)
 	s.View.codeFixed(c)
-	viewHasOptions := s.View.HasNeeds() || s.View.Witnesses != 0 || s.View.Current != 0 || s.View.Snapshots != SnapshotLayout{} || s.View.Unknown != ""
+	viewHasOptions := s.View.HasNeeds() || s.View.Alternates != 0 || s.View.Current != 0 || s.View.Snapshots != SnapshotLayout{} || s.View.Unknown != ""
 	c.options(nil, option{1, viewHasOptions, s.View.codeOptions}, flagOption(2, &s.Replaced))
 }
