@@ -19,7 +19,7 @@ func newApp() *urfave.App {
 			"members given by --member, or by /etc/rmr/nbd.toml.",
 		Commands: []*urfave.Command{
 			demoCommand(), keygenCommand(), createCommand(), serveCommand(),
-			statusCommand(), waitCommand(), doctorCommand(), detachCommand(),
+			statusCommand(), listCommand(), waitCommand(), doctorCommand(), detachCommand(),
 			growCommand(), setCommand(), syncCommand(), memberCommand(), pathCommand(),
 			snapshotCommand(),
 			scrubCommand(), upgradeCommand(), statsCommand(), recoverCommand(), deleteCommand(),

@@ -29,6 +29,7 @@ func serveCommand() *urfave.Command {
 			&urfave.BoolFlag{Name: "checksums", Value: true, Usage: "give new stores checksums; with --checksums=false, release 1 can open them"},
 			&urfave.StringFlag{Name: "checksum-memory", Usage: "keep at most `SIZE` of checksums in memory, for all stores together", DefaultText: "64M"},
 			&urfave.StringFlag{Name: "metrics", Usage: "serve /metrics and /healthz on `HOST:PORT`"},
+			&urfave.StringFlag{Name: "zone", Usage: "the `NAME` of the rack or room that this node shares with others; 'rmr-nbd create --copies' avoids putting two copies in one"},
 			cli.TOSFlag(),
 		), cli.ProfileFlags(), cli.SecurityFlags(), cli.LogFlags()),
 		Action: serve,
@@ -90,6 +91,7 @@ func serveConfig(c *urfave.Context) (stord.Config, error) {
 		cli.OverrideText(c, "io", &s.IO),
 		cli.OverrideText(c, "metrics", &s.Metrics),
 		cli.OverrideText(c, "rdma-tos", &s.RDMATOS),
+		cli.OverrideText(c, "zone", &s.Zone),
 	)
 	if err != nil {
 		return stord.Config{}, err
@@ -97,7 +99,7 @@ func serveConfig(c *urfave.Context) (stord.Config, error) {
 	cfg := stord.Config{
 		Dir: s.Dir.path, Listen: slices.Concat(config.Addrs(s.Listen)...), IO: s.IO.mode, Metrics: s.Metrics,
 		Insecure: s.Insecure, Plaintext: s.Plaintext(), RDMATOS: s.RDMATOS.Byte,
-		ChecksumMemory: s.ChecksumMemory.bytes, NoChecksums: !s.Checksums,
+		Version: cli.Release(), Zone: s.Zone.name, ChecksumMemory: s.ChecksumMemory.bytes, NoChecksums: !s.Checksums,
 	}
 	for _, a := range cfg.Listen {
 		if a.Source != "" {

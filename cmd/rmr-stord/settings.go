@@ -12,6 +12,7 @@ import (
 	"github.com/rmr-nbd/rmr/internal/size"
 	"github.com/rmr-nbd/rmr/internal/stord"
 	"github.com/rmr-nbd/rmr/pkg/rmr/disk"
+	"github.com/rmr-nbd/rmr/pkg/rmr/node"
 )
 
 const configName = "stord.toml"
@@ -23,6 +24,7 @@ type settings struct {
 	IO      ioMode         `toml:"io"`
 	Metrics metrics.Addr   `toml:"metrics"`
 	RDMATOS cli.TOS        `toml:"rdma-tos"`
+	Zone    zoneName       `toml:"zone"`
 
 	Checksums      bool           `toml:"checksums"`
 	ChecksumMemory checksumMemory `toml:"checksum-memory"`
@@ -39,6 +41,13 @@ func (d *dirName) UnmarshalText(text []byte) error {
 		return errors.New("the folder's name is empty")
 	}
 	return nil
+}
+
+type zoneName struct{ name string }
+
+func (z *zoneName) UnmarshalText(text []byte) error {
+	z.name = strings.TrimSpace(string(text))
+	return node.CheckZone(z.name)
 }
 
 type ioMode struct{ mode disk.Mode }

@@ -20,6 +20,7 @@ type catalog struct {
 	log      zerolog.Logger
 	mode     disk.Mode
 	wrap     func(node.Disk) node.Disk
+	meter    spaceMeter
 
 	// change is held over reading disks and writing the folder, but never over a
 	// call that waits for the node, which calls back.

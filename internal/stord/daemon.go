@@ -41,7 +41,8 @@ type Config struct {
 	Insecure  bool
 	IO        disk.Mode
 	Metrics   metrics.Addr
-	// ChecksumMemory and NoChecksums are those of [node.Config].
+	// Version, Zone, ChecksumMemory and NoChecksums are those of [node.Config].
+	Version, Zone  string
 	ChecksumMemory int64
 	NoChecksums    bool
 	// StopTimeout is how long Close waits for disks that show no progress; default 10 s.
@@ -125,7 +126,7 @@ func (d *Daemon) startNode(listen []rtrs.Addr) error {
 	d.endpoint = rtrs.NewEndpoint(rtrs.Config{Log: d.cfg.Log, Name: host, Keys: d.cfg.Keys, Plaintext: d.cfg.Plaintext, RDMATOS: d.cfg.RDMATOS})
 	n, err := node.New(node.Config{
 		Endpoint: d.endpoint, Log: d.cfg.Log, Listen: listen, Storage: d.catalog,
-		ChecksumMemory: d.cfg.ChecksumMemory, NoChecksums: d.cfg.NoChecksums,
+		Version: d.cfg.Version, Zone: d.cfg.Zone, ChecksumMemory: d.cfg.ChecksumMemory, NoChecksums: d.cfg.NoChecksums,
 	})
 	if err != nil {
 		return err

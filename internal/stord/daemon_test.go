@@ -63,6 +63,8 @@ func TestStatusMetricsAndPaths(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.cfg.Metrics = metrics.Addr{HostPort: "127.0.0.1:0"}
+	r.cfg.Version = "2.0"
+	r.cfg.Zone = "rack-1"
 	r.start()
 	r.create("vol")
 	p := r.open("vol")
@@ -74,6 +76,8 @@ func TestStatusMetricsAndPaths(t *testing.T) {
 	for _, line := range []string{
 		`rmr_store_written_bytes_total{pool="vol"} 3`, `rmr_store_state{pool="vol",state="complete"} 1`,
 		`rmr_store_held{pool="vol"} 1`, `rmr_store_dirty_bytes{pool="vol"} 0`, `rmr_path_up{direction="in",path="tcp://gw@`,
+		`rmr_node_info{version="2.0",zone="rack-1"} 1`, "\nrmr_node_total_bytes ", "\nrmr_node_free_bytes ", "\nrmr_node_used_bytes ",
+		"\nrmr_node_promised_bytes ", `rmr_store_used_bytes{pool="vol"} `,
 	} {
 		if !strings.Contains(string(page), line) {
 			t.Errorf("no %s in\n%s", line, page)

@@ -3,12 +3,28 @@ package stord
 import "github.com/rmr-nbd/rmr/internal/metrics"
 
 func (d *Daemon) collect(sink metrics.Sink) {
+	d.collectNode(sink)
 	status := d.Status()
 	for _, s := range status.Listed {
 		collectStore(sink.With("pool", s.Pool), s)
 	}
 	sink.With("direction", "in").Paths(status.Paths)
 	sink.With("direction", "out").Paths(status.PeerPaths)
+}
+
+func (d *Daemon) collectNode(m metrics.Sink) {
+	m.With("version", d.cfg.Version).With("zone", d.cfg.Zone).Gauge("node_info", "Always 1; the labels describe the node.", 1)
+	space, err := d.catalog.Space()
+	if err != nil {
+		return
+	}
+	m.Gauge("node_total_bytes", "The size of the file system on which new stores are made.", float64(space.Total))
+	m.Gauge("node_free_bytes", "Bytes left on that file system.", float64(space.Free))
+	m.Gauge("node_used_bytes", "Bytes that the stores on that file system take.", float64(space.Used))
+	m.Gauge("node_promised_bytes", "Bytes that those stores would take if they were full.", float64(space.Promised))
+	for pool, used := range space.UsedBy {
+		m.With("pool", pool).Gauge("store_used_bytes", "Bytes that the store's file takes.", float64(used))
+	}
 }
 
 func collectStore(m metrics.Sink, s Store) {

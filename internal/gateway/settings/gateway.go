@@ -41,7 +41,11 @@ func (s Settings) MemberAddrs(pool string) ([][]rtrs.Addr, error) {
 	members := config.Addrs(s.Members)
 	for _, a := range slices.Concat(members...) {
 		if a.Scheme == rtrs.SchemeMem || a.Host == "" || a.Port == 0 {
-			return nil, cli.Usagef("pool %s: member %s: use [tcp://|rdma://]HOST[:PORT], with a port other than 0", pool, a)
+			err := fmt.Errorf("member %s: use [tcp://|rdma://]HOST[:PORT], with a port other than 0", a)
+			if pool == "" {
+				return nil, cli.Usagef("%w", err)
+			}
+			return nil, cli.Usagef("pool %s: %w", pool, err)
 		}
 	}
 	return members, nil

@@ -28,6 +28,7 @@ type metadata struct {
 	// These never change, and need no lock.
 	store *store.Store
 	name  string
+	pool  wire.ID
 	id    wire.ID
 	shift int // of the chunk size
 
@@ -49,7 +50,7 @@ type metadata struct {
 func loadMetadata(s *store.Store) (*metadata, error) {
 	h := s.Header()
 	meta := &metadata{
-		store: s, name: h.Name, id: h.Store, shift: bits.TrailingZeros(uint(h.ChunkSize)), count: s.Count(),
+		store: s, name: h.Name, pool: h.Pool, id: h.Store, shift: bits.TrailingZeros(uint(h.ChunkSize)), count: s.Count(),
 		shape: wire.Shape{Name: h.Name, Pool: h.Pool, Size: h.Size, ChunkSize: h.ChunkSize, BlockSize: h.BlockSize},
 	}
 	if err := errors.Join(meta.shape.Check(), wire.Decode(s.State(), &meta.state)); err != nil {

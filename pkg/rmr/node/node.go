@@ -29,9 +29,11 @@ var ErrNoStore = store.ErrNoStore
 const spareMemory = 1 << 30
 
 // Storage is where a node gets disks for new stores. Its methods may block.
-// It may also have a method that describes the disk which Provide would return:
+// It may also have a method that describes the disk which Provide would return, and one
+// that describes all its space:
 //
 //	Room(pool string) (Room, error)
+//	Space() (Space, error)
 type Storage interface {
 	// Provide returns a disk that reads as zeros. It must overwrite nothing.
 	Provide(pool string) (Disk, error)
@@ -52,6 +54,8 @@ type Config struct {
 	// Boot changes whenever the disks' caches may have been lost. The default is
 	// the kernel's boot id.
 	Boot [16]byte
+	// Version and Zone are told to whoever lists the node. Nodes of one zone may fail together.
+	Version, Zone string
 	// MaxStores defaults to 256.
 	MaxStores int
 	// ChecksumMemory bounds the bytes that the checksums of all stores take in memory. The
@@ -78,6 +82,9 @@ type Node struct {
 func New(cfg Config) (*Node, error) {
 	if cfg.Endpoint == nil {
 		return nil, errors.New("a node needs an endpoint")
+	}
+	if err := CheckZone(cfg.Zone); err != nil {
+		return nil, err
 	}
 	if wire.ID(cfg.Boot).IsZero() {
 		boot, err := kernelBootID()

@@ -94,6 +94,8 @@ func (n *Node) dispatch(h *wire.Header, r *rtrs.Incoming) (wire.Message, error) 
 		return with(r, func(req *wire.Probe) (wire.Message, error) { return n.probe(h.Store, req, r.Peer) })
 	case h.Op == wire.OpRoom:
 		return with(r, n.room)
+	case h.Op == wire.OpList:
+		return with(r, n.list)
 	case h.Op == wire.OpCreate && m == nil && !h.Store.IsZero():
 		return with(r, func(req *wire.Create) (wire.Message, error) { return nil, n.create(h.Store, req) })
 	case m == nil:

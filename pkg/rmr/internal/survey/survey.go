@@ -1,5 +1,5 @@
 // Package survey finds a pool's members and asks them things, without holding the
-// pool. On its own it creates, describes and deletes pools. The controller uses it
+// pool. On its own it creates, describes, lists and deletes pools. The controller uses it
 // to reach the members of a pool that it does hold. It knows nothing of requests,
 // and never changes a view.
 //
@@ -90,14 +90,8 @@ func visit(ctx context.Context, cfg Config, f func(*Survey) error) error {
 		return err
 	}
 	defer s.Close()
-	if ctx.Done() != nil {
-		stop := context.AfterFunc(ctx, func() {
-			s.Tasks.Lock()
-			defer s.Tasks.Unlock()
-			s.Tasks.Stop(ctx.Err())
-		})
-		defer stop()
-	}
+	forget := stopWith(ctx, s.Tasks)
+	defer forget()
 	err = s.Tasks.Do(func() error {
 		for _, n := range s.Nodes.All() {
 			// An RDMA connection can take long to register its memory. f reports a failure.
@@ -112,6 +106,19 @@ func visit(ctx context.Context, cfg Config, f func(*Survey) error) error {
 		return s.Errorf("%w", ctx.Err())
 	}
 	return s.Errorf("%w", err)
+}
+
+// stopWith stops tasks when ctx ends, unless forget has been called.
+func stopWith(ctx context.Context, tasks *task.Group) (forget func()) {
+	if ctx.Done() == nil {
+		return func() {}
+	}
+	stop := context.AfterFunc(ctx, func() {
+		tasks.Lock()
+		defer tasks.Unlock()
+		tasks.Stop(ctx.Err())
+	})
+	return func() { stop() }
 }
 
 // Each runs f for some members side by side. It returns those for which it failed,

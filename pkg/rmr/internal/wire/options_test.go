@@ -23,6 +23,7 @@ func laterMessages() []Message {
 	return []Message{
 		&v, &s, &p, &Report{MinVersion: 2, MaxVersion: 2, Shape: shape, State: s, Health: p, Can: MemberFeatures},
 		&Upgrade{true}, &RoomQuery{"vol", 4096}, &Room{1, 2, true, 3, 512, 4096}, &Ranges{2, []Range{{0, 4096}, {1 << 40, 512}}, 7},
+		&ListQuery{"vol"}, &ListPage{NodeInfo{"2.0", "rack-1", 256, 4, 3, 2, 1, "slow"}, []ListedStore{{"a", ID{1}, ID{2}, 5}, {Name: "b"}}, true},
 	}
 }
 
