@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/relay"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
@@ -51,6 +52,7 @@ type Client struct {
 	cfg    ClientConfig
 	rt     sched.Runtime
 	dialer link.Dialer
+	relays *relay.Station
 	open   atomic.Int64
 }
 
@@ -83,11 +85,15 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 		QueueDepth: cfg.QueueDepth * cfg.Pools, ControlDepth: min(256, 4+6*cfg.Pools),
 		Policy: cfg.Policy, MaxReconnects: cfg.MaxReconnects, Connections: cfg.Connections, SpareConnections: cfg.SpareConnections,
 	}}
+	c.relays = relay.NewStation(&c.dialer, cfg.IOTimeout)
 	return c, nil
 }
 
 // Close closes the sessions. Close the pools first.
-func (c *Client) Close() { c.dialer.Close() }
+func (c *Client) Close() {
+	c.relays.Close()
+	c.dialer.Close()
+}
 
 func (c *Client) surveyOf(name string, members [][]rtrs.Addr) survey.Config {
 	return survey.Config{Dialer: &c.dialer, Timeout: c.cfg.IOTimeout, Name: name, Members: members}

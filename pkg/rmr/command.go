@@ -22,8 +22,8 @@ func (p *Pool) Command(ctx context.Context, payload []byte) (answers []Answer, e
 	if len(payload) > MaxCommand {
 		return nil, p.errorf("a command of %d bytes: the limit is %d", len(payload), MaxCommand)
 	}
-	relayed, err := p.control.Relay(ctx, payload)
-	for _, answer := range relayed {
+	all, err := p.control.CommandNodes(ctx, payload)
+	for _, answer := range all {
 		answers = append(answers, Answer(answer))
 	}
 	return answers, err

@@ -39,6 +39,11 @@ type PoolConfig struct {
 	// OnSnapshots is called after a snapshot has been taken, deleted or dropped, on a
 	// goroutine of its own. It must not call Close.
 	OnSnapshots func()
+	// OnRelay answers the commands that other clients send with [Relay.Send] while this
+	// one holds the pool. It may block, for less than a minute, and has at most 16 at a
+	// time. It may call the pool's Close: its answer is delivered all the same. Only the
+	// text of its error reaches the sender.
+	OnRelay func(command []byte) (answer []byte, err error)
 }
 
 // Pool is an open pool. Its methods are safe for concurrent use.
@@ -49,6 +54,7 @@ type Pool struct {
 	data    *datapath.Path
 	// snapshots lies between all clients' requests and data.
 	snapshots *snapshot.Layer
+	stopRelay func()
 }
 
 // Open returns at once, and assembles the pool in the background. Requests wait for that.
@@ -78,6 +84,7 @@ func (c *Client) Open(cfg PoolConfig) (*Pool, error) {
 	p.snapshots = snapshot.Start(snapshot.Config{
 		Name: cfg.Name, Runtime: c.rt, Log: c.cfg.Log, Data: p.data, Pool: p.control.Layout, OnChange: cfg.OnSnapshots,
 	})
+	p.stopRelay = c.relays.Receive(s, cfg.OnRelay)
 	p.control.Start()
 	return p, nil
 }
@@ -96,6 +103,7 @@ func (p *Pool) Ended(ctx context.Context) error { return p.control.Ended(ctx) }
 // Close finishes the requests that it can, flushes, and lets go of the members.
 // It returns an error if acknowledged writes are left unflushed.
 func (p *Pool) Close() error {
+	p.stopRelay()
 	p.snapshots.Drain(p.errorf("%w", ErrClosed), link.MaxExtensions*p.client.cfg.IOTimeout)
 	first, err := p.control.Close()
 	p.snapshots.Close()

@@ -37,6 +37,7 @@ type cluster struct {
 	byName   sync.Map
 	gateways int
 	lag      atomic.Pointer[lag]
+	cut      atomic.Pointer[map[[2]string]bool] // pairs of a gateway and a host that cannot reach each other
 	cleanups []func()
 }
 
@@ -105,6 +106,9 @@ func (c *cluster) fate(from, to rtrs.Addr) rtrs.MemFate {
 	fate := rtrs.MemFate{Delay: 100 * time.Microsecond}
 	if l := c.lag.Load(); l != nil && from.Host[0] == 'g' && to.Host == l.to.name {
 		fate.Delay += l.by
+	}
+	if cut := c.cut.Load(); cut != nil {
+		fate.Lose = (*cut)[[2]string{from.Host, to.Host}]
 	}
 	if h, ok := c.byName.Load(to.Host); ok {
 		h.(*host).frames.Add(1)

@@ -27,10 +27,13 @@ type clientConn struct {
 }
 
 func (c *clientConn) Receive(f transport.Frame) error {
-	if f.Kind == transport.KindPong {
-		c.receivePong(f.Seq)
-	} else {
+	switch {
+	case f.Kind != transport.KindPong:
 		c.receiveReply(&f)
+	case f.Seq == wakeSeq:
+		c.receiveWake()
+	default:
+		c.receivePong(f.Seq)
 	}
 	return nil
 }

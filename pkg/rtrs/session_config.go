@@ -33,6 +33,8 @@ type SessionConfig struct {
 	// that a loss fails are done after the call that reports it, and before the
 	// next. It must not block.
 	OnChange func(up bool, cause error)
+	// OnWake hears of the server's [Peer.Wake], with no lock held. It must not block.
+	OnWake func()
 }
 
 func (c *SessionConfig) complete() error {

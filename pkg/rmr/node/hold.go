@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
@@ -17,10 +18,11 @@ type holder struct {
 	peer    *rtrs.Peer
 	heard   time.Time
 	beats   uint64
+	can     wire.Features // as it said when it was granted the member, or began its join
 }
 
 func (h *holder) renew(gateway uint64, peer *rtrs.Peer, now time.Time) {
-	*h = holder{gateway: gateway, peer: peer, heard: now, beats: h.beats + 1}
+	*h = holder{gateway: gateway, peer: peer, heard: now, beats: h.beats + 1, can: h.can}
 }
 
 func (h *holder) release(gateway uint64) {

@@ -47,6 +47,7 @@ func (j *joiner) grant(epoch uint64, req *wire.Grant, from *rtrs.Peer) error {
 	}
 	j.meta.state.Promised = epoch
 	j.holder.renew(req.Gateway, from, now)
+	j.holder.can = req.Can
 	if err := j.durable.quiesce(); err != nil {
 		return err
 	}
@@ -160,6 +161,7 @@ func (j *joiner) beginJoin(epoch uint64, req *wire.Join, from *rtrs.Peer) (token
 	j.attempt = attempt
 	j.meta.state.Promised = epoch
 	j.holder.renew(req.Gateway, from, j.mon.rt.Now())
+	j.holder.can = req.Can
 	if err := j.durable.quiesce(); err != nil {
 		return 0, err
 	}

@@ -25,6 +25,7 @@ package node
 //	joiner      the steps of a join
 //	views       installs views and answers polls
 //	reporter    tells gateways and operators how things stand
+//	mailbox     keeps relayed commands for the gateway that holds the member
 //	control     takes control requests, and job takes those for data
 //
 // Methods expect the lock to be held, unless they say otherwise, and release it while
@@ -52,6 +53,7 @@ type member struct {
 	writer    *writer
 	reader    *reader
 	reporter  *reporter
+	mailbox   *mailbox
 	control   *control
 	labelled  bool // made on a label by this process; the node's claim guards it
 }
@@ -124,6 +126,7 @@ func connectParts(n *Node, d Disk, meta *metadata) *member {
 	return &member{
 		mon: mon, meta: meta, disk: d, data: data, admission: admission, traffic: traffic, holder: holder,
 		durable: durable, intent: intent, reporter: reporter, writer: writer, reader: reader,
+		mailbox: &mailbox{mon: mon, meta: meta, holder: holder, onNode: &n.relayed},
 		control: &control{
 			mon: mon, meta: meta, admission: admission, holder: holder, growth: growth, upgrader: upgrader, peers: peers,
 			reporter: reporter, joiner: joiner, views: views,

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 
 	"github.com/rs/zerolog"
 
@@ -76,6 +77,7 @@ type Node struct {
 	sessions *sessions
 	sums     *sums.Cache
 	server   *rtrs.Server
+	relayed  atomic.Int64 // commands in the mailboxes of all members
 }
 
 // New returns a node that has no stores, and does not listen yet.

@@ -96,6 +96,8 @@ func (n *Node) dispatch(h *wire.Header, r *rtrs.Incoming) (wire.Message, error) 
 		return with(r, n.room)
 	case h.Op == wire.OpList:
 		return with(r, n.list)
+	case h.Op == wire.OpCollect:
+		return n.collect(r.Peer), nil
 	case h.Op == wire.OpCreate && m == nil && !h.Store.IsZero():
 		return with(r, func(req *wire.Create) (wire.Message, error) { return nil, n.create(h.Store, req) })
 	case m == nil:
@@ -104,6 +106,10 @@ func (n *Node) dispatch(h *wire.Header, r *rtrs.Incoming) (wire.Message, error) 
 		return with(r, func(req *wire.Delete) (wire.Message, error) { return nil, n.delete(m, req) })
 	case h.Op == wire.OpCommand:
 		return with(r, func(req *wire.Command) (wire.Message, error) { return n.command(m, req) })
+	case h.Op == wire.OpRelay:
+		return with(r, func(req *wire.Relay) (wire.Message, error) { return m.mailbox.relay(h.View.Epoch, req, r.Peer) })
+	case h.Op == wire.OpAnswer:
+		return with(r, func(req *wire.Answer) (wire.Message, error) { return nil, m.mailbox.answer(req, r.Peer) })
 	}
 	return m.serve(func() (wire.Message, error) { return m.control.serve(h, r) })
 }

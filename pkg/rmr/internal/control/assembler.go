@@ -201,7 +201,8 @@ func (a *assembler) askForEpoch(probed *plan.Census, nodes []*survey.Node, choic
 		to.Node.Held = true
 		report := new(wire.Report)
 		err := a.Calls.Ask(to, survey.Question{
-			Op: wire.OpGrant, View: a.views.last, Body: &wire.Grant{Gateway: a.Gateway, Takeover: g.MayTake(probed.Reports[id])}, Answer: report,
+			Op: wire.OpGrant, View: a.views.last, Answer: report,
+			Body: &wire.Grant{Gateway: a.Gateway, Takeover: g.MayTake(probed.Reports[id]), Can: wire.GatewayFeatures},
 		})
 		if err == nil {
 			grants[probed.Index[id]] = report

@@ -105,7 +105,7 @@ func (j *memberJoin) ask(op wire.Op, view wire.ViewID, body, answer wire.Message
 
 func (j *memberJoin) begin(v *wire.View, untrusted bool) error {
 	j.to.Node.Held = true
-	request := wire.Join{Gateway: j.Gateway, Token: j.attempt, Size: v.Size, Untrusted: untrusted, Least: v.Members[j.id].Mark}
+	request := wire.Join{Gateway: j.Gateway, Token: j.attempt, Size: v.Size, Untrusted: untrusted, Least: v.Members[j.id].Mark, Can: wire.GatewayFeatures}
 	var answer wire.Join
 	err := j.ask(wire.OpJoinBegin, j.epoch, &request, &answer)
 	j.token = answer.Token

@@ -20,6 +20,8 @@ type Dialer struct {
 	Session  rtrs.SessionConfig // without paths
 	// Linger is how long a session stays open after its last use.
 	Linger time.Duration
+	// OnWake, if set, hears that a link's node wants to be asked for work. It must not block.
+	OnWake func(*Link)
 
 	mu     sync.Mutex
 	links  []*Link
@@ -60,12 +62,27 @@ func (d *Dialer) Get(addr string) (*Link, error) {
 	cfg.Paths = paths
 	cfg.MaxData = wire.MaxData
 	cfg.OnChange = l.changed
+	if d.OnWake != nil {
+		cfg.OnWake = func() { d.OnWake(l) }
+	}
 	l.Session, err = d.Endpoint.Dial(cfg)
 	if err != nil {
 		return nil, err
 	}
 	d.links = append(d.links, l)
 	return l, nil
+}
+
+// Keep makes the caller a further user of the link, unless that has been closed. Put must follow.
+func (l *Link) Keep() (open bool) {
+	d := l.dialer
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !slices.Contains(d.links, l) {
+		return false
+	}
+	l.users++
+	return true
 }
 
 // Put gives a link back. Unless the dialer lingers, it may block.

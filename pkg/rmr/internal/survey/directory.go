@@ -39,6 +39,11 @@ type Cursor uint64
 // Now returns a cursor past all answers so far.
 func (d *Directory) Now() Cursor { return Cursor(d.probes) }
 
+// AllProbed reports whether a probe of each node has ended since the cursor.
+func (d *Directory) AllProbed(since Cursor) bool {
+	return !slices.ContainsFunc(d.nodes, func(n *Node) bool { return Cursor(n.answered) <= since })
+}
+
 // All returns the nodes.
 func (d *Directory) All() []*Node { return d.nodes }
 

@@ -22,14 +22,18 @@ const (
 	KeepsSums Features = "checksums"
 )
 
+// Relays is a member that answers OpRelay, OpCollect and OpAnswer, or a gateway that
+// collects the commands which a member has for it.
+const Relays Features = "relay"
+
 // KeepsSnapshots is a gateway that heeds a view's SnapshotLayout. Any other would overwrite
 // grains without copying them, and show the snapshots' space to its clients.
 const KeepsSnapshots Features = "snapshots"
 
 // What this release can do.
 const (
-	MemberFeatures  = WholeViews + "," + TellsRanges + "," + NotesReplacement + "," + KeepsSums
-	GatewayFeatures = KeepsSnapshots
+	MemberFeatures  = WholeViews + "," + TellsRanges + "," + NotesReplacement + "," + KeepsSums + "," + Relays
+	GatewayFeatures = KeepsSnapshots + "," + Relays
 )
 
 func (f Features) names() []string {

@@ -119,11 +119,14 @@ func (m *Delete) code(c *codec) { c.flag(&m.Undo) }
 type Grant struct {
 	Gateway  uint64
 	Takeover bool
+
+	Can Features // the gateway's; empty for release 1
 }
 
 func (m *Grant) code(c *codec) {
 	c.uint(&m.Gateway)
 	c.flag(&m.Takeover)
+	c.options(nil, featuresOption(1, &m.Can))
 }
 
 // Join is the body of the steps of a join, and of the one step that makes a
@@ -136,6 +139,8 @@ type Join struct {
 	Size      int64
 	Untrusted bool // every chunk is dirty
 	Least     Mark // a store below it is untrusted
+
+	Can Features // the gateway's, in the first step; empty for release 1
 }
 
 func (m *Join) code(c *codec) {
@@ -144,6 +149,7 @@ func (m *Join) code(c *codec) {
 	c.size(&m.Size)
 	c.flag(&m.Untrusted)
 	m.Least.code(c)
+	c.options(nil, featuresOption(1, &m.Can))
 }
 
 // MapPage asks for a piece of a dirty map, answers that, and passes it on.

@@ -15,8 +15,8 @@ type Answer struct {
 	Err    error
 }
 
-// Relay passes a user's command to every member's node, and collects the answers.
-func (c *Controller) Relay(ctx context.Context, payload []byte) (answers []Answer, err error) {
+// CommandNodes passes a user's command to every member's node, and collects the answers.
+func (c *Controller) CommandNodes(ctx context.Context, payload []byte) (answers []Answer, err error) {
 	p := c.pool
 	err = commands{p, c.views}.whenSteady(ctx, func() error {
 		v := p.view
