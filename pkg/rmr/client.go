@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
-	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/relay"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
@@ -18,10 +16,10 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
-const (
-	maxPools       = 64
-	defaultTimeout = 5 * time.Second
-)
+// MaxPools is the most pools that a client can have open at once.
+const MaxPools = 256
+
+const defaultTimeout = 5 * time.Second
 
 // ClientConfig describes a gateway. Only Endpoint is required.
 type ClientConfig struct {
@@ -32,10 +30,11 @@ type ClientConfig struct {
 	// default is the host name.
 	Name string
 	// Pools is the number of pools that can be open at once, 1 by default and at
-	// most 64. Each has a fixed share of a session, so none can starve another.
+	// most MaxPools. Each has a reserve in its sessions, so none can starve another.
 	Pools int
 	// QueueDepth is the number of requests that a pool has in flight: 128 by
-	// default, and at most 512 for all pools together.
+	// default, and at most 512. Up to 64 pools share a session of at most 512,
+	// so a pool gets fewer while several others are busy too.
 	QueueDepth int
 	// IOTimeout is how long a member may make no progress before it is dropped.
 	// The default is 5 s.
@@ -47,13 +46,12 @@ type ClientConfig struct {
 	SpareConnections int
 }
 
-// Client opens pools, which share one session to each node.
+// Client opens pools, which share their sessions to the nodes.
 type Client struct {
 	cfg    ClientConfig
 	rt     sched.Runtime
-	dialer link.Dialer
+	seats  *seating
 	relays *relay.Station
-	open   atomic.Int64
 }
 
 // NewClient returns a client that has not dialled anyone yet.
@@ -64,8 +62,8 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 	switch {
 	case cfg.Endpoint == nil:
 		return nil, errors.New("a client needs an endpoint")
-	case cfg.Pools < 1 || cfg.Pools > maxPools:
-		return nil, fmt.Errorf("%d pools: one gateway serves from 1 to %d", cfg.Pools, maxPools)
+	case cfg.Pools < 1 || cfg.Pools > MaxPools:
+		return nil, fmt.Errorf("%d pools: one gateway serves from 1 to %d", cfg.Pools, MaxPools)
 	case cfg.QueueDepth < 1 || cfg.QueueDepth > wire.MaxSlots:
 		return nil, fmt.Errorf("queue depth %d: use 1 to %d", cfg.QueueDepth, wire.MaxSlots)
 	case cfg.Connections < 0 || cfg.Connections > rtrs.MaxConnections:
@@ -79,22 +77,20 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 		cfg.Name, _ = os.Hostname()
 	}
 	cfg.Name = wire.Printable(cfg.Name[:min(len(cfg.Name), wire.MaxName)])
-	cfg.QueueDepth = min(cfg.QueueDepth, wire.MaxSlots/cfg.Pools)
 	c := &Client{cfg: cfg, rt: sched.OrSystem(cfg.Runtime)}
-	c.dialer = link.Dialer{Endpoint: cfg.Endpoint, Runtime: c.rt, Session: rtrs.SessionConfig{
-		QueueDepth: cfg.QueueDepth * cfg.Pools, ControlDepth: min(256, 4+6*cfg.Pools),
-		Policy: cfg.Policy, MaxReconnects: cfg.MaxReconnects, Connections: cfg.Connections, SpareConnections: cfg.SpareConnections,
-	}}
-	c.relays = relay.NewStation(&c.dialer, cfg.IOTimeout)
+	c.seats = newSeating(cfg, c.rt)
+	c.relays = relay.NewStation(c.seats.dialers, cfg.IOTimeout)
 	return c, nil
 }
 
 // Close closes the sessions. Close the pools first.
 func (c *Client) Close() {
 	c.relays.Close()
-	c.dialer.Close()
+	for _, d := range c.seats.dialers {
+		d.Close()
+	}
 }
 
 func (c *Client) surveyOf(name string, members [][]rtrs.Addr) survey.Config {
-	return survey.Config{Dialer: &c.dialer, Timeout: c.cfg.IOTimeout, Name: name, Members: members}
+	return survey.Config{Dialer: c.seats.dialers[0], Timeout: c.cfg.IOTimeout, Name: name, Members: members}
 }

@@ -103,7 +103,7 @@ func (c *Client) Nodes(ctx context.Context, cfg ListConfig) ([]NodeStatus, error
 }
 
 func (c *Client) listOf(cfg ListConfig) survey.ListConfig {
-	return survey.ListConfig{Dialer: &c.dialer, Timeout: c.cfg.IOTimeout, Members: cfg.Members, Names: cfg.Pools}
+	return survey.ListConfig{Dialer: c.seats.dialers[0], Timeout: c.cfg.IOTimeout, Members: cfg.Members, Names: cfg.Pools}
 }
 
 func newPoolSummary(pool *survey.ListedPool) PoolSummary {

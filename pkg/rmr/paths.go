@@ -30,17 +30,21 @@ func (p *Pool) ReconnectPath(id int, addr rtrs.Addr) error {
 
 // SetPathPolicy sets how requests are spread over a member's paths, until the next start.
 func (p *Pool) SetPathPolicy(policy rtrs.Policy) {
-	p.client.dialer.Configure(func(cfg *rtrs.SessionConfig) { cfg.Policy = policy })
-	for _, l := range p.client.dialer.Links() {
-		l.SetPolicy(policy)
+	for _, d := range p.client.seats.dialers {
+		d.Configure(func(cfg *rtrs.SessionConfig) { cfg.Policy = policy })
+		for _, l := range d.Links() {
+			l.SetPolicy(policy)
+		}
 	}
 }
 
 // SetMaxReconnects sets how often a path tries in a row, or with 0 for ever, until the next start.
 func (p *Pool) SetMaxReconnects(attempts int) {
-	p.client.dialer.Configure(func(cfg *rtrs.SessionConfig) { cfg.MaxReconnects = attempts })
-	for _, l := range p.client.dialer.Links() {
-		l.SetMaxReconnects(attempts)
+	for _, d := range p.client.seats.dialers {
+		d.Configure(func(cfg *rtrs.SessionConfig) { cfg.MaxReconnects = attempts })
+		for _, l := range d.Links() {
+			l.SetMaxReconnects(attempts)
+		}
 	}
 }
 

@@ -50,6 +50,7 @@ type PoolConfig struct {
 type Pool struct {
 	name    string
 	client  *Client
+	seat    seat
 	control *control.Controller
 	data    *datapath.Path
 	// snapshots lies between all clients' requests and data.
@@ -59,23 +60,24 @@ type Pool struct {
 
 // Open returns at once, and assembles the pool in the background. Requests wait for that.
 func (c *Client) Open(cfg PoolConfig) (*Pool, error) {
+	seat, found := c.seats.take()
+	if !found {
+		return nil, fmt.Errorf("pool %s: the client was made for %d pools at a time", cfg.Name, c.cfg.Pools)
+	}
 	where := c.surveyOf(cfg.Name, cfg.Members)
+	where.Dialer = seat.dialer
 	where.ID = wire.ID(cfg.ID)
 	s, err := survey.Open(where)
 	if err != nil {
+		c.seats.give(seat)
 		return nil, err
-	}
-	open := c.open.Add(1)
-	if open > int64(c.cfg.Pools) {
-		c.open.Add(-1)
-		s.Close()
-		return nil, s.Errorf("the client was made for %d pools at a time", c.cfg.Pools)
 	}
 	how := control.Config{
 		Log: c.cfg.Log, Host: c.cfg.Name, QueueDepth: c.cfg.QueueDepth,
 		Takeover: cfg.Takeover, Resumed: cfg.Resumed, WaitTimeout: cfg.WaitTimeout, KeepSlowMembers: cfg.KeepSlowMembers,
 	}
-	p := &Pool{name: cfg.Name, client: c}
+	how.Share = seat.share
+	p := &Pool{name: cfg.Name, client: c, seat: seat}
 	if cfg.OnChange != nil {
 		how.OnChange = func(picture *survey.Picture) { cfg.OnChange(p.statusOf(picture)) }
 	}
@@ -108,7 +110,7 @@ func (p *Pool) Close() error {
 	first, err := p.control.Close()
 	p.snapshots.Close()
 	if first {
-		p.client.open.Add(-1)
+		p.client.seats.give(p.seat)
 	}
 	return err
 }

@@ -21,11 +21,11 @@ type permitPool struct {
 	io, control permitClass
 }
 
-func newPermitPool(ioDepth, controlDepth int) permitPool {
+func newPermitPool(cfg *SessionConfig) permitPool {
 	return permitPool{
-		ioDepth: ioDepth,
-		io:      newPermitClass(0, ioDepth),
-		control: newPermitClass(ioDepth, ioDepth+controlDepth),
+		ioDepth: cfg.QueueDepth,
+		io:      newPermitClass(0, cfg.QueueDepth, cfg.Shares, cfg.ShareReserve),
+		control: newPermitClass(cfg.QueueDepth, cfg.ControlDepth, 1, cfg.ControlDepth),
 	}
 }
 
@@ -40,36 +40,11 @@ func (p *permitPool) classOf(slot int) *permitClass { return p.class(slot >= p.i
 
 // withdraw takes r out of its queue, and reports whether it was in one.
 func (p *permitPool) withdraw(r *Request) bool {
-	removed := p.io.waiting.remove(r)
+	removed := p.io.withdraw(r)
 	if removed {
 		return true
 	}
-	return p.control.waiting.remove(r)
-}
-
-// permitClass is the part of a pool that is for I/O, or the part for control.
-type permitClass struct {
-	free    []int // a stack, so that a light load keeps to a few warm buffers
-	waiting requestQueue
-}
-
-func newPermitClass(from, to int) permitClass {
-	c := permitClass{free: make([]int, 0, to-from)}
-	for slot := to - 1; slot >= from; slot-- {
-		c.put(slot)
-	}
-	return c
-}
-
-func (c *permitClass) hasFree() bool { return len(c.free) > 0 }
-func (c *permitClass) put(slot int)  { c.free = append(c.free, slot) }
-
-// take needs a free slot.
-func (c *permitClass) take() int {
-	last := len(c.free) - 1
-	slot := c.free[last]
-	c.free = c.free[:last]
-	return slot
+	return p.control.withdraw(r)
 }
 
 // waiter is the outcome of an Acquire that had to queue.
@@ -85,10 +60,10 @@ func (s *Session) TryAcquire(control bool) (Permit, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	class := s.permits.class(control)
-	if !s.up() || !class.hasFree() {
+	if !s.up() || !class.mayTake(0) {
 		return Permit{}, false
 	}
-	return s.issue(class.take()), true
+	return s.issue(class.take(0)), true
 }
 
 // Acquire waits for a permit, in the same queue as [Session.Submit]. It fails
@@ -100,20 +75,20 @@ func (s *Session) Acquire(ctx context.Context, control bool) (Permit, error) {
 		return Permit{}, s.downErr
 	}
 	class := s.permits.class(control)
-	if class.hasFree() {
-		return s.issue(class.take()), nil
+	if class.mayTake(0) {
+		return s.issue(class.take(0)), nil
 	}
 	w := new(waiter)
 	place := &Request{waiter: w}
-	class.waiting.push(place)
+	class.wait(0, place)
 	if err := s.mu.Await(ctx, w.done); err != nil {
-		class.waiting.remove(place)
+		class.withdraw(place)
 		return Permit{}, err
 	}
 	return w.permit, w.err
 }
 
-// Send is [Session.Submit] with a permit in hand. It ignores r.Control.
+// Send is [Session.Submit] with a permit in hand. It ignores r.Control and r.Share.
 func (s *Session) Send(p Permit, r *Request, b *sched.Batch) {
 	out := s.spend(p, r)
 	flushWith(b, out)
@@ -151,16 +126,16 @@ func (s *Session) issue(slot int) Permit {
 	return Permit{session: s, slot: slot, serial: serial}
 }
 
-// freeSlot passes a slot to whoever has waited longest, and returns the
+// freeSlot passes a slot to the request whose turn it is, and returns the
 // connection to flush, if any. Nobody waits while the session is down.
 func (s *Session) freeSlot(slot int) transport.Conn {
 	s.slots[slot] = clientSlot{}
 	class := s.permits.classOf(slot)
-	if class.waiting.empty() {
-		class.put(slot)
+	class.put(slot)
+	r, slot := class.serveNext()
+	if r == nil {
 		return nil
 	}
-	r := class.waiting.pop()
 	if r.waiter != nil {
 		r.waiter.permit = s.issue(slot)
 		s.mu.Broadcast()
@@ -170,8 +145,8 @@ func (s *Session) freeSlot(slot int) transport.Conn {
 }
 
 func (s *Session) failWaiting(class *permitClass) {
-	for !class.waiting.empty() {
-		r := class.waiting.pop()
+	for class.hasWaiting() {
+		r := class.pop(0)
 		if r.waiter != nil {
 			r.waiter.err = s.downErr
 		} else {

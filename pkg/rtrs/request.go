@@ -20,6 +20,7 @@ const detachInterval = 2 * time.Millisecond
 // fail. Requests may overtake each other.
 type Request struct {
 	Control bool   // takes a control permit, and so never waits for an I/O permit
+	Share   int    // the share that its I/O permit counts against; see [SessionConfig.Shares]
 	Header  []byte // at most MaxHeader bytes
 	Data    []byte // sent; requests on many sessions may share it
 	Into    []byte // receives the reply's data; a longer reply is an error
@@ -57,8 +58,8 @@ func (sl *clientSlot) awaits(c *clientConn, f *transport.Frame) bool {
 // cancelPending reports whether the request is canceled, and its Done still due.
 func (sl *clientSlot) cancelPending() bool { return sl.canceled && sl.request != nil }
 
-// Submit sends r when b is flushed, or queues it, first come first served,
-// until a permit of its class is free. While the session is down r fails with
+// Submit sends r when b is flushed, or queues it, first come first served within
+// its share, until it can have a permit of its class. While the session is down r fails with
 // [ErrDown]. Submit never blocks and allocates nothing.
 func (s *Session) Submit(r *Request, b *sched.Batch) {
 	s.mu.Lock()
@@ -114,11 +115,15 @@ func (s *Session) submit(r *Request) transport.Conn {
 		return nil
 	}
 	class := s.permits.class(r.Control)
-	if !class.hasFree() {
-		class.waiting.push(r)
+	share := r.Share
+	if r.Control {
+		share = 0
+	}
+	if !class.mayTake(share) {
+		class.wait(share, r)
 		return nil
 	}
-	return s.start(class.take(), r)
+	return s.start(class.take(share), r)
 }
 
 // check returns why r cannot be sent, or nil.
@@ -126,6 +131,9 @@ func (s *Session) check(r *Request) error {
 	if len(r.Header) > MaxHeader || len(r.Data) > s.geo.MaxData {
 		return fmt.Errorf("a request with a header of %d bytes and %d bytes of data; the limits are %d and %d",
 			len(r.Header), len(r.Data), MaxHeader, s.geo.MaxData)
+	}
+	if r.Share < 0 || r.Share >= len(s.permits.io.shares) {
+		return fmt.Errorf("a request for share %d, in a session with %d", r.Share, len(s.permits.io.shares))
 	}
 	return s.downErr
 }

@@ -6,7 +6,8 @@ package rtrs
 // is never held across a wait for the network, nor during a caller's callback.
 //
 //	request.go       Submit and Cancel; puts a request in a slot and sends it
-//	permit.go        who gets the next free slot
+//	permit.go        permits, and the slots behind them
+//	share.go         who gets the next free slot
 //	policy.go        which path a request takes
 //	client_conn.go   takes replies, and moves the requests of a failed connection
 //	completer.go     calls Done for the requests that end without a reply
@@ -90,7 +91,7 @@ func newSession(e *Endpoint, cfg SessionConfig) *Session {
 		geo:      transport.Geometry{Slots: slots, MaxData: cfg.MaxData},
 		cfg:      cfg,
 		slots:    make([]clientSlot, slots),
-		permits:  newPermitPool(cfg.QueueDepth, cfg.ControlDepth),
+		permits:  newPermitPool(&cfg),
 	}
 	s.mu.Init(e.rt)
 	s.completer.init(&s.mu, e.rt)

@@ -28,6 +28,10 @@ type SessionConfig struct {
 	// SpareConnections are added to each TCP path, so that more CPUs can share its
 	// traffic, as far as the server's [Limits.SpareMemory] goes.
 	SpareConnections int
+	// Shares is the number of users among whom the I/O permits are shared, 1 by default.
+	// Each can always have ShareReserve permits, by default an equal part of all.
+	// The permits beyond the reserves are lent to the shares that are busy.
+	Shares, ShareReserve int
 	// OnChange hears, in order and with no lock held, when the session comes up
 	// or goes down, and when the first attempts have all failed. The requests
 	// that a loss fails are done after the call that reports it, and before the
@@ -42,6 +46,8 @@ func (c *SessionConfig) complete() error {
 	c.ControlDepth = cmp.Or(c.ControlDepth, 8)
 	c.MaxData = cmp.Or(c.MaxData, 136<<10)
 	c.Connections = cmp.Or(c.Connections, 1)
+	c.Shares = cmp.Or(c.Shares, 1)
+	c.ShareReserve = cmp.Or(c.ShareReserve, c.QueueDepth/c.Shares)
 	within := func(what string, n, most int) error {
 		if n < 1 || n > most {
 			return fmt.Errorf("%s is %d, and must be from 1 to %d", what, n, most)
@@ -51,6 +57,8 @@ func (c *SessionConfig) complete() error {
 	return cmp.Or(
 		within("the number of paths", len(c.Paths), maxPaths),
 		within("the queue depth", c.QueueDepth, MaxQueueDepth),
+		within("the number of shares", c.Shares, c.QueueDepth),
+		within("the reserve of a share", c.ShareReserve, c.QueueDepth/c.Shares),
 		within("the control depth", c.ControlDepth, transport.MaxControlDepth),
 		within("the largest payload", c.MaxData, transport.MaxPayload),
 		within("the number of connections", c.Connections, MaxConnections),

@@ -26,7 +26,7 @@ var (
 type Config struct {
 	Log               zerolog.Logger
 	Host              string
-	QueueDepth        int
+	QueueDepth, Share int
 	Takeover, Resumed bool
 	WaitTimeout       time.Duration
 	KeepSlowMembers   bool
@@ -56,7 +56,9 @@ type Controller struct {
 
 // New takes over a survey.
 func New(s *survey.Survey, cfg Config) *Controller {
-	data := datapath.New(datapath.Config{Pool: s.Name, Runtime: s.Tasks.Runtime, Depth: cfg.QueueDepth, Clock: *s.Clock, Unflushed: cfg.Resumed})
+	data := datapath.New(datapath.Config{
+		Pool: s.Name, Runtime: s.Tasks.Runtime, Depth: cfg.QueueDepth, Share: cfg.Share, Clock: *s.Clock, Unflushed: cfg.Resumed,
+	})
 	pool := &state{Survey: s, cfg: cfg, log: cfg.Log.With().Str("pool", s.Name).Logger(), data: data}
 	pool.outage = outage{since: pool.now(), reason: "asking the members"}
 

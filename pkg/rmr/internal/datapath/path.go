@@ -30,6 +30,7 @@ type Config struct {
 	Pool    string // for errors
 	Runtime sched.Runtime
 	Depth   int // the number of slots
+	Share   int // the pool's share of each session
 	Clock   link.Clock
 	// Unflushed says that the client starts with writes that are not durable.
 	Unflushed bool
@@ -44,9 +45,10 @@ type Route struct {
 
 // Path is the data path of one pool. Its methods are safe for concurrent use.
 type Path struct {
-	mon  sched.Monitor
-	rt   sched.Runtime
-	pool string
+	mon   sched.Monitor
+	rt    sched.Runtime
+	pool  string
+	share int
 
 	route   Route
 	clock   link.Clock
@@ -92,7 +94,7 @@ type ledger struct {
 
 // New returns a suspended path.
 func New(cfg Config) *Path {
-	p := &Path{rt: cfg.Runtime, pool: cfg.Pool, clock: cfg.Clock}
+	p := &Path{rt: cfg.Runtime, pool: cfg.Pool, share: cfg.Share, clock: cfg.Clock}
 	p.mon.Init(cfg.Runtime)
 	p.slots.depth = cfg.Depth
 	if cfg.Unflushed {

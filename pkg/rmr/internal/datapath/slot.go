@@ -94,6 +94,7 @@ func newSlot(p *Path, index int) *slot {
 		c.slot = s
 		c.id = i + 1
 		c.Header = c.header[:]
+		c.Share = p.share
 		c.Done = c.done
 	}
 	return s

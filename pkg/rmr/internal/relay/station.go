@@ -45,14 +45,17 @@ type receiver struct {
 	handling int
 }
 
-// NewStation has the dialer, which must not have been used yet, tell it of commands.
-func NewStation(dialer *link.Dialer, timeout time.Duration) *Station {
+// NewStation has the dialers, which must not have been used yet, tell it of commands. Senders use the first.
+func NewStation(dialers []*link.Dialer, timeout time.Duration) *Station {
+	first := dialers[0]
 	st := &Station{
-		tasks: task.NewGroup(dialer.Runtime), timeout: timeout,
+		tasks: task.NewGroup(first.Runtime), timeout: timeout,
 		receivers: map[uint64]*receiver{}, couriers: map[*link.Link]*courier{},
-		maxSending: max(3, dialer.Session.ControlDepth/8),
+		maxSending: max(3, first.Session.ControlDepth/8),
 	}
-	dialer.OnWake = st.wake
+	for _, d := range dialers {
+		d.OnWake = st.wake
+	}
 	return st
 }
 
