@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -10,8 +11,8 @@ import (
 
 	"github.com/rmr-nbd/rmr/internal/cli"
 	"github.com/rmr-nbd/rmr/internal/gateway"
-	"github.com/rmr-nbd/rmr/internal/gateway/settings"
 	"github.com/rmr-nbd/rmr/internal/systemd"
+	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
 func listenFlag() urfave.Flag {
@@ -22,8 +23,10 @@ func listenFlag() urfave.Flag {
 
 func serveCommand() *urfave.Command {
 	return &urfave.Command{
-		Name: "serve", Usage: "serve pools as NBD sockets or as /dev/nbdX", ArgsUsage: "POOL...",
+		Name: "serve", Usage: "serve pools as NBD sockets or as /dev/nbdX", ArgsUsage: "[POOL...]",
 		Description: "It waits until the members can prove that they have the newest data.\n" +
+			"Without POOL it serves each pool that has a table in the config file, and on SIGHUP\n" +
+			"takes on the pools that the file has gained and lets go of those that it has lost.\n" +
 			"On SIGTERM it finishes what is in flight, and leaves a device for the next gateway.\n" +
 			"Exit status: 2 for bad settings; 3 if it was fenced, another gateway holds the pool,\n" +
 			"writes were lost, or the pool needs a feature that this release lacks.",
@@ -54,7 +57,8 @@ func serve(c *urfave.Context) error {
 	if err := checkNames(pools...); err != nil {
 		return err
 	}
-	config, err := settings.Gateway(c, pools)
+	reloads := newReloader(c)
+	config, err := reloads.firstConfig(pools)
 	if err != nil {
 		return err
 	}
@@ -78,7 +82,8 @@ func serve(c *urfave.Context) error {
 	defer stop()
 	stopWatching := context.AfterFunc(c.Context, systemd.Stopping)
 	defer stopWatching()
-	go systemd.Supervise(alive, func() string { return statusLine(g) })
+	go systemd.Supervise(alive, func() string { return reloads.complaint() + statusLine(g) })
+	go reloads.run(g, config.Log)
 	select {
 	case <-g.Usable():
 		systemd.Status(statusLine(g))
@@ -102,9 +107,18 @@ func serveExit(err error) error {
 	return err
 }
 
+// maxInStatusLine is the most pools that the status line describes. systemd drops a long line.
+const maxInStatusLine = 8
+
 func statusLine(g *gateway.Gateway) string {
+	all := g.Status()
 	var lines []string
-	for _, s := range g.Status() {
+	if len(all) == 0 || len(all) > maxInStatusLine {
+		total := len(all)
+		all = slices.DeleteFunc(all, func(s gateway.Status) bool { return s.State == rmr.Healthy })
+		lines = append(lines, fmt.Sprintf("%d of %d pools healthy", total-len(all), total))
+	}
+	for _, s := range all[:min(len(all), maxInStatusLine)] {
 		lines = append(lines, s.Summary())
 	}
 	return strings.Join(lines, "; ")

@@ -23,6 +23,17 @@ type Config struct {
 	TLS      *tls.Config // required of NBD clients on TCP, if set
 	Insecure bool        // allows TCP beyond loopback without TLS
 	Metrics  metrics.Addr
+	// Dynamic lets pools come and go, and keeps the gateway running without any.
+	// Its sessions are sized for many pools from the start.
+	Dynamic bool
+}
+
+// capacity is the number of pools that the gateway may have at once.
+func (c Config) capacity() int {
+	if c.Dynamic {
+		return MaxPools
+	}
+	return len(c.Pools)
 }
 
 // PoolConfig says how one pool is served. With neither Listen nor Device, the

@@ -54,7 +54,9 @@ func newFront(c Config, addrs []listen.Addr) (*front, error) {
 // check finds a bad address before a pool is waited for or taken over. One that
 // a rival gateway may be using is left for the members to settle.
 func (f *front) check(rival bool) error {
-	for _, a := range f.addrs {
+	f.opening.Lock()
+	defer f.opening.Unlock()
+	for _, a := range f.addrs[len(f.bound()):] {
 		err := a.Check()
 		if rival && errors.Is(err, listen.ErrInUse) {
 			continue
@@ -129,6 +131,13 @@ func (f *front) bound() []listen.Addr {
 	return addrs
 }
 
+// enter keeps the sockets open for one more pool.
+func (f *front) enter() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.users++
+}
+
 // leave closes the sockets when the last pool stops.
 func (f *front) leave() {
 	f.mu.Lock()
@@ -141,6 +150,13 @@ func (f *front) leave() {
 		l.Close()
 	}
 	f.open = nil
+}
+
+// shutDown follows the end of the front's last pool, when only handshakes are left.
+func (f *front) shutDown() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = f.server.Shutdown(ctx)
 }
 
 // pause waits between two looks at something, and no longer than ctx lasts.

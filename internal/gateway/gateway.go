@@ -5,72 +5,68 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/rmr-nbd/rmr/internal/gateway/listen"
 	"github.com/rmr-nbd/rmr/internal/metrics"
 )
 
 // Gateway is a set of pools that share their sessions to the storage nodes.
-// Each pool starts, waits and ends by itself.
+// Each pool starts, waits and ends by itself, as a volume that is planned,
+// opened and launched. A volume that has ended stays listed until it is removed,
+// or another of its name takes its place.
 type Gateway struct {
+	config  Config
 	client  *Client
-	volumes []*volume
 	metrics *metrics.Server
 
-	stop   context.CancelFunc
-	usable chan struct{}
-	done   chan struct{}
-	err    error // set before done
+	changing sync.Mutex // held while volumes are planned, opened or discarded
+	mu       sync.Mutex // guards volumes, and is never held for long
+	volumes  []*volume
+	running  sync.WaitGroup
+
+	life       context.Context // ends when the gateway stops
+	stop       context.CancelFunc
+	usable     chan struct{}
+	markUsable func()
+	done       chan struct{}
+	err        error // set before done
 }
 
 // Start checks what can be checked without the members, and then serves in the
-// background until ctx ends, [Gateway.Close] is called, or no pool is left.
+// background until ctx ends or [Gateway.Close] is called. Unless it is
+// [Config.Dynamic], it also stops when no pool is left.
 func Start(ctx context.Context, c Config) (*Gateway, error) {
-	g := &Gateway{usable: make(chan struct{}), done: make(chan struct{})}
-	if err := g.plan(ctx, c); err != nil {
+	g := &Gateway{config: c, usable: make(chan struct{}), done: make(chan struct{})}
+	g.markUsable = sync.OnceFunc(func() { close(g.usable) })
+	if err := g.prepare(ctx); err != nil {
 		g.release()
 		return nil, err
 	}
-	if err := g.open(c); err != nil {
-		g.release()
-		return nil, err
+	g.life, g.stop = context.WithCancel(ctx)
+	if len(c.Pools) == 0 {
+		g.markUsable()
 	}
-	ctx, g.stop = context.WithCancel(ctx)
-	go g.run(ctx)
+	for _, v := range g.list() {
+		g.launch(v)
+	}
+	go g.run()
 	return g, nil
 }
 
-// plan disturbs nobody, so a mistake in one pool's settings fences no gateway.
-func (g *Gateway) plan(ctx context.Context, c Config) error {
+// prepare plans all pools before it opens any, so that a mistake in one pool's settings fences no gateway.
+func (g *Gateway) prepare(ctx context.Context) (err error) {
+	c := g.config
+	if err := CheckPools(c.Pools); err != nil {
+		return err
+	}
 	for _, p := range c.Pools {
-		v := newVolume(c, p)
-		front, err := g.frontFor(c, p.Listen)
+		v, err := g.plan(ctx, p)
 		if err != nil {
-			return v.wrap(err)
-		}
-		front.users++
-		v.front = front
-		if err := v.check(ctx); err != nil {
-			return v.wrap(err)
+			return err
 		}
 		g.volumes = append(g.volumes, v)
 	}
-	return nil
-}
-
-// frontFor returns the front of an earlier pool with the same addresses, or else a new one.
-func (g *Gateway) frontFor(c Config, addrs []listen.Addr) (*front, error) {
-	for _, v := range g.volumes {
-		if slices.Equal(v.config.Listen, addrs) {
-			return v.front, nil
-		}
-	}
-	return newFront(c, addrs)
-}
-
-func (g *Gateway) open(c Config) (err error) {
-	g.client, err = NewClient(c.ClientConfig, len(c.Pools))
+	g.client, err = NewClient(c.ClientConfig, c.capacity())
 	if err != nil {
 		return err
 	}
@@ -88,50 +84,112 @@ func (g *Gateway) open(c Config) (err error) {
 	return nil
 }
 
-func (g *Gateway) run(ctx context.Context) {
-	usable := sync.OnceFunc(func() { close(g.usable) })
-	errs := make([]error, len(g.volumes))
-	var running sync.WaitGroup
-	for i, v := range g.volumes {
-		running.Go(func() { errs[i] = v.run(ctx, usable) })
+// plan returns a volume that has passed its checks. It disturbs nobody.
+func (g *Gateway) plan(ctx context.Context, p PoolConfig) (_ *volume, err error) {
+	v := newVolume(g.config, p)
+	v.front, err = g.frontFor(p.Listen)
+	if err != nil {
+		return nil, v.wrap(err)
 	}
-	running.Wait()
+	if err := v.check(ctx); err != nil {
+		return nil, v.wrap(err)
+	}
+	return v, nil
+}
+
+// frontFor returns the front of a listed pool with the same addresses, or else a new one.
+func (g *Gateway) frontFor(addrs []listen.Addr) (*front, error) {
+	for _, v := range g.list() {
+		if slices.Equal(v.config.Listen, addrs) {
+			return v.front, nil
+		}
+	}
+	return newFront(g.config, addrs)
+}
+
+// launch runs a volume that is open.
+func (g *Gateway) launch(v *volume) {
+	ctx, stop := context.WithCancel(g.life)
+	v.course.stop = stop
+	v.front.enter()
+	usable := sync.OnceFunc(func() {
+		close(v.course.usable)
+		g.markUsable()
+	})
+	g.running.Go(func() {
+		defer stop()
+		v.course.err = v.run(ctx, usable)
+		close(v.course.ended)
+	})
+}
+
+func (g *Gateway) run() {
+	if g.config.Dynamic {
+		<-g.life.Done()
+		g.awaitChange()
+	}
+	g.running.Wait()
 	g.stop()
+	g.changing.Lock()
+	defer g.changing.Unlock()
 	g.release()
-	g.err = errors.Join(errs...)
+	for _, v := range g.list() {
+		g.err = errors.Join(g.err, v.course.err)
+	}
 	close(g.done)
+}
+
+// awaitChange lets a change finish that began before the stop. Later ones launch nothing.
+func (g *Gateway) awaitChange() {
+	g.changing.Lock()
+	defer g.changing.Unlock()
 }
 
 func (g *Gateway) release() {
 	if g.metrics != nil {
 		g.metrics.Close()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	for _, v := range g.volumes {
-		if v.opened.Load() {
-			_ = v.pool.Close() // Matters only if a later pool could not be opened.
-		}
-		_ = v.front.server.Shutdown(ctx) // Only handshakes are left.
+	all := g.list()
+	for _, v := range all {
+		v.closePool()
+		v.front.shutDown()
 	}
 	if g.client != nil {
 		g.client.Close()
 	}
-	for _, v := range g.volumes {
-		if v.control != nil {
-			v.control.Close()
-		}
+	// Whoever waits for a gateway to go watches these.
+	for _, v := range all {
+		v.closeControl()
 	}
 }
 
-// Usable is closed once the first pool's socket or device can be used.
+// closePool matters only for a volume that was opened and never launched.
+func (v *volume) closePool() {
+	if v.opened.Load() {
+		_ = v.pool.Close()
+	}
+}
+
+func (v *volume) closeControl() {
+	if v.control != nil {
+		v.control.Close()
+	}
+}
+
+func (g *Gateway) list() []*volume {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Clone(g.volumes)
+}
+
+// Usable is closed once the first pool's socket or device can be used, or at once if it starts without pools.
 func (g *Gateway) Usable() <-chan struct{} { return g.usable }
 
 // Done is closed once everything has stopped.
 func (g *Gateway) Done() <-chan struct{} { return g.done }
 
 // Wait waits for [Gateway.Done], and returns why pools ended other than by a
-// stop or a detach. See [Final].
+// stop, a detach or a removal. See [Final].
 func (g *Gateway) Wait() error {
 	<-g.done
 	return g.err
@@ -146,7 +204,7 @@ func (g *Gateway) Close() error {
 // Status describes the pools that have not been let go. It never waits.
 func (g *Gateway) Status() []Status {
 	var all []Status
-	for _, v := range g.volumes {
+	for _, v := range g.list() {
 		if v.present() {
 			all = append(all, v.status())
 		}
@@ -154,7 +212,7 @@ func (g *Gateway) Status() []Status {
 	return all
 }
 
-// Remote returns the way to command the i-th pool of the config.
-func (g *Gateway) Remote(i int) Remote {
-	return Remote{Socket: g.volumes[i].control.Socket, Status: g.volumes[i].status()}
-}
+// Remote returns the way to command the i-th pool of the config, until a pool is removed.
+func (g *Gateway) Remote(i int) Remote { return g.list()[i].remote() }
+
+func (v *volume) remote() Remote { return Remote{Socket: v.control.Socket, Status: v.status()} }

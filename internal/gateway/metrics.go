@@ -13,7 +13,7 @@ var (
 )
 
 func (g *Gateway) collect(sink metrics.Sink) {
-	for _, v := range g.volumes {
+	for _, v := range g.list() {
 		if v.present() {
 			sink := sink.With("pool", v.config.Name)
 			collectPool(sink, v.status().Status)

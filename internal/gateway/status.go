@@ -86,7 +86,7 @@ func (v *volume) status() Status {
 func (g *Gateway) health() error {
 	var problems []error
 	all := g.Status()
-	if len(all) == 0 {
+	if len(all) == 0 && !g.config.Dynamic {
 		return errors.New("no pool is served")
 	}
 	for _, s := range all {

@@ -30,6 +30,7 @@ type volume struct {
 	resend   time.Duration // the kernel's time-out, which a slow pool must not always exceed
 	front    *front
 	stats    *ioStats // nil without metrics
+	course   course
 
 	// Set by check.
 	rivals []control.Socket // other gateways on this host for a pool of this name
@@ -64,6 +65,7 @@ func newVolume(c Config, p PoolConfig) *volume {
 		log:      c.Log.With().Str("pool", p.Name).Logger(),
 		patience: drainPatience(c.IOTimeout),
 		resend:   max(c.IOTimeout, minResend),
+		course:   newCourse(),
 	}
 	if c.Metrics != (metrics.Addr{}) {
 		v.stats = &ioStats{epoch: time.Now()}

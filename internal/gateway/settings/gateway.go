@@ -15,13 +15,10 @@ import (
 	"github.com/rmr-nbd/rmr/internal/config"
 	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/gateway"
-	"github.com/rmr-nbd/rmr/internal/gateway/device"
 	"github.com/rmr-nbd/rmr/internal/gateway/listen"
 	"github.com/rmr-nbd/rmr/pkg/nbd"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
-
-const maxPools = 64
 
 // Client says how to talk to the members.
 func (p Process) Client(log zerolog.Logger) (gateway.ClientConfig, error) {
@@ -52,43 +49,61 @@ func (s Settings) MemberAddrs(pool string) ([][]rtrs.Addr, error) {
 }
 
 // Gateway returns the config with which `serve` serves these pools.
-func Gateway(c *urfave.Context, pools []string) (g gateway.Config, err error) {
-	if len(pools) > maxPools {
-		return g, cli.Usagef("one gateway serves at most %d pools; start another for the rest", maxPools)
+func Gateway(c *urfave.Context, pools []string) (gateway.Config, error) {
+	f, err := readLayers(c)
+	if err != nil {
+		return gateway.Config{}, err
 	}
-	var shared Process
+	shared, configs, err := f.serving(c, pools)
+	if err != nil {
+		return gateway.Config{}, err
+	}
+	return shared.gateway(c, configs)
+}
+
+// serving returns the settings with which one process serves these pools.
+func (f layers) serving(c *urfave.Context, pools []string) (shared Process, configs []gateway.PoolConfig, err error) {
+	if len(pools) > gateway.MaxPools {
+		return shared, nil, cli.Exit(cli.ExitUsage, gateway.ErrTooMany)
+	}
 	for i, name := range pools {
-		s, err := Load(c, name)
+		s, err := f.settings(c, name)
 		if err != nil {
-			return g, err
+			return shared, nil, err
 		}
 		if i == 0 {
 			shared = s.Process
 		}
 		if key := differs(shared, s.Process); key != "" {
-			return g, cli.Usagef("pools %s and %s differ in %s, which one process has only once; give --%[3]s, or serve each by itself", pools[0], name, key)
+			return shared, nil, cli.Usagef("pools %s and %s differ in %s, which one process has only once; give --%[3]s, or serve each by itself", pools[0], name, key)
 		}
 		p, err := s.pool(name)
 		if err != nil {
-			return g, cli.Exit(cli.ExitUsage, err)
+			return shared, nil, cli.Exit(cli.ExitUsage, err)
 		}
-		if err := clash(g.Pools, p); err != nil {
-			return g, cli.Exit(cli.ExitUsage, err)
-		}
-		p.Takeover = c.Bool("takeover")
-		g.Pools = append(g.Pools, p)
+		configs = append(configs, p)
 	}
-	g.Insecure = shared.Insecure
-	g.Metrics = shared.Metrics
-	g.TLS, err = shared.tls()
+	if err := gateway.CheckPools(configs); err != nil {
+		return shared, nil, cli.Exit(cli.ExitUsage, err)
+	}
+	return shared, configs, nil
+}
+
+// gateway returns the config with which a process starts.
+func (p Process) gateway(c *urfave.Context, pools []gateway.PoolConfig) (g gateway.Config, err error) {
+	g = gateway.Config{Pools: pools, Insecure: p.Insecure, Metrics: p.Metrics}
+	for i := range g.Pools {
+		g.Pools[i].Takeover = c.Bool("takeover")
+	}
+	g.TLS, err = p.tls()
 	if err != nil {
 		return g, cli.Exit(cli.ExitUsage, err)
 	}
-	log, err := shared.Logger(c)
+	log, err := p.Logger(c)
 	if err != nil {
 		return g, err
 	}
-	g.ClientConfig, err = shared.Client(log)
+	g.ClientConfig, err = p.Client(log)
 	return g, err
 }
 
@@ -133,23 +148,6 @@ func DefaultListen(pool string) ([]listen.Addr, error) {
 		return nil, fmt.Errorf("%w with --listen or RMR_RUN_DIR", err)
 	}
 	return []listen.Addr{a}, nil
-}
-
-func clash(earlier []gateway.PoolConfig, p gateway.PoolConfig) error {
-	for _, o := range earlier {
-		shared := slices.IndexFunc(p.Listen, func(a listen.Addr) bool { return slices.Contains(o.Listen, a) })
-		switch {
-		case o.Name == p.Name:
-			return fmt.Errorf("pool %s is named twice", p.Name)
-		case o.Device == p.Device && p.Device != "" && p.Device != device.Auto:
-			return fmt.Errorf("pools %s and %s cannot both be %s; use --device auto", o.Name, p.Name, p.Device)
-		case shared >= 0 && !slices.Equal(o.Listen, p.Listen):
-			return fmt.Errorf("pools %s and %s share %s; give them the same listen list, or addresses of their own", o.Name, p.Name, p.Listen[shared])
-		case shared >= 0 && !o.SocketGroup.Same(p.SocketGroup):
-			return fmt.Errorf("pools %s and %s share %s; give them the same socket-group, or addresses of their own", o.Name, p.Name, p.Listen[shared])
-		}
-	}
-	return nil
 }
 
 func (p Process) tls() (*tls.Config, error) {

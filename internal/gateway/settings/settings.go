@@ -82,23 +82,57 @@ func Pools(c *urfave.Context) ([]string, error) {
 // Load returns a pool's settings: the flags, over its table, over the top of
 // the file. Its errors have the status [cli.ExitUsage].
 func Load(c *urfave.Context, pool string) (Settings, error) {
-	var top file
-	if err := read(c, &top); err != nil {
+	f, err := readLayers(c)
+	if err != nil {
 		return Settings{}, err
 	}
-	s := top.Settings
-	if _, ok := top.Pool[pool]; ok {
-		// Reading the table onto the top's values lets it set one back to false or zero.
-		again := file{Pool: map[string]Settings{pool: s}}
-		if err := read(c, &again); err != nil {
-			return Settings{}, err
-		}
-		s = again.Pool[pool]
+	return f.settings(c, pool)
+}
+
+// layers is a config file in which each pool's table lies over the top.
+type layers struct {
+	top    Settings
+	tables map[string]Settings
+	names  []string // of the tables, sorted
+}
+
+func readLayers(c *urfave.Context) (layers, error) {
+	var first file
+	if err := read(c, &first); err != nil {
+		return layers{}, err
+	}
+	// Reading a table onto the top's values lets it set one back to false or zero.
+	again := file{Pool: map[string]Settings{}}
+	for name := range first.Pool {
+		again.Pool[name] = first.clone()
+	}
+	if err := read(c, &again); err != nil {
+		return layers{}, err
+	}
+	return layers{top: first.Settings, tables: again.Pool, names: slices.Sorted(maps.Keys(first.Pool))}, nil
+}
+
+// settings lays the flags over a pool's table, or over the top if it has none.
+func (f layers) settings(c *urfave.Context, pool string) (Settings, error) {
+	s, ok := f.tables[pool]
+	if !ok {
+		s = f.top.clone()
 	}
 	s.file = File(c)
-	s.tables = slices.Sorted(maps.Keys(top.Pool))
+	s.tables = f.names
 	err := s.override(c)
 	return s, err
+}
+
+// clone returns a copy that shares nothing which a decoder would write to.
+func (s Settings) clone() Settings {
+	s.Members = slices.Clone(s.Members)
+	s.Listen = slices.Clone(s.Listen)
+	s.KeyFiles = slices.Clone(s.KeyFiles)
+	if s.Encrypt != nil {
+		s.Encrypt = new(*s.Encrypt)
+	}
+	return s
 }
 
 // WhyNoMembers says what the config file lacks, for a pool without members.

@@ -1,0 +1,25 @@
+package gateway
+
+import "context"
+
+// course is how far a volume has come, for those who wait for it.
+type course struct {
+	stop   context.CancelFunc // set by launch
+	usable chan struct{}      // closed once its socket or device can be used
+	ended  chan struct{}      // closed once it has let go of the members
+	err    error              // set before ended
+}
+
+func newCourse() course { return course{usable: make(chan struct{}), ended: make(chan struct{})} }
+
+func (c *course) hasEnded() bool {
+	select {
+	case <-c.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+// isFinal reports whether the volume has ended for a reason that a new start must not paper over.
+func (c *course) isFinal() bool { return c.hasEnded() && Final(c.err) }

@@ -1,0 +1,182 @@
+package gateway
+
+// Pools that come and go, one at a time. apply.go makes a whole list of changes.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/rmr-nbd/rmr/internal/gateway/device"
+)
+
+var (
+	// ErrServed refuses to add a pool whose name the gateway serves already.
+	ErrServed = errors.New("this gateway serves a pool of that name already")
+	// ErrNotServed means that the gateway has no pool of that name.
+	ErrNotServed = errors.New("this gateway does not serve it")
+
+	errNotDynamic = errors.New("this gateway serves only the pools that it was started with")
+)
+
+// Add takes on a pool, in a gateway that is [Config.Dynamic]. It checks what can be
+// checked without the members, and then serves in the background; see [Gateway.Await].
+// The pool takes the place of one of its name that has ended, for whatever reason.
+func (g *Gateway) Add(ctx context.Context, p PoolConfig) error {
+	if !g.config.Dynamic {
+		return errNotDynamic
+	}
+	return g.add(ctx, p)
+}
+
+func (g *Gateway) add(ctx context.Context, p PoolConfig) error {
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	if g.life.Err() != nil {
+		return fmt.Errorf("pool %s: %w", p.Name, ErrStopping)
+	}
+	old := g.find(p.Name)
+	if old != nil && !old.course.hasEnded() {
+		return old.wrap(ErrServed)
+	}
+	if err := checkBeside(configsOf(g.live()), p); err != nil {
+		return err
+	}
+	v, err := g.plan(ctx, p)
+	if err != nil {
+		return err
+	}
+	if err := v.open(g.client); err != nil {
+		v.closePool()
+		return v.wrap(err)
+	}
+	g.launch(v)
+	g.enlist(v, old)
+	return nil
+}
+
+// enlist lists v, in the place of old unless that is nil. A list that is full gives up a volume that has ended.
+func (g *Gateway) enlist(v, old *volume) {
+	g.mu.Lock()
+	if old == nil && len(g.volumes) >= MaxPools {
+		ended := slices.IndexFunc(g.volumes, func(v *volume) bool { return v.course.hasEnded() })
+		old = g.volumes[ended]
+	}
+	if old == nil {
+		g.volumes = append(g.volumes, v)
+	} else {
+		g.volumes[slices.Index(g.volumes, old)] = v
+	}
+	g.mu.Unlock()
+	if old != nil {
+		g.discard(old)
+	}
+}
+
+// discard closes what a volume has kept open since its end. It is no longer listed.
+func (g *Gateway) discard(v *volume) {
+	v.closeControl()
+	shared := slices.ContainsFunc(g.list(), func(other *volume) bool { return other.front == v.front })
+	if !shared {
+		v.front.shutDown()
+	}
+}
+
+// Await waits until a pool's socket or device can be used, and returns the way to command
+// it. The status names both. If the pool has ended, Await says why.
+func (g *Gateway) Await(ctx context.Context, pool string) (Remote, error) {
+	v := g.find(pool)
+	if v == nil {
+		return Remote{}, fmt.Errorf("pool %s: %w", pool, ErrNotServed)
+	}
+	select {
+	case <-v.course.usable:
+	case <-v.course.ended:
+	case <-ctx.Done():
+		return Remote{}, fmt.Errorf("%s: %w", v.status().Summary(), ctx.Err())
+	}
+	if v.course.hasEnded() {
+		return Remote{}, v.wrap(cmp.Or(v.course.err, ErrNotServed))
+	}
+	return v.remote(), nil
+}
+
+// Remove lets go of a pool, in a gateway that is [Config.Dynamic]. It detaches the pool's
+// device, answers what the sockets' clients have sent, disconnects them, and flushes.
+//
+// If the device is in use, or cannot be flushed before ctx ends, the pool stays. With force
+// it goes regardless, and the device's users get I/O errors.
+func (g *Gateway) Remove(ctx context.Context, pool string, force bool) error {
+	if !g.config.Dynamic {
+		return errNotDynamic
+	}
+	v := g.find(pool)
+	if v == nil {
+		return fmt.Errorf("pool %s: %w", pool, ErrNotServed)
+	}
+	if g.life.Err() != nil {
+		return v.wrap(ErrStopping) // Its device is for the successor.
+	}
+	if err := v.detach(ctx, force); err != nil {
+		return v.wrap(err)
+	}
+	v.course.stop()
+	<-v.course.ended
+	// A pool that was only starting may have attached its device meanwhile.
+	err := v.detach(ctx, force)
+	g.delist(v)
+	return v.wrap(err)
+}
+
+func (g *Gateway) delist(v *volume) {
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	g.mu.Lock()
+	g.volumes = slices.DeleteFunc(g.volumes, func(other *volume) bool { return other == v })
+	g.mu.Unlock()
+	g.discard(v)
+}
+
+// detach removes the volume's device, if it has one.
+func (v *volume) detach(ctx context.Context, force bool) error {
+	k := v.kernel.Load()
+	if k == nil {
+		return nil
+	}
+	d, err := device.Find(v.config.Name)
+	if err != nil {
+		return err
+	}
+	if d == nil || d.Path() != k.device.Path() || d.PoolID != k.device.PoolID {
+		return nil
+	}
+	if v.course.hasEnded() && d.Served() {
+		return nil // Another gateway has resumed it.
+	}
+	return d.Detach(ctx, force)
+}
+
+// find returns nil if no volume has that name.
+func (g *Gateway) find(pool string) *volume {
+	for _, v := range g.list() {
+		if v.config.Name == pool {
+			return v
+		}
+	}
+	return nil
+}
+
+// live returns the volumes that have not ended.
+func (g *Gateway) live() []*volume {
+	return slices.DeleteFunc(g.list(), func(v *volume) bool { return v.course.hasEnded() })
+}
+
+func configsOf(volumes []*volume) []PoolConfig {
+	var configs []PoolConfig
+	for _, v := range volumes {
+		configs = append(configs, v.config)
+	}
+	return configs
+}
