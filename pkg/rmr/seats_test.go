@@ -17,14 +17,14 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
-// shelf gives each pool a disk of its own. Reads of the pools called stuck… hang until thaw is closed.
-type shelf struct {
+// hangingDisks gives each pool a disk of its own. Reads of the pools called stuck… hang until thaw is closed.
+type hangingDisks struct {
 	*host
 	hanging atomic.Int64
 	thaw    chan struct{}
 }
 
-func (s *shelf) Provide(pool string) (node.Disk, error) {
+func (s *hangingDisks) Provide(pool string) (node.Disk, error) {
 	return simdisk.New(simdisk.Options{}).Open(func(op simdisk.Op, off, _ int64) error {
 		if !strings.HasPrefix(pool, "stuck") || !inData(off) {
 			return nil
@@ -43,7 +43,7 @@ func (s *shelf) Provide(pool string) (node.Disk, error) {
 func TestStuckPoolsStarveNoOtherAndIdleOnesTakeNothing(t *testing.T) {
 	withCluster(t, 0, func(c *cluster) {
 		h := c.addHost(simdisk.Options{})
-		disks := &shelf{host: h, thaw: make(chan struct{})}
+		disks := &hangingDisks{host: h, thaw: make(chan struct{})}
 		h.endpoint = rtrs.NewEndpoint(rtrs.Config{Mem: c.net.Host(h.name)})
 		var err error
 		h.node, err = node.New(node.Config{Endpoint: h.endpoint, Listen: h.paths(), Storage: disks, NoChecksums: true})
