@@ -136,11 +136,30 @@ func reachFlags(c *urfave.Context) string {
 	return flags
 }
 
-// withRunning is for commands that mean nothing without a running gateway.
+// withRunning is for commands that mean nothing without a running gateway, on whichever host.
 func withRunning(c *urfave.Context, pool string, f func(gateway.Remote) error) error {
+	holder, notFound := findElsewhere(c, pool)
+	if notFound == nil {
+		defer holder.close()
+		return holder.run(f)
+	}
+	r, err := findGateway(c, pool)
+	switch {
+	case errors.Is(err, gateway.ErrNoGateway) && errors.Is(notFound, rmr.ErrNoHolder):
+		return fmt.Errorf("%w, on any host; this command needs a running `rmr-nbd serve`", notFound)
+	case errors.Is(err, gateway.ErrNoGateway) && !errors.Is(notFound, errServedHere):
+		return notFound
+	case err != nil:
+		return err
+	}
+	return f(r)
+}
+
+// withRunningHere is for commands that concern a device or a file of the gateway's host.
+func withRunningHere(c *urfave.Context, pool string, f func(gateway.Remote) error) error {
 	r, err := findGateway(c, pool)
 	if errors.Is(err, gateway.ErrNoGateway) {
-		return fmt.Errorf("%w; run this where `rmr-nbd serve` runs, as the same user", err)
+		return fmt.Errorf("%w, and %w; run it where `rmr-nbd serve` runs, as the same user", err, gateway.ErrLocalOnly)
 	}
 	if err != nil {
 		return err

@@ -1,6 +1,6 @@
 package main
 
-// On a host without a gateway, a command holds the pool itself, in a gateway that
+// If no host has a gateway, a command holds the pool itself, in a gateway that
 // serves no client. Other commands find that gateway and use it like any other,
 // since two would refuse each other. It ends with the command that made it, so
 // those others must be ready to start over.
@@ -24,12 +24,16 @@ const maxAttempts = 5
 // errHolderLeft means that the command whose gateway was used has ended first.
 var errHolderLeft = errors.New("another command that held the pool has ended")
 
-// withGateway runs f against the pool's gateway. If this host has none, it holds
-// the pool itself for that long. f may be called again after it has failed.
+// withGateway runs f against the pool's gateway, on whichever host that is. If there is
+// none, it holds the pool itself for that long. f may be called again after it has failed.
 func withGateway(c *urfave.Context, pool string, f func(gateway.Remote) error) error {
+	return startingOver(func() error { return attemptAnywhere(c, pool, f) })
+}
+
+func startingOver(attempt func() error) error {
 	var err error
 	for range maxAttempts {
-		err = attempt(c, pool, f)
+		err = attempt()
 		if !errors.Is(err, errHolderLeft) {
 			break
 		}
@@ -37,7 +41,22 @@ func withGateway(c *urfave.Context, pool string, f func(gateway.Remote) error) e
 	return err
 }
 
-func attempt(c *urfave.Context, pool string, f func(gateway.Remote) error) error {
+// attemptAnywhere goes on to hold the pool whyever no holder has answered. That disturbs
+// no gateway that is alive, and gives the best account of members that are missing.
+func attemptAnywhere(c *urfave.Context, pool string, f func(gateway.Remote) error) error {
+	holder, notFound := findElsewhere(c, pool)
+	if notFound == nil {
+		defer holder.close()
+		return holder.run(f)
+	}
+	err := attemptHere(c, pool, f)
+	if errors.Is(err, rmr.ErrHeld) {
+		return fmt.Errorf("%w\nor run this command on the host of that gateway, since relaying it has failed:\n%w", err, notFound)
+	}
+	return err
+}
+
+func attemptHere(c *urfave.Context, pool string, f func(gateway.Remote) error) error {
 	r, own, err := findOrHold(c, pool)
 	if err != nil {
 		return err
@@ -108,8 +127,6 @@ func release(own *gateway.Gateway, failure error) error {
 	switch {
 	case failure == nil:
 		return nil
-	case errors.Is(ended, rmr.ErrHeld):
-		return fmt.Errorf("%w\nrun this command on the host of that gateway", ended)
 	case ended != nil:
 		return ended // The command failed because the pool did.
 	}

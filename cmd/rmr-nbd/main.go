@@ -16,7 +16,8 @@ func newApp() *urfave.App {
 		Description: "A pool is a disk of which each member, an rmr-stord, keeps a full copy.\n" +
 			"To try one on this machine, run: rmr-nbd demo\n\n" +
 			"Commands go to the pool's gateway on this host. Without one they use the\n" +
-			"members given by --member, or by /etc/rmr/nbd.toml.",
+			"members given by --member, or by /etc/rmr/nbd.toml, which relay them to a\n" +
+			"gateway on another host.",
 		Commands: []*urfave.Command{
 			demoCommand(), keygenCommand(), createCommand(), serveCommand(),
 			statusCommand(), listCommand(), waitCommand(), doctorCommand(), detachCommand(),

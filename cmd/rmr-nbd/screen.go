@@ -76,7 +76,7 @@ func (sc screen) pool(t table, s gateway.Status) {
 		t.row("unreadable", "4 KiB at "+doctor.Offsets(s.BadOffsets)+": bad on every member, until overwritten whole")
 	}
 	t.row("holder", cmp.Or(s.Holder, "none"))
-	if g := s.Gateway; g != nil {
+	if g := cmp.Or(s.Gateway, s.RemoteGateway); g != nil {
 		var ways []string
 		if g.Device != "" {
 			ways = append(ways, device.LinkPath(s.Pool)+" ("+g.Device+")")
@@ -86,6 +86,9 @@ func (sc screen) pool(t table, s gateway.Status) {
 		}
 		if g.ReadOnly && ways != nil {
 			ways = append(ways, "read-only")
+		}
+		if s.RemoteGateway != nil && ways != nil {
+			ways = append(ways, "on the holder's host")
 		}
 		if g.Command {
 			t.row("served", fmt.Sprintf("no; a command (pid %d) holds it while it runs", g.PID))
@@ -168,7 +171,7 @@ func syncLeft(s gateway.Status, m rmr.MemberStatus) string {
 
 // pathTable is left out of a survey, whose paths have carried only the survey.
 func (sc screen) pathTable(t table, s gateway.Status) {
-	if s.Gateway == nil && !sc.paths {
+	if s.Gateway == nil && s.RemoteGateway == nil && !sc.paths {
 		return
 	}
 	fmt.Fprintln(t)
@@ -237,7 +240,7 @@ func repeatsMember(m rmr.MemberStatus, p rtrs.PathStats) bool {
 
 func (sc screen) moved(s gateway.Status, m rmr.MemberStatus) []string {
 	where := ""
-	if s.Gateway == nil && s.Holder != "" {
+	if s.Gateway == nil && s.RemoteGateway == nil && s.Holder != "" {
 		where = " on the host of its gateway"
 	}
 	lines := []string{fmt.Sprintf("member %d: %s; to mend that, run%s:", m.ID, doctor.Moved(m), where)}

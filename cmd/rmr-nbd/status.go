@@ -71,7 +71,7 @@ func statusExit(all []gateway.Status, err error) error {
 	return nil
 }
 
-// look asks the pool's gateway on this host, or else the members.
+// look asks the pool's gateway on this host, or else that on another, or else the members.
 func look(c *urfave.Context, pool string) (gateway.Status, error) {
 	r, err := findGateway(c, pool)
 	if err == nil {
@@ -82,7 +82,7 @@ func look(c *urfave.Context, pool string) (gateway.Status, error) {
 	case configErr != nil:
 		return gateway.Status{}, configErr
 	case len(s.Members) > 0:
-		status, err := survey(c, pool)
+		status, err := lookElsewhere(c, pool)
 		// A gateway that has started here meanwhile knows whether its socket is open yet.
 		if status.Holder != "" {
 			if r, err := gateway.Find(c.Context, pool, status.ID); err == nil {

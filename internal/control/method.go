@@ -73,25 +73,37 @@ func (m Method[Request, Answer]) Call(ctx context.Context, s Socket, request Req
 	if err != nil {
 		return answer, err
 	}
-	conn, err := dial(ctx, s.Path)
+	last, err := s.call(ctx, call{string(m), raw}, progress)
 	if err != nil {
 		return answer, err
+	}
+	if last.Error != nil {
+		return answer, errors.New(*last.Error)
+	}
+	err = json.Unmarshal(last.Answer, &answer)
+	return answer, err
+}
+
+func (s Socket) call(ctx context.Context, c call, progress Progress) (reply, error) {
+	if s.IsRelayed() {
+		return s.relay.exchange(ctx, c, progress)
+	}
+	conn, err := dial(ctx, s.Path)
+	if err != nil {
+		return reply{}, err
 	}
 	defer conn.Close()
 	stopWatching := context.AfterFunc(ctx, func() { conn.Close() })
 	defer stopWatching()
 
-	last, err := exchange(conn, call{string(m), raw}, progress)
+	last, err := exchange(conn, c, progress)
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return answer, fmt.Errorf("gave up waiting for the daemon: %w", ctx.Err())
+		return reply{}, fmt.Errorf("gave up waiting for the daemon: %w", ctx.Err())
 	case err != nil:
-		return answer, fmt.Errorf("%w (%w); see its log, and run the command again", ErrWentAway, err)
-	case last.Error != nil:
-		return answer, errors.New(*last.Error)
+		return reply{}, fmt.Errorf("%w (%w); see its log, and run the command again", ErrWentAway, err)
 	}
-	err = json.Unmarshal(last.Answer, &answer)
-	return answer, err
+	return last, nil
 }
 
 // exchange sends a call, passes its progress on, and returns the last reply.

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -141,13 +143,26 @@ func (s *Server) run(ctx context.Context, c call, progress Progress) reply {
 	if calls > maxCalls {
 		return reply{Error: new(fmt.Sprintf("the daemon is busy with %d commands; try again later", maxCalls))}
 	}
-	handle, ok := s.mux.handlers[c.Method]
+	return s.mux.run(ctx, c, progress)
+}
+
+func (mux *Mux) run(ctx context.Context, c call, progress Progress) reply {
+	handle, ok := mux.handlers[c.Method]
 	if !ok {
-		return reply{Error: new(fmt.Sprintf("%v %q; restart it if it is older than this program", ErrUnknownMethod, c.Method))}
+		return failure(unknownMethod(c.Method))
 	}
 	answer, err := handle(ctx, c.Request, progress)
 	if err != nil {
-		return reply{Error: new(err.Error())}
+		return failure(err)
 	}
 	return reply{Answer: answer}
 }
+
+// Methods lists the names of the methods that have handlers.
+func (mux *Mux) Methods() []string { return slices.Sorted(maps.Keys(mux.handlers)) }
+
+func unknownMethod(name string) error {
+	return fmt.Errorf("%w %.80q; restart it if it is older than this program", ErrUnknownMethod, name)
+}
+
+func failure(err error) reply { return reply{Error: new(err.Error())} }

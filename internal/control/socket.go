@@ -27,6 +27,8 @@ var ErrNotRunning = errors.New("the daemon is not running")
 type Socket struct {
 	Name string `json:"name"`
 	Path string `json:"path"`
+
+	relay *relayClient // instead of a path; see [Relayed]
 }
 
 // Live reports whether a daemon listens on the socket, be it out of this user's reach.

@@ -13,6 +13,7 @@ import (
 type Client struct {
 	*rmr.Client
 	Endpoint *rtrs.Endpoint
+	process  string // as members and other gateways call it
 }
 
 // NewClient returns a client for that many pools. It connects to nobody yet.
@@ -37,7 +38,7 @@ func NewClient(c ClientConfig, pools int) (*Client, error) {
 		endpoint.Close()
 		return nil, err
 	}
-	return &Client{client, endpoint}, nil
+	return &Client{client, endpoint, holderName(host)}, nil
 }
 
 // spareConnections gives a pool of three members about as many readers as the host has CPUs,

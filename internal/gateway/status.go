@@ -14,10 +14,12 @@ import (
 // Status is what `rmr-nbd status --json` prints for a pool.
 type Status struct {
 	rmr.Status
-	Gateway *Process `json:"gateway,omitempty"` // nil if the members were asked instead
+	Gateway *Process `json:"gateway,omitempty"` // nil unless it is on this host
+	// RemoteGateway is the holder on another host, if the status has been relayed from there.
+	RemoteGateway *Process `json:"remote_gateway,omitempty"`
 }
 
-// Process says how a gateway on this host offers a pool.
+// Process says how a gateway offers a pool.
 type Process struct {
 	PID      int           `json:"pid"`
 	Listen   []listen.Addr `json:"listen"`
@@ -67,7 +69,7 @@ func (v *volume) status() Status {
 	if k := v.kernel.Load(); k != nil {
 		p.Device = k.device.Path()
 	}
-	s := Status{v.poolStatus(), p}
+	s := Status{Status: v.poolStatus(), Gateway: p}
 	if s.Holder != "" {
 		s.Holder = holderName(s.Holder)
 	}

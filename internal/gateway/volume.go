@@ -119,6 +119,8 @@ func (v *volume) open(client *Client) (err error) {
 	if _, err := control.MakeRunDir(); err != nil {
 		return err
 	}
+	relayed := new(relayedCommands)
+	c.OnRelay = relayed.answer
 	v.pool, err = client.Open(c)
 	if err != nil {
 		return err
@@ -127,7 +129,9 @@ func (v *volume) open(client *Client) (err error) {
 	v.adapter = &adapter{pool: v.pool, arena: client.Endpoint, stats: v.stats}
 	v.snapshots = newSnapshotExports(v, listChanged)
 	v.opened.Store(true)
-	v.control, err = control.Listen(socketPrefix+v.config.Name, v.handlers())
+	mux := v.handlers()
+	relayed.serve(v, mux)
+	v.control, err = control.Listen(socketPrefix+v.config.Name, mux)
 	return err
 }
 
