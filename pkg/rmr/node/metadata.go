@@ -72,9 +72,10 @@ func (meta *metadata) hold(v *wire.View) {
 	meta.poolSize.Store(cmp.Or(v.Size, meta.shape.Size))
 }
 
-// encodeState returns the state record, and has the store require what goes with it.
+// encodeState returns the state record, and tells the store what goes with it.
 func (meta *metadata) encodeState() []byte {
 	meta.store.Require(requiredFeatures(meta.view()))
+	meta.store.NotePoolSize(meta.view().Snapshots.PoolSize)
 	return wire.Encode(&meta.state)
 }
 

@@ -36,6 +36,7 @@ type Commit struct {
 	hasState bool
 	state    []byte
 	required Features
+	poolSize int64
 	inUse    bool
 	summed   int64
 	growth   *growth
@@ -88,6 +89,7 @@ func (s *Store) PrepareState(state []byte, count uint64) *Commit {
 	c.hasState = true
 	c.state = bytes.Clone(state)
 	c.required = s.required
+	c.poolSize = s.poolSize
 	c.inUse = s.inUse
 	c.summed = s.summed
 	c.err = checkState(state)
@@ -192,6 +194,7 @@ func (c *Commit) Write() error {
 		sb.summed = max(sb.summed, c.summed)
 		sb.state = c.state
 		sb.required = c.required
+		sb.poolSize = c.poolSize
 		sb.inUse = c.inUse
 		sb.count = c.count
 		return s.writeSuper(sb)

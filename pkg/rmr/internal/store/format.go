@@ -118,6 +118,7 @@ func markBlank(d Disk, old survey) error {
 		mark = old.super
 		// Any release may format the disk, and must then find the old maps.
 		mark.required = 0
+		mark.poolSize = 0
 		mark.Checksums = false
 		mark.summed = 0
 	}

@@ -121,6 +121,7 @@ func (c *Commit) grow() error {
 	sb.reach = sb.area.end()
 	sb.state = c.state
 	sb.required = c.required
+	sb.poolSize = c.poolSize
 	return s.writeSuper(sb)
 }
 

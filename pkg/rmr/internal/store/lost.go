@@ -55,6 +55,7 @@ func (s *Store) PrepareRest(count uint64) *Commit {
 	}
 	c := s.PrepareState(sb.state, count)
 	c.required = sb.required
+	c.poolSize = sb.poolSize
 	return c
 }
 

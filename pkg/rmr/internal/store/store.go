@@ -104,6 +104,7 @@ type Store struct {
 	high     uint64 // the highest count so far
 	written  [NumMaps]written
 	required Features // by the next state record
+	poolSize int64    // beside the next state record
 	inUse    bool     // says the next state record
 	summed   int64    // in the next state record
 
@@ -126,7 +127,7 @@ type Store struct {
 func newStore(d Disk, sb superblock) *Store {
 	s := &Store{
 		disk: d, seed: identitySeed(sb.Header), state: sb.state, count: sb.count, high: sb.count,
-		required: sb.required, generation: sb.generation, header: sb.Header, super: sb,
+		required: sb.required, poolSize: sb.poolSize, generation: sb.generation, header: sb.Header, super: sb,
 	}
 	pages := sb.area.pages()
 	summaries := make([]pageState, NumMaps*pages)
@@ -170,6 +171,10 @@ func (s *Store) Map(i int) *bitmap.Bitmap {
 // Require sets the features that go with the state records that are prepared from
 // now on. The two reach the disk together.
 func (s *Store) Require(f Features) { s.required = f }
+
+// NotePoolSize says how much of the data is the pool's own, or with 0 that all of it is. The note
+// goes with the state records as the features do. It is only for those who read a store without this software.
+func (s *Store) NotePoolSize(size int64) { s.poolSize = size }
 
 // Invalidate says that what the disk holds is unknown. Each map is written whole
 // by the next PrepareMaps that names it.

@@ -45,6 +45,7 @@ const (
 	sbName       = 136
 	sbSummed     = 200
 	sbCoarse     = 208
+	sbPoolSize   = 216
 	sbState      = 512
 )
 
@@ -57,6 +58,7 @@ type superblock struct {
 	area       area
 	reach      int64 // maps, present or past, may lie between the data and here
 	summed     int64 // see Store.Summed
+	poolSize   int64 // see Store.NotePoolSize
 	state      []byte
 }
 
@@ -85,6 +87,7 @@ func (sb *superblock) encode(p []byte, magic string) {
 	copy(p[sbName:], sb.Name)
 	le.PutUint64(p[sbSummed:], uint64(sb.summed))
 	p[sbCoarse] = byte(sb.CoarseShift)
+	le.PutUint64(p[sbPoolSize:], uint64(sb.poolSize))
 	copy(p[sbState:], sb.state)
 	le.PutUint32(p[sbCRC:], superSum(p))
 }
@@ -135,6 +138,7 @@ func decodeSuper(p []byte) (sb superblock, err error) {
 		generation: le.Uint64(p[sbGeneration:]),
 		count:      le.Uint64(p[sbCount:]),
 		reach:      int64(le.Uint64(p[sbReach:])),
+		poolSize:   int64(le.Uint64(p[sbPoolSize:])),
 		state:      bytes.Clone(p[sbState:][:stateLen]),
 	}
 	if err := sb.check(); err != nil {
