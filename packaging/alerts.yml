@@ -114,6 +114,36 @@ groups:
           summary: "Pool {{ $labels.pool }} has blocks that are bad on every member"
           description: "rmr-nbd status lists their offsets. Restore that data from a backup."
 
+      - alert: RMRSnapshotSpaceLow
+        expr: rmr_pool_snapshot_fullness_ratio >= 0.8
+        labels: {severity: warning}
+        annotations:
+          summary: "The snapshot space of pool {{ $labels.pool }} is {{ $value | humanizePercentage }} full"
+          description: "Delete a snapshot, or give them more with rmr-nbd set --snapshot-space."
+
+      - alert: RMRSnapshotSpaceStopsWrites
+        expr: rmr_pool_snapshot_fullness_ratio >= 0.95 and rmr_pool_snapshot_fail_writes == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Writes to pool {{ $labels.pool }} are about to fail for want of snapshot space"
+          description: "Delete a snapshot, or run rmr-nbd set with --snapshot-space or --snapshot-full drop-oldest."
+
+      - alert: RMRSnapshotDropped
+        # The counter would miss a drop before the first scrape, and it starts anew with a damaged index.
+        expr: time() - (rmr_pool_snapshot_last_drop_timestamp_seconds > 0) < 6 * 3600
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} has dropped a snapshot"
+          description: "rmr-nbd status says which, and why. An incremental backup that needed it must start over."
+
+      - alert: RMRRollbackRunning
+        expr: rmr_pool_rolling_back == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "All I/O of pool {{ $labels.pool }} has waited for a rollback for 15 minutes"
+          description: "rmr-nbd status says if the rollback is stuck, and how to abandon it."
+
       - alert: RMRPathDown
         expr: rmr_path_up{direction=""} == 0 # a gateway's; members use theirs only to sync
         for: 10m

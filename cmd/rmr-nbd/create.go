@@ -94,6 +94,6 @@ func reportDisks(c *urfave.Context, client *gateway.Client, config rmr.CreateCon
 		block = largeBlock
 		say(c, "  it has blocks of %d bytes, because %s has a disk with such sectors; nbd-client needs -b %[1]d", block, rooms[large].Address)
 	}
-	warn(c, config.Name, doctor.JudgeSpace(rooms, config.Size))
+	warn(c, config.Name, doctor.JudgeSpace(rooms, config.Size, 0))
 	warn(c, config.Name, doctor.JudgeSectors(rooms, block))
 }

@@ -15,9 +15,12 @@ import (
 // warn prints findings beside a command's result. They never change its exit status.
 func warn(c *urfave.Context, pool string, findings []doctor.Finding) {
 	for _, f := range findings {
-		line := fmt.Sprintf("%s: warning: pool %s: %s: %s; %s", c.App.Name, pool, f.Subject, f.Text, f.Cure)
-		fmt.Fprintln(c.App.ErrWriter, cli.Printable(line))
+		warnOf(c, pool, fmt.Sprintf("%s: %s; %s", f.Subject, f.Text, f.Cure))
 	}
+}
+
+func warnOf(c *urfave.Context, pool, text string) {
+	fmt.Fprintln(c.App.ErrWriter, cli.Printable(fmt.Sprintf("%s: warning: pool %s: %s", c.App.Name, pool, text)))
 }
 
 // warnOfDisks judges the disk of one node or, without paths, those of all members.
@@ -31,7 +34,7 @@ func warnOfDisks(c *urfave.Context, r gateway.Remote, paths []rtrs.Addr) {
 	if err != nil {
 		return
 	}
-	warn(c, s.Pool, doctor.JudgeSpace(rooms, s.Size))
+	warn(c, s.Pool, doctor.JudgeSpace(rooms, s.Size, s.SnapshotSpace))
 	if paths != nil {
 		warn(c, s.Pool, doctor.JudgeSectors(rooms, s.BlockSize))
 	}

@@ -71,9 +71,10 @@ func (sc screen) pool(t table, s gateway.Status) {
 		t.row("size", fmt.Sprintf("%s (blocks of %d, chunks of %s)", size.Format(s.Size), s.BlockSize, size.Exact(int64(s.ChunkSize))))
 		t.row("copies", fmt.Sprintf("%d of %d; writes need %d", s.Copies, len(s.Members), s.MinCopies))
 		t.row("checksums", sc.checksums(s))
+		snapshotRows(t, s)
 	}
 	if len(s.BadOffsets) > 0 {
-		t.row("unreadable", "4 KiB at "+doctor.Offsets(s.BadOffsets)+": bad on every member, until overwritten whole")
+		t.row("unreadable", "4 KiB at "+doctor.Offsets(s.BadOffsets, s.Size)+": bad on every member, until overwritten whole")
 	}
 	t.row("holder", cmp.Or(s.Holder, "none"))
 	if g := cmp.Or(s.Gateway, s.RemoteGateway); g != nil {
@@ -102,6 +103,17 @@ func (sc screen) pool(t table, s gateway.Status) {
 		t.row("resync", "paused")
 	case s.SyncRate > 0:
 		t.row("resync", "limited to "+size.Format(s.SyncRate)+"/s")
+	}
+}
+
+// snapshotRows has none for a pool that has never had a snapshot.
+func snapshotRows(t table, s gateway.Status) {
+	if s.SnapshotSpace == 0 {
+		return
+	}
+	t.row("snapshots", doctor.SnapshotUse(s.Status))
+	if s.Snapshots != nil && s.Snapshots.RollingBackTo != "" {
+		t.row("rollback", "to snapshot "+s.Snapshots.RollingBackTo+"; all I/O waits until it has finished")
 	}
 }
 
@@ -135,7 +147,8 @@ func (sc screen) members(t table, s gateway.Status) {
 			left = syncLeft(s, m)
 		}
 		if sc.bars && m.State == rmr.MemberSyncing && s.Size > 0 {
-			left = bar(s.Size-m.DirtyBytes, s.Size) + " " + left
+			total := s.Size + s.SnapshotSpace
+			left = bar(max(total-m.DirtyBytes, 0), total) + " " + left
 		}
 		t.row(memberName(m), string(m.State), m.Address, safe, left)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rmr-nbd/rmr/internal/cli"
 	"github.com/rmr-nbd/rmr/internal/control"
+	"github.com/rmr-nbd/rmr/internal/doctor"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/internal/size"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
@@ -54,26 +55,30 @@ func runScrub(c *urfave.Context, r gateway.Remote, request gateway.ScrubRequest)
 	if err != nil {
 		return err
 	}
+	status := freshStatus(c, r)
 	if c.Bool("json") {
 		if err := cli.PrintJSON(c, result); err != nil {
 			return err
 		}
 	} else {
-		printScrub(c, pool, result, hasChecksums(c, r))
+		printScrub(c, status, result)
 	}
 	if result.Unrepaired > 0 {
-		return scrubVerdict(pool, request, result)
+		return scrubVerdict(status, request, result)
 	}
 	return nil
 }
 
-// hasChecksums asks again, since a gateway that had only just started did not know.
-func hasChecksums(c *urfave.Context, r gateway.Remote) bool {
+// freshStatus asks again, since a gateway that had only just started did not know the pool.
+func freshStatus(c *urfave.Context, r gateway.Remote) gateway.Status {
 	s, err := gateway.GetStatus.Call(c.Context, r.Socket, control.None{}, nil)
-	return err == nil && s.Checksums
+	if err != nil {
+		return r.Status
+	}
+	return s
 }
 
-func printDifferences(c *urfave.Context, r rmr.ScrubResult, checksums bool) {
+func printDifferences(c *urfave.Context, r rmr.ScrubResult, poolSize int64, checksums bool) {
 	for _, d := range r.Differences {
 		var what string
 		switch {
@@ -89,20 +94,20 @@ func printDifferences(c *urfave.Context, r rmr.ScrubResult, checksums bool) {
 		if d.Repaired {
 			what += "; repaired"
 		}
-		say(c, "offset %d, length %d: %s", d.Offset, d.Length, what)
+		say(c, "offset %s, length %d: %s", doctor.Offset(d.Offset, poolSize), d.Length, what)
 	}
 	if r.Omitted > 0 {
 		say(c, "and %d more", r.Omitted)
 	}
 }
 
-func printScrub(c *urfave.Context, pool string, r rmr.ScrubResult, checksums bool) {
-	printDifferences(c, r, checksums)
+func printScrub(c *urfave.Context, s gateway.Status, r rmr.ScrubResult) {
+	printDifferences(c, r, s.Size, s.Checksums)
 	verdict := "no difference"
 	switch n := int64(len(r.Differences)) + r.Omitted; {
 	case len(r.Members) < 2 && n > 0:
 		verdict = fmt.Sprintf("bad ranges: %d", n)
-	case len(r.Members) < 2 && checksums:
+	case len(r.Members) < 2 && s.Checksums:
 		verdict = "no bad block, and no other copy to compare with"
 	case len(r.Members) < 2:
 		verdict = "no other copy to compare with"
@@ -111,18 +116,28 @@ func printScrub(c *urfave.Context, pool string, r rmr.ScrubResult, checksums boo
 	case n > 0:
 		verdict = fmt.Sprintf("ranges that differed: %d", n)
 	}
-	say(c, "pool %s: checked %s on %s; %s", pool, size.Format(r.Checked), memberList(r.Members), verdict)
+	checked := size.Format(r.Checked)
+	if s.SnapshotSpace > 0 {
+		checked += ", with the snapshot space,"
+	}
+	say(c, "pool %s: checked %s on %s; %s", s.Pool, checked, memberList(r.Members), verdict)
 }
 
-func scrubVerdict(pool string, request gateway.ScrubRequest, r rmr.ScrubResult) error {
+func scrubVerdict(s gateway.Status, request gateway.ScrubRequest, r rmr.ScrubResult) error {
+	pool := s.Pool
 	var unreadable int64
 	for _, d := range r.Differences {
 		if d.Unreadable {
 			unreadable += d.Length
 		}
 	}
+	isLostLiveData := func(d rmr.Difference) bool { return d.Unreadable && d.Offset < s.Size }
+	cure := "restore that data from a backup"
+	if s.SnapshotSpace > 0 && !slices.ContainsFunc(r.Differences, isLostLiveData) {
+		cure = doctor.SnapshotSpaceCure
+	}
 	if unreadable == r.Unrepaired {
-		return fmt.Errorf("pool %s: no member has a good copy of %s; restore that data from a backup", pool, size.Format(unreadable))
+		return fmt.Errorf("pool %s: no member has a good copy of %s; %s", pool, size.Format(unreadable), cure)
 	}
 	undecided := func(d rmr.Difference) bool { return !d.Majority && !d.Unreadable }
 	next := "run it again with --repair"

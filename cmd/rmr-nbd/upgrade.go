@@ -50,7 +50,7 @@ func upgrade(c *urfave.Context, r gateway.Remote) error {
 	if err != nil {
 		return err
 	}
-	printDifferences(c, result, false)
+	printDifferences(c, result, freshStatus(c, r).Size, false)
 	if result.Unrepaired > 0 {
 		return upgradeVerdict(c, pool, result)
 	}

@@ -56,6 +56,9 @@ func printInfo(w io.Writer, info node.Info) {
 	t.row("pool id", info.PoolID)
 	t.row("store id", info.StoreID)
 	t.row("size", fmt.Sprintf("%s (%d bytes)", size.Format(info.Size), info.Size))
+	if info.SnapshotBytes > 0 {
+		t.row("for snapshots", fmt.Sprintf("%s (%d bytes), behind the pool's data", size.Format(info.SnapshotBytes), info.SnapshotBytes))
+	}
 	t.row("data offset", fmt.Sprint(info.DataOffset))
 	t.row("chunk size", size.Format(int64(info.ChunkSize)))
 	t.row("block size", fmt.Sprint(info.BlockSize))

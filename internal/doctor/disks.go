@@ -9,19 +9,23 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
-// JudgeSpace warns of each file system that cannot hold all of a pool. A store in
-// a file is sparse, so the pool works until it has filled the space.
-func JudgeSpace(rooms []rmr.Room, poolSize int64) []Finding {
+// JudgeSpace warns of each file system that cannot hold all of a pool and its snapshot
+// space. A store in a file is sparse, so the pool works until it has filled the file system.
+func JudgeSpace(rooms []rmr.Room, poolSize, snapshotSpace int64) []Finding {
+	what := "the pool needs"
+	if snapshotSpace > 0 {
+		what = "the pool and its snapshots need"
+	}
 	var findings []Finding
 	for _, r := range rooms {
-		needed := poolSize - r.Allocated
+		needed := poolSize + snapshotSpace - r.Allocated
 		if !r.Known || r.Fixed || needed <= r.Free {
 			continue
 		}
 		findings = append(findings, Finding{
 			Level:   Warning,
 			Subject: r.Address,
-			Text:    fmt.Sprintf("the pool needs up to %s more, and its file system has %s free", size.Format(needed), size.Format(r.Free)),
+			Text:    fmt.Sprintf("%s up to %s more, and its file system has %s free", what, size.Format(needed), size.Format(r.Free)),
 			Cure:    "make room there before the pool fills it, or writes that need space will fail on that member",
 		})
 	}
@@ -56,7 +60,7 @@ func (p Pool) examineSpace(ctx context.Context, client *gateway.Client, s rmr.St
 	}
 	// If this fails, the check of the stores says why.
 	rooms, _ := client.Rooms(ctx, p.Name, p.Members)
-	findings := JudgeSpace(rooms, s.Size)
+	findings := JudgeSpace(rooms, s.Size, s.SnapshotSpace)
 	for i := range findings {
 		findings[i].Subject = p.subject(findings[i].Subject)
 	}

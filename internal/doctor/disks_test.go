@@ -23,9 +23,13 @@ func TestJudgeSpace(t *testing.T) {
 		{Known: true, Fixed: true, MaxSize: 10 << 30}:    "",
 		{Known: false}: "",
 	} {
-		if got := texts(JudgeSpace([]rmr.Room{room}, 10<<30)); got != want {
+		if got := texts(JudgeSpace([]rmr.Room{room}, 10<<30, 0)); got != want {
 			t.Errorf("%+v: got %q, want %q", room, got, want)
 		}
+	}
+	const want = "the pool and its snapshots need up to 12 GiB more, and its file system has 11 GiB free"
+	if got := texts(JudgeSpace([]rmr.Room{{Known: true, Free: 11 << 30}}, 10<<30, 2<<30)); got != want {
+		t.Errorf("with snapshots: got %q, want %q", got, want)
 	}
 }
 

@@ -36,6 +36,7 @@ func (p Pool) examine(ctx context.Context) []Finding {
 	status, addresses := p.examineAddresses(ctx, client)
 	findings = append(findings, addresses...)
 	findings = append(findings, p.judgeChecksums(status)...)
+	findings = append(findings, p.judgeSnapshots(status, time.Now())...)
 
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()

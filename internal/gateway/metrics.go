@@ -35,6 +35,7 @@ func collectPool(sink metrics.Sink, s rmr.Status) {
 	sink.Gauge("pool_sync_limit_bytes_per_second", "Limit on resync; 0 for none.", float64(s.SyncRate))
 	sink.Bool("pool_checksums", "1 if every member checks every block that it reads.", s.Checksums)
 	sink.Gauge("pool_unreadable_blocks", "Blocks that are known to be bad on every complete member, up to 16.", float64(len(s.BadOffsets)))
+	collectSnapshots(sink, s)
 	for _, m := range s.Members {
 		sink := sink.With("member", strconv.Itoa(m.ID))
 		for _, state := range memberStates {
@@ -49,4 +50,27 @@ func collectPool(sink metrics.Sink, s rmr.Status) {
 		sink.Bool("member_slow", "1 if the member is far slower than the others, or set aside for that.", m.Slow)
 		sink.Paths(m.Paths)
 	}
+}
+
+// collectSnapshots is silent until the index has been read, since zeros would look like a reset of the counter.
+func collectSnapshots(sink metrics.Sink, s rmr.Status) {
+	var snapshots rmr.SnapshotStatus
+	switch {
+	case s.Snapshots != nil:
+		snapshots = *s.Snapshots
+	case s.Size == 0 || s.SnapshotSpace > 0:
+		return
+	}
+	sink.Gauge("pool_snapshots", "Snapshots of the pool.", float64(snapshots.Count))
+	sink.Gauge("pool_snapshot_space_bytes", "Space that the snapshots may use; 0 until the pool has one.", float64(s.SnapshotSpace))
+	sink.Gauge("pool_snapshot_used_bytes", "Space that the snapshots use.", float64(snapshots.UsedBytes))
+	sink.Gauge("pool_snapshot_fullness_ratio", "Share of the snapshot space that is used or, if that is fuller, of its index.", snapshots.Fullness)
+	sink.Bool("pool_snapshot_fail_writes", "1 if writes fail when the snapshot space is full, and 0 if snapshots are dropped.", s.SnapshotFull == rmr.FailWrites)
+	sink.Counter("pool_snapshots_dropped_total", "Times that the pool has given up snapshots in order to go on.", snapshots.Dropped)
+	var lastDropped int64
+	if snapshots.Dropped > 0 {
+		lastDropped = snapshots.LastDropped.Unix()
+	}
+	sink.Gauge("pool_snapshot_last_drop_timestamp_seconds", "When the pool last gave up a snapshot; 0 if it never has.", float64(lastDropped))
+	sink.Bool("pool_rolling_back", "1 while all I/O waits for a rollback.", snapshots.RollingBackTo != "")
 }

@@ -22,8 +22,18 @@ type SnapshotStatus struct {
 	Fullness float64 `json:"fullness"`
 	// Dropped counts the times that the pool has given up snapshots in order to go on.
 	Dropped uint64 `json:"dropped"`
+	// LastDropped is when it last did so.
+	LastDropped time.Time `json:"last_dropped,omitzero"`
 	// RollingBackTo names a snapshot while all requests wait for a rollback.
 	RollingBackTo string `json:"rolling_back_to,omitempty"`
+}
+
+// NearlyFull reports whether the space is so full that the status warns.
+func (s SnapshotStatus) NearlyFull() bool { return s.Fullness >= nearlyFull }
+
+// DroppedRecently reports whether the status still warns of a snapshot that was dropped.
+func (s SnapshotStatus) DroppedRecently(now time.Time) bool {
+	return s.Dropped > 0 && now.Sub(s.LastDropped) < dropWarningTime
 }
 
 // addSnapshots adds what only the pool's gateway knows.
@@ -40,10 +50,13 @@ func (s *Status) addSnapshots(summary snapshot.Summary, now time.Time) {
 	s.Snapshots = &SnapshotStatus{
 		Count: summary.Count, UsedBytes: summary.Used, Fullness: summary.Fullness, Dropped: ledger.Dropped, RollingBackTo: summary.RollingBackTo,
 	}
-	if ledger.Dropped > 0 && now.Sub(ledger.DroppedAt) < dropWarningTime {
+	if ledger.Dropped > 0 {
+		s.Snapshots.LastDropped = ledger.DroppedAt
+	}
+	if s.Snapshots.DroppedRecently(now) {
 		s.Warnings = append(s.Warnings, fmt.Sprintf("%s (%s)", ledger.LastDrop, ledger.DroppedAt.Format(time.RFC3339)))
 	}
-	if summary.Fullness >= nearlyFull {
+	if s.Snapshots.NearlyFull() {
 		outcome := "the oldest snapshot is dropped"
 		if s.SnapshotFull == FailWrites {
 			outcome = "writes fail"

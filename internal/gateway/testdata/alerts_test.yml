@@ -192,3 +192,37 @@ tests:
         eval_time: 14m
         exp_samples:
           - {labels: '{alertname="RMRMemberSlow",pool="a",member="2"}', value: 1}
+
+  - name: the snapshot space fills up under each policy, and a snapshot is dropped
+    interval: 1m
+    input_series:
+      - {series: 'rmr_pool_snapshot_fullness_ratio{pool="drops"}', values: 0.7 0.99 0.5}
+      - {series: 'rmr_pool_snapshot_fail_writes{pool="drops"}', values: 0x2}
+      - {series: 'rmr_pool_snapshot_last_drop_timestamp_seconds{pool="drops"}', values: 0 0 100x400}
+      - {series: 'rmr_pool_snapshot_fullness_ratio{pool="fails"}', values: 0.7 0.8 0.99}
+      - {series: 'rmr_pool_snapshot_fail_writes{pool="fails"}', values: 1x2}
+      - {series: 'rmr_pool_snapshot_last_drop_timestamp_seconds{pool="fails"}', values: 0x2}
+      - {series: 'rmr_pool_rolling_back{pool="fails"}', values: 1x20 0}
+    promql_expr_test:
+      - expr: count by (alertname, pool, member, path) (ALERTS{alertstate="firing"})
+        eval_time: 0m
+        exp_samples: []
+      - expr: count by (alertname, pool, member, path) (ALERTS{alertstate="firing"})
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{alertname="RMRSnapshotSpaceLow",pool="drops"}', value: 1}
+          - {labels: '{alertname="RMRSnapshotSpaceLow",pool="fails"}', value: 1}
+      - expr: count by (alertname, pool, member, path) (ALERTS{alertstate="firing"})
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{alertname="RMRSnapshotDropped",pool="drops"}', value: 1}
+          - {labels: '{alertname="RMRSnapshotSpaceLow",pool="fails"}', value: 1}
+          - {labels: '{alertname="RMRSnapshotSpaceStopsWrites",pool="fails"}', value: 1}
+      - expr: count by (alertname, pool, member, path) (ALERTS{alertstate="firing"})
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="RMRSnapshotDropped",pool="drops"}', value: 1}
+          - {labels: '{alertname="RMRRollbackRunning",pool="fails"}', value: 1}
+      - expr: count by (alertname, pool, member, path) (ALERTS{alertstate="firing"})
+        eval_time: 6h5m
+        exp_samples: []
