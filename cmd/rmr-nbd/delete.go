@@ -29,12 +29,8 @@ func deletePool(c *urfave.Context, pool string) error {
 		return fmt.Errorf("pool %s is being served by process %d on this host; stop that gateway first", pool, r.Status.Gateway.PID)
 	}
 	return withMembers(c, pool, func(client *gateway.Client, members [][]rtrs.Addr) error {
-		if d, _ := device.Find(pool); d != nil {
-			s, err := client.Survey(c.Context, pool, members)
-			namesake := err == nil && s.ID != (rmr.ID{}) && s.ID != d.PoolID
-			if !namesake {
-				return fmt.Errorf("pool %s is still attached as %s; run `rmr-nbd detach %[1]s` first", pool, d.Path())
-			}
+		if err := checkNoDevice(c, client, pool, members); err != nil {
+			return err
 		}
 		if err := cli.Confirm(c, "this destroys pool "+pool+" and its data on every member"); err != nil {
 			return err
@@ -45,4 +41,22 @@ func deletePool(c *urfave.Context, pool string) error {
 		say(c, "pool %s: deleted", pool)
 		return nil
 	})
+}
+
+// checkNoDevice refuses a pool that has a device on this host, or whose snapshot has.
+func checkNoDevice(c *urfave.Context, client *gateway.Client, pool string, members [][]rtrs.Addr) error {
+	isNamesake := func(id rmr.ID) bool {
+		s, err := client.Survey(c.Context, pool, members)
+		return err == nil && s.ID != (rmr.ID{}) && s.ID != id
+	}
+	if d, _ := device.Find(pool); d != nil && !isNamesake(d.PoolID) {
+		return fmt.Errorf("pool %s is still attached as %s; run `rmr-nbd detach %[1]s` first", pool, d.Path())
+	}
+	snapshots, _ := device.Snapshots(pool)
+	for _, s := range snapshots {
+		if !isNamesake(s.PoolID) {
+			return fmt.Errorf("pool %s: snapshot %s is still attached as %s; run `%s` first", pool, s.Name, s.Path(), s.DetachCommand())
+		}
+	}
+	return nil
 }

@@ -19,12 +19,13 @@ func detachCommand() *urfave.Command {
 	return &urfave.Command{
 		Name: "detach", Usage: "flush and remove a pool's /dev/nbdX", ArgsUsage: "POOL",
 		Description: "It needs no running gateway. One that has nothing else to serve exits.",
-		Flags: poolFlags(
-			&urfave.BoolFlag{Name: "force", Usage: "even while it is in use; its users get I/O errors", DisableDefaultText: true},
-			unaskedYes(),
-		),
-		Action: poolAction(detach),
+		Flags:       poolFlags(forceDetachFlag(), unaskedYes()),
+		Action:      poolAction(detach),
 	}
+}
+
+func forceDetachFlag() urfave.Flag {
+	return &urfave.BoolFlag{Name: "force", Usage: "even while it is in use; its users get I/O errors", DisableDefaultText: true}
 }
 
 func detach(c *urfave.Context, pool string) error {
@@ -40,14 +41,19 @@ func detach(c *urfave.Context, pool string) error {
 		return fmt.Errorf("pool %s: %w", pool, err)
 	}
 	if served {
-		awaitRelease(c.Context, pool, d.PoolID)
+		awaitRelease(c.Context, pool, d.PoolID, func(s gateway.Status) bool { return s.Gateway.Device != "" })
 	}
 	say(c, "pool %s: detached %s", pool, d.Path())
+	snapshots, _ := device.Snapshots(pool)
+	for _, s := range snapshots {
+		say(c, "%s stays attached, and keeps its gateway running; `%s` removes it", s.LinkPath(), s.DetachCommand())
+	}
 	return nil
 }
 
 // awaitRelease lets the next command, such as delete, find the pool free.
-func awaitRelease(ctx context.Context, pool string, id rmr.ID) {
+// It waits for as long as the gateway's status is behind.
+func awaitRelease(ctx context.Context, pool string, id rmr.ID, isBehind func(gateway.Status) bool) {
 	ctx, cancel := context.WithTimeout(ctx, releasePatience)
 	defer cancel()
 	for ctx.Err() == nil {
@@ -55,8 +61,8 @@ func awaitRelease(ctx context.Context, pool string, id rmr.ID) {
 		if err != nil {
 			return // The gateway has exited.
 		}
-		if r.Status.Gateway.Device == "" {
-			return // It goes on, for a socket.
+		if !isBehind(r.Status) {
+			return // It goes on, for a socket or another device.
 		}
 		time.Sleep(20 * time.Millisecond)
 	}

@@ -97,6 +97,9 @@ func (sc screen) pool(t table, s gateway.Status) {
 		if ways != nil {
 			t.row("served", strings.Join(ways, ", "))
 		}
+		for _, attached := range g.Snapshots {
+			t.row("attached", describeAttached(s.Pool, attached))
+		}
 	}
 	switch {
 	case s.SyncPaused:

@@ -17,7 +17,7 @@ import (
 
 func snapshotCommand() *urfave.Command {
 	return &urfave.Command{
-		Name: "snapshot", Usage: "take, list and delete a pool's snapshots",
+		Name: "snapshot", Usage: "take, list, attach, roll back to and delete snapshots",
 		Subcommands: []*urfave.Command{
 			snapshotCreateCommand(),
 			{
@@ -28,6 +28,7 @@ func snapshotCommand() *urfave.Command {
 				Name: "delete", Usage: "destroy a snapshot, and give its space back", ArgsUsage: "POOL NAME",
 				Flags: poolFlags(cli.YesFlag()), Action: snapshotAction(deleteSnapshot),
 			},
+			snapshotRollbackCommand(), snapshotAttachCommand(), snapshotDetachCommand(),
 		},
 	}
 }

@@ -111,7 +111,7 @@ func (v *volume) awaitOrphansPool(ctx context.Context) error {
 }
 
 // untilDetached returns a context that also ends when the device is detached,
-// unless the pool has sockets to serve.
+// unless the pool has sockets to serve. It outlasts the devices of snapshots.
 func (v *volume) untilDetached(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	k := v.kernel.Load()
@@ -135,11 +135,17 @@ func (v *volume) untilDetached(ctx context.Context) (context.Context, context.Ca
 		}
 		k.device.Unlink()
 		v.log.Info().Str("device", k.device.Path()).Msg("the device was detached")
-		if len(v.config.Listen) == 0 {
-			cancel()
-		} else {
+		if len(v.config.Listen) > 0 {
 			v.kernel.Store(nil)
+			return
 		}
+		// `detach` waits while the status names the device, and so until a gateway that exits has gone.
+		closed := v.devices.closeIfEmpty()
+		if !closed {
+			v.kernel.Store(nil)
+			v.devices.awaitNone(ctx)
+		}
+		cancel()
 	}()
 	return ctx, cancel
 }

@@ -53,7 +53,7 @@ func (v *volume) handlers() *control.Mux {
 	Upgrade.Handle(mux, v.upgrade)
 	answer(v, mux, PlanRecovery, p.PlanRecovery)
 	handle(v, mux, Recover, p.Recover)
-	snapshotCommands{v}.register(mux)
+	registerSnapshotCommands(v, mux)
 	return mux
 }
 

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 
 	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
@@ -13,6 +14,8 @@ const (
 	ListSnapshots  = control.Method[control.None, []rmr.SnapshotInfo]("snapshot list")
 	DeleteSnapshot = control.Method[string, control.None]("snapshot delete")
 	SetSnapshots   = control.Method[SnapshotSettings, control.None]("snapshot set")
+	Rollback       = control.Method[string, control.None]("snapshot rollback")
+	AttachSnapshot = control.Method[string, AttachedSnapshot]("snapshot attach")
 )
 
 // SnapshotSettings changes the settings that are not nil.
@@ -22,22 +25,43 @@ type SnapshotSettings struct {
 }
 
 // snapshotCommands answers the calls for one pool's snapshots.
-type snapshotCommands struct{ *volume }
+type snapshotCommands struct {
+	*volume
+	creating chan struct{} // holds a token while a snapshot is being taken
+}
 
-func (s snapshotCommands) register(mux *control.Mux) {
-	v := s.volume
+func registerSnapshotCommands(v *volume, mux *control.Mux) {
+	s := &snapshotCommands{volume: v, creating: make(chan struct{}, 1)}
 	handle(v, mux, CreateSnapshot, serving(v, s.create))
 	answer(v, mux, ListSnapshots, s.list)
 	handle(v, mux, DeleteSnapshot, serving(v, s.delete))
+	handle(v, mux, Rollback, s.rollback)
+	answer(v, mux, AttachSnapshot, s.attachDevice)
 	handle(v, mux, SetSnapshots, s.set)
 }
 
-func (s snapshotCommands) create(ctx context.Context, name string) error {
-	return s.pool.CreateSnapshot(ctx, name)
+// create returns when the snapshot's export exists.
+func (s *snapshotCommands) create(ctx context.Context, name string) error {
+	if err := s.oneCreation(ctx, func() error { return s.pool.CreateSnapshot(ctx, name) }); err != nil {
+		return err
+	}
+	return s.snapshots.update(ctx)
+}
+
+// oneCreation runs f while no other call takes a snapshot. So one that deletes its own snapshot
+// again, by name, cannot hit that of another.
+func (s *snapshotCommands) oneCreation(ctx context.Context, f func() error) error {
+	select {
+	case s.creating <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() { <-s.creating }()
+	return f()
 }
 
 // list needs no members once the index has been read.
-func (s snapshotCommands) list(ctx context.Context, _ none) ([]rmr.SnapshotInfo, error) {
+func (s *snapshotCommands) list(ctx context.Context, _ none) ([]rmr.SnapshotInfo, error) {
 	status := Status{Status: s.pool.Status()}
 	if status.Snapshots == nil || status.Ended() {
 		if err := s.awaitServing(ctx); err != nil {
@@ -47,13 +71,29 @@ func (s snapshotCommands) list(ctx context.Context, _ none) ([]rmr.SnapshotInfo,
 	return s.pool.Snapshots(ctx)
 }
 
-func (s snapshotCommands) delete(ctx context.Context, name string) error {
-	return s.pool.DeleteSnapshot(ctx, name)
+func (s *snapshotCommands) delete(ctx context.Context, name string) error {
+	if err := s.devices.checkDetached(ctx, name); err != nil {
+		return err
+	}
+	if err := s.pool.DeleteSnapshot(ctx, name); err != nil {
+		return err
+	}
+	return s.snapshots.update(ctx)
+}
+
+func (s *snapshotCommands) attachDevice(ctx context.Context, name string) (AttachedSnapshot, error) {
+	if s.config.holdsOnly() {
+		return AttachedSnapshot{}, errors.New("only a command holds it, which cannot serve a device; start `rmr-nbd serve` first")
+	}
+	if err := s.awaitServing(ctx); err != nil {
+		return AttachedSnapshot{}, err
+	}
+	return s.devices.attach(ctx, name)
 }
 
 // set begins with the space, which the pool may refuse, so that a refusal changes nothing.
 // A pool that waits because its index is damaged takes the policy first, since that is the way out.
-func (s snapshotCommands) set(ctx context.Context, settings SnapshotSettings) error {
+func (s *snapshotCommands) set(ctx context.Context, settings SnapshotSettings) error {
 	damaged := func(status Status) bool { return status.SnapshotIndexDamaged && settings.Full != nil }
 	if err := s.awaitServingOr(ctx, damaged); err != nil {
 		return err

@@ -25,6 +25,8 @@ type Process struct {
 	Listen   []listen.Addr `json:"listen"`
 	Device   string        `json:"device,omitempty"`
 	ReadOnly bool          `json:"read_only"`
+	// Snapshots are those that it serves as kernel devices.
+	Snapshots []AttachedSnapshot `json:"attached_snapshots,omitempty"`
 	// Command says that the process is not `serve`, but a command that holds the pool while it runs.
 	Command bool `json:"command,omitempty"`
 }
@@ -66,6 +68,7 @@ func (s Status) Summary() string {
 
 func (v *volume) status() Status {
 	p := &Process{PID: os.Getpid(), Listen: v.front.bound(), ReadOnly: v.config.ReadOnly, Command: v.config.holdsOnly()}
+	p.Snapshots = v.devices.status()
 	if k := v.kernel.Load(); k != nil {
 		p.Device = k.device.Path()
 	}

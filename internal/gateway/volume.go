@@ -41,6 +41,7 @@ type volume struct {
 	pool      *rmr.Pool
 	adapter   *adapter
 	snapshots *snapshotExports
+	devices   *snapshotDevices
 	control   *control.Server
 	opened    atomic.Bool
 
@@ -128,6 +129,7 @@ func (v *volume) open(client *Client) (err error) {
 	v.client = client
 	v.adapter = &adapter{pool: v.pool, arena: client.Endpoint, stats: v.stats}
 	v.snapshots = newSnapshotExports(v, listChanged)
+	v.devices = newSnapshotDevices(v)
 	v.opened.Store(true)
 	mux := v.handlers()
 	relayed.serve(v, mux)
@@ -145,6 +147,9 @@ func (v *volume) run(ctx context.Context, usable func()) error {
 		end()
 	}()
 	go v.flushWhenIdle(serving, idle)
+	if !v.config.holdsOnly() {
+		v.devices.resumeAll(serving)
+	}
 
 	err := v.serve(serving, idle, usable)
 	if ctx.Err() != nil {
@@ -152,6 +157,7 @@ func (v *volume) run(ctx context.Context, usable func()) error {
 	}
 	v.stopping.Store(true)
 	v.drain()
+	v.devices.drain()
 	closeErr := v.pool.Close()
 	cause := v.pool.Ended(context.Background())
 	switch {

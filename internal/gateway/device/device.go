@@ -1,5 +1,5 @@
-// Package device says which /dev/nbdX belongs to which pool, and keeps the links
-// in /dev/rmr. It knows nothing of serving one.
+// Package device says which /dev/nbdX belongs to which pool or snapshot, and keeps
+// the links in /dev/rmr. It knows nothing of serving one.
 package device
 
 import (
@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -19,10 +19,7 @@ import (
 // Auto asks for the pool's own device, or else the first that is free.
 const Auto = "auto"
 
-const (
-	prefix  = "rmr:"
-	linkDir = "/dev/rmr"
-)
+const prefix = "rmr:"
 
 // Device is a kernel device that a gateway has attached. That gateway may be gone.
 type Device struct {
@@ -88,6 +85,9 @@ func CheckFree(path, pool string) error {
 		if k.Path() != path {
 			continue
 		}
+		if s, ok := identifySnapshot(k); ok {
+			return fmt.Errorf("%w: %s is %s; choose another device, or run `%s`", nbd.ErrBusy, path, s.LinkPath(), s.DetachCommand())
+		}
 		d, ours := identify(k)
 		if !ours {
 			return fmt.Errorf("%w: another program has attached %s; choose another device, or use --device auto", nbd.ErrBusy, path)
@@ -99,44 +99,21 @@ func CheckFree(path, pool string) error {
 	return err
 }
 
-// LinkPath is the stable name of a pool's device.
-func LinkPath(pool string) string { return filepath.Join(linkDir, pool) }
+// IsOurs reports whether a gateway has attached the device at path, for a pool or a snapshot.
+func IsOurs(path string) bool {
+	all, _ := nbd.FindDevices("")
+	return slices.ContainsFunc(all, func(k nbd.KernelDevice) bool {
+		return k.Path() == path && (strings.HasPrefix(k.ID, prefix) || strings.HasPrefix(k.ID, snapshotPrefix))
+	})
+}
 
-func (d Device) linkTarget() string { return "../" + filepath.Base(d.Path()) }
+func (d Device) link() link { return link{d.Pool, d.KernelDevice} }
 
 // Link points [LinkPath] at the device.
-func (d Device) Link() error {
-	if err := d.replaceLink(); err != nil {
-		return fmt.Errorf("cannot link %s to %s: %w", LinkPath(d.Pool), d.Path(), err)
-	}
-	return nil
-}
-
-// replaceLink renames, so that the link of a resumed device is never missing.
-func (d Device) replaceLink() error {
-	if err := os.MkdirAll(linkDir, 0o755); err != nil {
-		return err
-	}
-	early := filepath.Join(linkDir, "."+d.Pool)
-	_ = os.Remove(early)
-	if err := os.Symlink(d.linkTarget(), early); err != nil {
-		return err
-	}
-	return os.Rename(early, LinkPath(d.Pool))
-}
+func (d Device) Link() error { return d.link().create() }
 
 // Unlink removes the link, unless it names another device by now.
-func (d Device) Unlink() {
-	if target, _ := os.Readlink(LinkPath(d.Pool)); target == d.linkTarget() {
-		_ = os.Remove(LinkPath(d.Pool))
-	}
-}
+func (d Device) Unlink() { d.link().remove() }
 
 // Detach is [nbd.Detach], and removes the link as well.
-func (d Device) Detach(ctx context.Context, force bool) error {
-	if err := nbd.Detach(ctx, d.KernelDevice, force); err != nil {
-		return err
-	}
-	d.Unlink()
-	return nil
-}
+func (d Device) Detach(ctx context.Context, force bool) error { return d.link().detach(ctx, force) }
