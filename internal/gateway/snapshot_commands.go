@@ -16,6 +16,9 @@ const (
 	SetSnapshots   = control.Method[SnapshotSettings, control.None]("snapshot set")
 	Rollback       = control.Method[string, control.None]("snapshot rollback")
 	AttachSnapshot = control.Method[string, AttachedSnapshot]("snapshot attach")
+
+	PrepareSnapshot      = control.Method[string, control.None]("snapshot prepare")
+	CreateFrozenSnapshot = control.Method[FrozenSnapshot, control.None]("snapshot create frozen")
 )
 
 // SnapshotSettings changes the settings that are not nil.
@@ -33,6 +36,8 @@ type snapshotCommands struct {
 func registerSnapshotCommands(v *volume, mux *control.Mux) {
 	s := &snapshotCommands{volume: v, creating: make(chan struct{}, 1)}
 	handle(v, mux, CreateSnapshot, serving(v, s.create))
+	handle(v, mux, PrepareSnapshot, serving(v, s.prepare))
+	CreateFrozenSnapshot.Handle(mux, s.createFrozen)
 	answer(v, mux, ListSnapshots, s.list)
 	handle(v, mux, DeleteSnapshot, serving(v, s.delete))
 	handle(v, mux, Rollback, s.rollback)
