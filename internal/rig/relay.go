@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"io"
 	"net"
 	"strings"
 	"sync/atomic"
@@ -10,11 +11,23 @@ import (
 // relayBacklog bounds the reads that a relay holds back on one connection.
 const relayBacklog = 1024
 
-// Relay stands before a storage daemon, and can delay what is sent to it.
+// Relay stands before a storage daemon, and can delay or lose what is sent to it.
 type Relay struct {
 	// Front stands in for the daemon. Only its address works.
 	Front *Stord
-	delay atomic.Int64
+	// toDaemon is what happens to the bytes on their way there. Answers pass untouched.
+	toDaemon cable
+}
+
+// cable is one direction of a relay.
+type cable struct {
+	delay  atomic.Int64
+	filter atomic.Pointer[func(size int) bool]
+}
+
+func (c *cable) loses(size int) bool {
+	passes := c.filter.Load()
+	return passes != nil && !(*passes)(size)
 }
 
 // NewRelay passes connections on to the daemon's first address, until the test ends.
@@ -29,7 +42,11 @@ func NewRelay(s *Stord) *Relay {
 }
 
 // SetDelay applies to what arrives from now on.
-func (r *Relay) SetDelay(d time.Duration) { r.delay.Store(int64(d)) }
+func (r *Relay) SetDelay(d time.Duration) { r.toDaemon.delay.Store(int64(d)) }
+
+// SetFilter has passes judge each piece that arrives from now on, by its size. A connection that has lost
+// one piece stays open, and loses all that follow. Several goroutines call passes at once.
+func (r *Relay) SetFilter(passes func(size int) bool) { r.toDaemon.filter.Store(&passes) }
 
 func (r *Relay) accept(l net.Listener, address string) {
 	for {
@@ -42,8 +59,8 @@ func (r *Relay) accept(l net.Listener, address string) {
 			client.Close()
 			continue
 		}
-		go pass(daemon, client, &r.delay)
-		go pass(client, daemon, new(atomic.Int64))
+		go pass(daemon, client, &r.toDaemon)
+		go pass(client, daemon, new(cable))
 	}
 }
 
@@ -54,7 +71,7 @@ type parcel struct {
 }
 
 // pass keeps reading while it holds data back, as a long cable would.
-func pass(to, from net.Conn, delay *atomic.Int64) {
+func pass(to, from net.Conn, c *cable) {
 	parcels := make(chan parcel, relayBacklog)
 	defer close(parcels)
 	go deliver(to, parcels)
@@ -64,7 +81,12 @@ func pass(to, from net.Conn, delay *atomic.Int64) {
 		if err != nil {
 			return
 		}
-		parcels <- parcel{append([]byte(nil), buffer[:n]...), time.Now().Add(time.Duration(delay.Load()))}
+		lost := c.loses(n)
+		if lost {
+			_, _ = io.Copy(io.Discard, from)
+			return
+		}
+		parcels <- parcel{append([]byte(nil), buffer[:n]...), time.Now().Add(time.Duration(c.delay.Load()))}
 	}
 }
 

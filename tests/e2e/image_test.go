@@ -50,11 +50,16 @@ func (im *image) put(p []byte, offset int) {
 
 func readAll(p *rig.Pool) []byte {
 	p.Host.T.Helper()
-	c := p.Connect()
+	return readExport(p.Host, p.Connect())
+}
+
+// readExport reads all that a client is offered, and closes it.
+func readExport(h *rig.Rig, c *rig.Client) []byte {
+	h.T.Helper()
 	defer c.Close()
 	all := make([]byte, c.Size())
 	for at := 0; at < len(all); at += 4 * mib {
-		p.Host.Must(c.Read(all[at:min(at+4*mib, len(all))], int64(at)))
+		h.Must(c.Read(all[at:min(at+4*mib, len(all))], int64(at)))
 	}
 	return all
 }
