@@ -8,11 +8,16 @@ import (
 )
 
 // manual returns the shell blocks that stand directly under a heading of docs/install.md.
-func manual(t *testing.T, heading string) (blocks []string) {
+func manual(t *testing.T, heading string) []string {
+	t.Helper()
+	return shellBlocks(t, "install.md", heading)
+}
+
+func shellBlocks(t *testing.T, page, heading string) (blocks []string) {
 	t.Helper()
 	var section, block string
 	inBlock := false
-	for line := range strings.Lines(read(t, "../../docs/install.md") + "\n") {
+	for line := range strings.Lines(read(t, "../../docs/"+page) + "\n") {
 		switch {
 		case line == "```sh\n":
 			inBlock, block = true, ""
@@ -27,7 +32,7 @@ func manual(t *testing.T, heading string) (blocks []string) {
 		}
 	}
 	if blocks == nil {
-		t.Fatalf("docs/install.md has no commands under %q", heading)
+		t.Fatalf("docs/%s has no commands under %q", page, heading)
 	}
 	return blocks
 }
