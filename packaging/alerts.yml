@@ -142,7 +142,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "All I/O of pool {{ $labels.pool }} has waited for a rollback for 15 minutes"
-          description: "rmr-nbd status says if the rollback is stuck, and how to abandon it."
+          description: "That is normal for a large one. rmr-nbd status says if it is stuck."
 
       - alert: RMRPathDown
         expr: rmr_path_up{direction=""} == 0 # a gateway's; members use theirs only to sync

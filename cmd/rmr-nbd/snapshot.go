@@ -28,7 +28,7 @@ func snapshotCommand() *urfave.Command {
 				Name: "delete", Usage: "destroy a snapshot, and give its space back", ArgsUsage: "POOL NAME",
 				Flags: poolFlags(cli.YesFlag()), Action: snapshotAction(deleteSnapshot),
 			},
-			snapshotRollbackCommand(), snapshotAttachCommand(), snapshotDetachCommand(), guardCommand(),
+			snapshotRollbackCommand(), snapshotAbandonCommand(), snapshotAttachCommand(), snapshotDetachCommand(), guardCommand(),
 		},
 	}
 }

@@ -21,8 +21,23 @@ func snapshotRollbackCommand() *urfave.Command {
 	}
 }
 
+func snapshotAbandonCommand() *urfave.Command {
+	return &urfave.Command{
+		Name: "abandon", Usage: "give up a rollback that is stuck", ArgsUsage: "POOL",
+		Description: "It needs a running gateway, in whose status the rollback is stuck.\n" +
+			"The pool is left with a mixture of old and new data. All snapshots stay.",
+		Flags: poolFlags(cli.YesFlag()), Action: poolAction(abandonRollback),
+	}
+}
+
+func abandonRollback(c *urfave.Context, pool string) error {
+	consequence := "this leaves pool " + pool + " with a mixture of old and new data"
+	step := send(c, gateway.AbandonRollback, control.None{}, "the rollback is abandoned; roll back to another snapshot, or check the file system")
+	return withRunning(c, pool, confirmed(c, consequence, func(r gateway.Remote) error { return explainOldGateway(r, step(r)) }))
+}
+
 func rollback(c *urfave.Context, pool, name string) error {
-	confirmed := false
+	asked := false
 	err := withGateway(c, pool, func(r gateway.Remote) error {
 		target, err := fetchSnapshot(c, r, name)
 		if err != nil {
@@ -31,7 +46,7 @@ func rollback(c *urfave.Context, pool, name string) error {
 		if err := cli.Confirm(c, rollbackConsequence(pool, target)); err != nil {
 			return err
 		}
-		confirmed = true
+		asked = true
 		_, err = gateway.Rollback.Call(c.Context, r.Socket, name, nil)
 		return err
 	})
@@ -40,7 +55,7 @@ func rollback(c *urfave.Context, pool, name string) error {
 		return nil
 	}
 	cutShort := c.Context.Err() != nil || errors.Is(err, control.ErrWentAway) || control.Is(err, gateway.ErrStopping)
-	if !confirmed || !cutShort {
+	if !asked || !cutShort {
 		return err
 	}
 	return fmt.Errorf("pool %s: the command was cut short: %w\n"+

@@ -32,8 +32,12 @@ func (p Pool) judgeSnapshots(s rmr.Status, now time.Time) []Finding {
 		warn("the pool dropped a snapshot at "+s.Snapshots.LastDropped.Format(time.RFC3339),
 			status+" says which, and why; an incremental backup that needed it must start over")
 	}
-	if s.Snapshots.RollingBackTo != "" {
-		warn("all I/O waits for the rollback to "+s.Snapshots.RollingBackTo, "wait; "+status+" says if it is stuck")
+	switch {
+	case s.Snapshots.RollbackStuck:
+		findings = append(findings, lack(true, subject, "the rollback to "+s.Snapshots.RollingBackTo+" is stuck, and all I/O waits",
+			"remove the cause that "+status+" gives, or run `rmr-nbd snapshot abandon "+p.Name+p.Flags+"`"))
+	case s.Snapshots.RollingBackTo != "":
+		warn("all I/O waits for the rollback to "+s.Snapshots.RollingBackTo, "wait until it has finished")
 	}
 	return findings
 }

@@ -24,6 +24,7 @@ func TestJudgeSnapshots(t *testing.T) {
 		"a recent drop":     {with(rmr.SnapshotStatus{Dropped: 1, LastDropped: now.AddDate(0, 0, -6)}), []Level{OK, Warning}},
 		"an old drop":       {with(rmr.SnapshotStatus{Dropped: 1, LastDropped: now.AddDate(0, 0, -8)}), []Level{OK}},
 		"being rolled back": {with(rmr.SnapshotStatus{RollingBackTo: "one"}), []Level{OK, Warning}},
+		"a stuck rollback":  {with(rmr.SnapshotStatus{RollingBackTo: "one", RollbackStuck: true}), []Level{OK, Problem}},
 	} {
 		var got []Level
 		for _, f := range (Pool{Name: "vol"}).judgeSnapshots(c.status, now) {

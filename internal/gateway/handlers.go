@@ -96,13 +96,14 @@ func (v *volume) awaitServing(ctx context.Context) error {
 	return v.awaitServingOr(ctx, func(Status) bool { return false })
 }
 
-// awaitServingOr also takes a pool that waits, if its status will do.
+// awaitServingOr also takes a pool that waits, if its status will do. One whose rollback is stuck
+// always will: freeing space or mending a member is how that gets going again.
 func (v *volume) awaitServingOr(ctx context.Context, willDo func(Status) bool) error {
 	ctx, cancel := context.WithTimeout(ctx, commandPatience)
 	defer cancel()
 	for {
 		s := Status{Status: v.poolStatus()}
-		if s.Serving() || willDo(s) {
+		if s.Serving() || s.rollbackIsStuck() || willDo(s) {
 			return nil
 		}
 		if s.Ended() || ctx.Err() != nil {

@@ -10,12 +10,13 @@ import (
 
 // The calls for snapshots, none of which a gateway of release 1 knows. A string is a snapshot's name.
 const (
-	CreateSnapshot = control.Method[string, control.None]("snapshot create")
-	ListSnapshots  = control.Method[control.None, []rmr.SnapshotInfo]("snapshot list")
-	DeleteSnapshot = control.Method[string, control.None]("snapshot delete")
-	SetSnapshots   = control.Method[SnapshotSettings, control.None]("snapshot set")
-	Rollback       = control.Method[string, control.None]("snapshot rollback")
-	AttachSnapshot = control.Method[string, AttachedSnapshot]("snapshot attach")
+	CreateSnapshot  = control.Method[string, control.None]("snapshot create")
+	ListSnapshots   = control.Method[control.None, []rmr.SnapshotInfo]("snapshot list")
+	DeleteSnapshot  = control.Method[string, control.None]("snapshot delete")
+	SetSnapshots    = control.Method[SnapshotSettings, control.None]("snapshot set")
+	Rollback        = control.Method[string, control.None]("snapshot rollback")
+	AbandonRollback = control.Method[control.None, control.None]("snapshot abandon")
+	AttachSnapshot  = control.Method[string, AttachedSnapshot]("snapshot attach")
 
 	PrepareSnapshot      = control.Method[string, control.None]("snapshot prepare")
 	CreateFrozenSnapshot = control.Method[FrozenSnapshot, control.None]("snapshot create frozen")
@@ -41,6 +42,7 @@ func registerSnapshotCommands(v *volume, mux *control.Mux) {
 	answer(v, mux, ListSnapshots, s.list)
 	handle(v, mux, DeleteSnapshot, serving(v, s.delete))
 	handle(v, mux, Rollback, s.rollback)
+	handle(v, mux, AbandonRollback, serving(v, s.abandonRollback))
 	answer(v, mux, AttachSnapshot, s.attachDevice)
 	handle(v, mux, SetSnapshots, s.set)
 }
@@ -118,11 +120,14 @@ func (s *snapshotCommands) set(ctx context.Context, settings SnapshotSettings) e
 	return s.pool.SetSnapshotPolicy(ctx, *settings.Full)
 }
 
-// poolStatus is the pool's own status, with the command that rmr's hint about a damaged index means.
+// poolStatus is the pool's own status, with the command that rmr's hint about a damaged index or a stuck rollback means.
 func (v *volume) poolStatus() rmr.Status {
 	s := v.pool.Status()
 	if s.SnapshotIndexDamaged {
 		s.Reason += ": rmr-nbd set " + s.Pool + " --snapshot-full " + string(rmr.DropOldest)
+	}
+	if (Status{Status: s}).rollbackIsStuck() {
+		s.Reason += ": " + v.abandonCommand()
 	}
 	return s
 }

@@ -34,6 +34,9 @@ type Process struct {
 // Serving reports whether the pool answers I/O.
 func (s Status) Serving() bool { return s.State == rmr.Healthy || s.State == rmr.Degraded }
 
+// rollbackIsStuck reports whether the pool waits for that alone.
+func (s Status) rollbackIsStuck() bool { return s.Snapshots != nil && s.Snapshots.RollbackStuck }
+
 // Ended reports whether the gateway will never serve the pool again.
 func (s Status) Ended() bool { return s.State == rmr.Fenced || s.State == rmr.Failed }
 

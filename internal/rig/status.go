@@ -24,11 +24,6 @@ type PoolStatus struct {
 	BadOffsets []int64  `json:"bad_offsets"`
 
 	SnapshotSpace int64 `json:"snapshot_space"`
-	Snapshots     struct {
-		UsedBytes     int64  `json:"used_bytes"`
-		Dropped       int    `json:"dropped"`
-		RollingBackTo string `json:"rolling_back_to"`
-	} `json:"snapshots"`
 }
 
 // Member returns the zero value for an id that the pool lacks.

@@ -26,6 +26,8 @@ type SnapshotStatus struct {
 	LastDropped time.Time `json:"last_dropped,omitzero"`
 	// RollingBackTo names a snapshot while all requests wait for a rollback.
 	RollingBackTo string `json:"rolling_back_to,omitempty"`
+	// RollbackStuck says that the pool has its members, and waits only because the rollback cannot go on.
+	RollbackStuck bool `json:"rollback_stuck,omitempty"`
 }
 
 // NearlyFull reports whether the space is so full that the status warns.
@@ -38,7 +40,8 @@ func (s SnapshotStatus) DroppedRecently(now time.Time) bool {
 
 // addSnapshots adds what only the pool's gateway knows.
 func (s *Status) addSnapshots(summary snapshot.Summary, now time.Time) {
-	if summary.Trouble != nil && (s.State == Healthy || s.State == Degraded) {
+	stuck := summary.Trouble != nil && (s.State == Healthy || s.State == Degraded)
+	if stuck {
 		s.State = Waiting
 		s.Reason = summary.Trouble.Error()
 		s.SnapshotIndexDamaged = !summary.Known
@@ -48,7 +51,8 @@ func (s *Status) addSnapshots(summary snapshot.Summary, now time.Time) {
 	}
 	ledger := &summary.Ledger
 	s.Snapshots = &SnapshotStatus{
-		Count: summary.Count, UsedBytes: summary.Used, Fullness: summary.Fullness, Dropped: ledger.Dropped, RollingBackTo: summary.RollingBackTo,
+		Count: summary.Count, UsedBytes: summary.Used, Fullness: summary.Fullness, Dropped: ledger.Dropped,
+		RollingBackTo: summary.RollingBackTo, RollbackStuck: stuck,
 	}
 	if ledger.Dropped > 0 {
 		s.Snapshots.LastDropped = ledger.DroppedAt

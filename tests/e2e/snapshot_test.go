@@ -57,6 +57,38 @@ func TestSnapshotUndoesDamage(t *testing.T) {
 	a.checkAll()
 }
 
+func TestAStuckSnapshotRollbackCanBeAbandoned(t *testing.T) {
+	const size = 4 * mib
+	h := parallel(t)
+	p := h.Create("vol", size, h.Stords(2)).Serve()
+	a := newAlbum(p, size)
+	a.take("lost")
+	a.write(0, 16*kib)
+	a.take("good")
+	a.take("spare")
+	a.write(mib, 64*kib)
+	for _, m := range p.Members {
+		spoil(m, "vol", random(4*kib), size) // the first copy, which only the oldest snapshot has
+	}
+	h.Expect(1, "no rollback is under way", a.command("abandon", "--yes")...)
+
+	const hint = "the rollback to lost goes on when it can.*: rmr-nbd snapshot abandon vol"
+	h.Expect(1, hint, a.command("rollback", "lost", "--yes")...)
+	h.Expect(2, "(?s)pool vol: waiting.*"+hint+".*rollback +to snapshot lost", "rmr-nbd", "status", "vol")
+	h.Expect(1, "problem +pool vol: snapshots: the rollback to lost is stuck", "rmr-nbd", "doctor", "vol")
+
+	// The commands that could remove a cause work meanwhile.
+	h.Expect(1, `(?s)offset 4194304 \(in the snapshot space\).*holds no live data`, "rmr-nbd", "scrub", "vol", "--repair")
+	h.Run("rmr-nbd", "set", "vol", "--snapshot-space", "2M")
+	a.delete("spare")
+
+	h.Expect(1, "a mixture of old and new data; give --yes", a.command("abandon")...)
+	h.Run(a.command("abandon", "--yes")...)
+	a.delete("lost")
+	a.rollBack("good")
+	a.checkAll()
+}
+
 func TestSnapshotsOutliveEveryMember(t *testing.T) {
 	const size = 8 * mib
 	h := parallel(t)
