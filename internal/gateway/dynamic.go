@@ -103,10 +103,10 @@ func (g *Gateway) Await(ctx context.Context, pool string) (Remote, error) {
 	return v.remote(), nil
 }
 
-// Remove lets go of a pool, in a gateway that is [Config.Dynamic]. It detaches the pool's
-// device, answers what the sockets' clients have sent, disconnects them, and flushes.
+// Remove lets go of a pool, in a gateway that is [Config.Dynamic]. It detaches the devices of
+// the pool and its snapshots, answers what the sockets' clients have sent, disconnects them, and flushes.
 //
-// If the device is in use, or cannot be flushed before ctx ends, the pool stays. With force
+// If a device is in use, or cannot be flushed before ctx ends, the pool stays. With force
 // it goes regardless, and the device's users get I/O errors.
 func (g *Gateway) Remove(ctx context.Context, pool string, force bool) error {
 	if !g.config.Dynamic {
@@ -139,8 +139,13 @@ func (g *Gateway) delist(v *volume) {
 	g.discard(v)
 }
 
-// detach removes the volume's device, if it has one.
+// detach removes the volume's devices. The pool's own goes last, so that it stays if another must.
 func (v *volume) detach(ctx context.Context, force bool) error {
+	if v.opened.Load() {
+		if err := v.devices.detachAll(ctx, force); err != nil {
+			return err
+		}
+	}
 	k := v.kernel.Load()
 	if k == nil {
 		return nil

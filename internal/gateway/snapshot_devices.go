@@ -239,6 +239,23 @@ func (s *snapshotDevices) checkDetached(ctx context.Context, name string) error 
 	return err
 }
 
+// detachAll removes the devices that this gateway serves, and stops at the first that it cannot.
+func (s *snapshotDevices) detachAll(ctx context.Context, force bool) error {
+	for _, d := range s.list() {
+		current, err := device.FindSnapshot(d.Pool, d.Name)
+		if err != nil {
+			return err
+		}
+		if current == nil || !current.Is(d.SnapshotID) {
+			continue // It has just been detached.
+		}
+		if err := current.Detach(ctx, force); err != nil {
+			return fmt.Errorf("snapshot %s: %w", d.Name, err)
+		}
+	}
+	return nil
+}
+
 // awaitNone returns once no device is left and none can be attached, or ctx ends.
 func (s *snapshotDevices) awaitNone(ctx context.Context) {
 	for ctx.Err() == nil {
