@@ -29,7 +29,7 @@ func snapshotDetachCommand() *urfave.Command {
 }
 
 func attachSnapshot(c *urfave.Context, pool, name string) error {
-	return withRunning(c, pool, func(r gateway.Remote) error {
+	return withRunningHere(c, pool, func(r gateway.Remote) error {
 		attached, err := gateway.AttachSnapshot.Call(c.Context, r.Socket, name, nil)
 		if err != nil {
 			return explainOldGateway(r, err)

@@ -34,7 +34,7 @@ func createSnapshot(c *urfave.Context, pool, name string) error {
 		step = func(r gateway.Remote) error { return series(name).extend(c, r, c.Int("keep")) }
 	}
 	if c.IsSet("freeze") {
-		return withRunning(c, pool, step) // Nothing is mounted without a gateway.
+		return withRunningHere(c, pool, step) // Nothing is mounted without a gateway.
 	}
 	return withGateway(c, pool, step)
 }

@@ -28,7 +28,7 @@ var (
 		string(AddMember), string(RemoveMember), string(ReplaceMember), string(DisableMember), string(EnableMember),
 		string(AddPath), string(RemovePath), string(DisconnectPath), string(ReconnectPath),
 		string(Scrub), string(Recover), string(Upgrade),
-		string(CreateSnapshot), string(DeleteSnapshot), string(SetSnapshots),
+		string(CreateSnapshot), string(DeleteSnapshot), string(SetSnapshots), string(Rollback), string(AbandonRollback),
 	}
 )
 
