@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -21,6 +22,10 @@ type attachment struct {
 	number  int // among the pool's attachments, from 1
 	// device is the number of the attachment with which its client began.
 	device int
+	role   role
+	// claimed says that it is migratable and has had a request. handedOver has the floors when it was asked for the pool.
+	claimed    bool
+	handedOver []int
 
 	assembled      bool
 	serving, ended bool
@@ -33,9 +38,9 @@ type attachment struct {
 }
 
 // attach opens a pool. If resumes is not nil, it takes over that one's client.
-func (g *gateway) attach(p *pool, resumes *attachment, takeover bool) *attachment {
+func (g *gateway) attach(p *pool, resumes *attachment, r role) *attachment {
 	w := g.w
-	a := &attachment{w: w, pool: p, gateway: g, name: g.name, number: len(p.attachments) + 1}
+	a := &attachment{w: w, pool: p, gateway: g, name: g.name, role: r, number: len(p.attachments) + 1}
 	if len(w.pools) > 1 {
 		a.name += "/" + p.name
 	}
@@ -43,9 +48,15 @@ func (g *gateway) attach(p *pool, resumes *attachment, takeover bool) *attachmen
 	if resumes != nil {
 		a.device = resumes.device
 	}
-	w.note("start %s, resuming: %v, taking over: %v", a.name, a.resumed(), takeover)
-	cfg := rmr.PoolConfig{Name: p.name, Takeover: takeover, Resumed: a.resumed(), WaitTimeout: w.plan.waitTimeout, OnChange: a.changed}
+	w.note("start %s, resuming: %v, %s", a.name, a.resumed(), r)
+	cfg := rmr.PoolConfig{Name: p.name, Takeover: r == takeover, Resumed: a.resumed(), WaitTimeout: w.plan.waitTimeout, OnChange: a.changed}
 	cfg.KeepSlowMembers = w.plan.keepSlow
+	if w.plan.severalHosts {
+		cfg.Attachment = uint64(a.device)
+		cfg.Standby = r == standby
+		cfg.Migratable = r == migratable
+		cfg.OnHandOver = a.beginHandOver
+	}
 	for _, i := range w.rng.Perm(len(w.hosts)) {
 		cfg.Members = append(cfg.Members, w.hosts[i].paths())
 	}
@@ -79,8 +90,11 @@ func (a *attachment) run() {
 	if a.awaitPool() {
 		a.serve()
 	}
-	a.explain(a.open.Ended(context.Background()))
+	why := a.open.Ended(context.Background())
+	a.explain(why)
+	a.endHandOver(why)
 	a.ended = true
+	a.w.wake()
 	a.deviceFailed = !a.gateway.dead
 	_ = a.close() // it has ended, so there is nothing to flush
 	a.w.until(func() bool { return a.closers == 0 })
@@ -114,6 +128,9 @@ func (a *attachment) serve() {
 	}
 	if a.gateway.dead || p.current != nil && p.current.epoch() >= a.epoch() {
 		return
+	}
+	if a.resumed() && p.current.device != a.device {
+		a.fail("P2: it has resumed a client, although %s has served another since", p.current.name)
 	}
 	a.w.note("%s serves", a.name)
 	a.w.count("gateways that served")
@@ -207,6 +224,8 @@ func (p *pool) causeOf(err error) (kind string, explained bool) {
 		return "fenced", contested || p.causes.recovered
 	case errors.Is(err, rmr.ErrHeld):
 		return "held", contested
+	case errors.Is(err, rmr.ErrDataLost) && strings.Contains(err.Error(), "for a hand-over: waiting for"):
+		return "hand-over without members", true
 	case errors.Is(err, rmr.ErrDataLost):
 		return "data lost", p.causes.cachesLost || p.causes.recovered
 	case errors.Is(err, rmr.ErrUnavailable):

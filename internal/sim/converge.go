@@ -40,7 +40,7 @@ func (p *pool) stuck(what string) {
 func (p *pool) undoOperations() {
 	ctx := context.Background()
 	for _, a := range p.attachments {
-		if !a.alive() {
+		if !a.alive() || a.standsBy() {
 			continue
 		}
 		status := a.status()
@@ -75,13 +75,13 @@ func (w *world) verifyAll() (laggard *pool) {
 	return nil
 }
 
-// atRest reports whether the pool is healthy and idle, under its only gateway.
+// atRest reports whether the pool is healthy and idle, and no other gateway wants it.
 func (p *pool) atRest() bool {
 	a := p.current
 	if !a.alive() || a.inFlight > 0 || p.album.calls > 0 {
 		return false
 	}
-	if slices.ContainsFunc(p.attachments, func(other *attachment) bool { return other != a && other.alive() }) {
+	if slices.ContainsFunc(p.attachments, func(other *attachment) bool { return other != a && other.alive() && !other.standsBy() }) {
 		return false
 	}
 	status := a.status()
@@ -104,7 +104,7 @@ func (p *pool) verify() bool {
 		return false
 	}
 	verified := p.verifySnapshots()
-	return verified && p.compareCopies() == len(a.status().Members)
+	return verified && p.compareCopies() == len(dataMembers(a.status()))
 }
 
 // compareCopies checks, if no write is in flight, that the complete members are

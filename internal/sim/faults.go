@@ -44,8 +44,10 @@ var faults = []fault{
 	{"bad sector", oneDisk, spoilSector},
 	{"stuck disk", oneDisk, stickDisk},
 	{"full disk", oneDisk, fillDisk},
-	{"operation", anywhere, operate},
+	operationFault,
 }
+
+var operationFault = fault{"operation", anywhere, operate}
 
 // strike draws one of the plan's faults, if the budget allows.
 func (w *world) strike(p *pool, h *host) {

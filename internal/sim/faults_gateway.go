@@ -90,11 +90,11 @@ func startRival(p *pool, _ *host) {
 		w.severFromSome(p.current.gateway, 0.6)
 	}
 	g := w.newGateway("")
-	takeover := w.chance(0.7)
+	r := pick(w, takeover, takeover, sole)
 	for _, other := range w.pools {
 		if other == p || w.chance(0.5) {
 			other.causes.rivals = true
-			g.attach(other, nil, takeover)
+			g.attach(other, nil, r)
 		}
 	}
 	w.severFromSome(g, 0.25)

@@ -33,7 +33,7 @@ func (w *world) newGateway(machine string) *gateway {
 	g.endpoint = rtrs.NewEndpoint(rtrs.Config{Runtime: w.rt, Name: g.name, Mem: g.net})
 	var err error
 	g.client, err = rmr.NewClient(rmr.ClientConfig{
-		Endpoint: g.endpoint, Runtime: w.rt, Log: w.logger(g.name, &g.dead), Name: g.machine,
+		Endpoint: g.endpoint, Runtime: w.rt, Log: w.logger(g.name, &g.dead), Name: g.hostName(),
 		Pools: len(w.pools), QueueDepth: w.plan.depth,
 		Policy: pick(w, rtrs.MinInflight, rtrs.RoundRobin, rtrs.MinLatency),
 	})
@@ -41,6 +41,13 @@ func (w *world) newGateway(machine string) *gateway {
 		w.fail("%s: %w", g.name, err)
 	}
 	return g
+}
+
+func (g *gateway) hostName() string {
+	if g.w.plan.severalHosts {
+		return "localhost"
+	}
+	return g.machine
 }
 
 func (w *world) newestGateway() *gateway { return w.gateways[len(w.gateways)-1] }
@@ -61,7 +68,12 @@ func (w *world) keepServed() {
 			resumes = p.current
 			machine = resumes.gateway.machine
 		}
-		w.gatewayFor(p, machine).attach(p, resumes, false)
+		g := w.gatewayFor(p, machine)
+		if w.plan.migrating && resumes == nil {
+			g.attach(p, nil, migratable).claim()
+		} else {
+			g.attach(p, resumes, sole)
+		}
 	}
 }
 

@@ -272,7 +272,7 @@ func (p *pool) heal() bool {
 	a := p.current
 	a.size = a.status().Size
 	result, err := a.open.Scrub(context.Background(), rmr.ScrubConfig{Repair: true})
-	if err != nil || a != p.current || !p.atRest() || len(result.Members) != len(a.status().Members) {
+	if err != nil || a != p.current || !p.atRest() || len(result.Members) != len(dataMembers(a.status())) {
 		return false
 	}
 	var lost []int64
@@ -337,7 +337,7 @@ func (p *pool) difference(a, b *store, size int64) (off int64, differ bool) {
 }
 
 func (p *pool) memberStores() (stores []*store) {
-	for _, m := range p.current.status().Members {
+	for _, m := range dataMembers(p.current.status()) {
 		stores = append(stores, p.storeAt(m.Address))
 	}
 	return stores

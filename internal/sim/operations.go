@@ -178,6 +178,7 @@ func (p *pool) explainDifferences(result rmr.ScrubResult) {
 // refusals are the reasons for which an operation on a healthy pool may be refused.
 var refusals = []string{
 	"would be left", "must be from 1", "there is no member", "which is the most", "can hold only one copy", "cannot shrink",
+	"witness",
 }
 
 func isRefusal(err error) bool {

@@ -30,6 +30,8 @@ type plan struct {
 	wholeBlocks    float64 // the share of requests that are aligned to blocks
 
 	snapshots bool
+	// severalHosts has standbys, and perhaps witnesses and migratable gateways too.
+	severalHosts, witnesses, migrating bool
 
 	// prelude, if set, is a scripted scenario that comes before the storm.
 	prelude func(*world)
@@ -66,6 +68,7 @@ func (w *world) drawPlan() {
 	p.copyOnWrite = w.chance(0.1)
 	p.queues = p.depth == 4
 	w.drawWeather()
+	w.drawHosts()
 	w.drawChecksums()
 	w.drawPrelude()
 	w.drawShape()
@@ -101,7 +104,7 @@ func (w *world) drawChecksums() {
 	if p.oldShare > 0 && w.chance(0.6) {
 		p.faults = append(p.faults, upgradeFault, upgradeFault, pick(w, faults[powerCuts], faults[powerCuts+1]))
 	}
-	p.corrupting = w.chance(0.35)
+	p.corrupting = w.chance(0.35) && !p.witnesses
 	if !p.corrupting {
 		return
 	}
@@ -116,6 +119,8 @@ func (w *world) drawPrelude() {
 	p := &w.plan
 	roll := w.rng.Float64()
 	switch {
+	case p.severalHosts:
+		w.drawHostsPrelude()
 	case roll > 0.3 && roll < 0.36 && p.members > 1:
 		p.prelude = (*world).regainSecondCopy
 	case roll < 0.06:
@@ -142,7 +147,7 @@ func (w *world) drawFiles() {
 		return
 	}
 	p.faults = append(p.faults, pick(w, fileFaults...), pick(w, fileFaults...))
-	if p.prelude == nil && w.chance(0.4) {
+	if p.prelude == nil && !p.severalHosts && w.chance(0.4) {
 		p.prelude = (*world).truncate
 	}
 }

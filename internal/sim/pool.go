@@ -72,19 +72,26 @@ func (p *pool) newest() *attachment {
 	return p.attachments[len(p.attachments)-1]
 }
 
-func (p *pool) attached() bool { return slices.ContainsFunc(p.attachments, (*attachment).alive) }
+// attached reports whether a gateway serves the pool, or would if it could.
+func (p *pool) attached() bool {
+	return slices.ContainsFunc(p.attachments, func(a *attachment) bool { return a.alive() && !a.idle() })
+}
 
 func (p *pool) hasSpareCopy() bool {
 	status := p.current.status()
-	return status.MinCopies < len(status.Members)
+	return status.MinCopies < len(dataMembers(status))
 }
 
 // create makes the pool, first under faults if it is told to, and then without.
 func (p *pool) create(stormy bool) {
 	w := p.w
 	cfg := rmr.CreateConfig{Name: p.name, Size: w.plan.size, ChunkSize: w.plan.chunk, MinCopies: w.rng.IntN(w.plan.members + 1)}
-	for _, h := range w.hosts {
+	for _, h := range w.hosts[:w.plan.members] {
 		cfg.Members = append(cfg.Members, h.paths())
+	}
+	if w.plan.witnesses && w.chance(0.85) {
+		cfg.Witness = w.hosts[w.plan.members].paths()
+		cfg.MinCopies = pick(w, 0, 0, 1, cfg.MinCopies)
 	}
 	w.creating = true
 	defer func() {

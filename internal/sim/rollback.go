@@ -41,7 +41,7 @@ func (w *world) rollBack() {
 
 func (p *pool) recoverIfWaiting(from int) {
 	w := p.w
-	a := w.newGateway("").attach(p, nil, false)
+	a := w.newGateway("").attach(p, nil, sole)
 	w.rt.Sleep(2 * time.Second)
 	if a.status().State != rmr.Waiting {
 		return

@@ -40,6 +40,9 @@ func (w *world) setUp() {
 	for range w.plan.members {
 		w.addHost()
 	}
+	if w.plan.witnesses {
+		w.addHost()
+	}
 	for _, p := range w.pools {
 		p.create(w.chance(0.1))
 	}
@@ -90,6 +93,9 @@ func (w *world) pickVictim() {
 		}
 	}
 	w.count("schedules with one victim")
+	if w.plan.severalHosts {
+		pick(w, w.pools...).openElsewhere(standby) // which must leave the pool alone
+	}
 	w.plan.victim = pick(w, w.hosts...)
 	w.plan.jitter = 0
 	w.plan.tearing = false

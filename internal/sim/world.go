@@ -32,6 +32,13 @@ func HasSnapshots(seed uint64) bool {
 	return w.plan.snapshots
 }
 
+// HasSeveralHosts reports whether the schedule of a seed has standbys, witnesses or hand-overs, without playing it.
+func HasSeveralHosts(seed uint64) bool {
+	w := newWorld(seed)
+	w.drawPlan()
+	return w.plan.severalHosts
+}
+
 // History plays the schedule of a seed, and returns all that happened.
 func History(seed uint64) (string, error) {
 	w := newWorld(seed)

@@ -2,6 +2,7 @@ package rmr
 
 import (
 	"context"
+	"slices"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
@@ -21,12 +22,19 @@ type CreateConfig struct {
 	MinCopies int
 	// Members holds the paths of one to four nodes. They get the ids 1, 2 and so on.
 	Members [][]rtrs.Addr
+	// Witness, if set, holds the paths of a third node beside two members. It stores views and no
+	// data, so that any two of the three can start the pool.
+	Witness []rtrs.Addr
 }
 
 // Create makes a pool that reads as zeros. If it is cut short, running it again finishes it.
 func (c *Client) Create(ctx context.Context, cfg CreateConfig) error {
-	return survey.Create(ctx, c.surveyOf(cfg.Name, cfg.Members), survey.NewPool{
-		Size: cfg.Size, ChunkSize: cfg.ChunkSize, BlockSize: cfg.BlockSize, MinCopies: cfg.MinCopies,
+	nodes := cfg.Members
+	if cfg.Witness != nil {
+		nodes = append(slices.Clip(nodes), cfg.Witness)
+	}
+	return survey.Create(ctx, c.surveyOf(cfg.Name, nodes), survey.NewPool{
+		Size: cfg.Size, ChunkSize: cfg.ChunkSize, BlockSize: cfg.BlockSize, MinCopies: cfg.MinCopies, LastIsWitness: cfg.Witness != nil,
 	})
 }
 

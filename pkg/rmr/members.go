@@ -12,6 +12,12 @@ func (p *Pool) AddMember(ctx context.Context, paths []rtrs.Addr) (id int, err er
 	return p.control.Members.Add(ctx, paths)
 }
 
+// AddWitness gives a pool of two members a third, which stores views and no data. Any two of the
+// three can then start the pool. Release 1 refuses the pool until the witness is removed.
+func (p *Pool) AddWitness(ctx context.Context, paths []rtrs.Addr) (id int, err error) {
+	return p.control.Members.AddWitness(ctx, paths)
+}
+
 // ReplaceMember gives a member's id to a new store. The old store's data is left as
 // it is, and never counts again.
 func (p *Pool) ReplaceMember(ctx context.Context, id int, paths []rtrs.Addr) error {

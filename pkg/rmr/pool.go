@@ -27,6 +27,17 @@ type PoolConfig struct {
 	// Resumed says that a client is still attached from an earlier gateway on
 	// this host, and so may have writes that were not flushed.
 	Resumed bool
+	// Attachment, if not 0, is a random number that names the client for as long as it stays attached. A
+	// client is resumed only if the pool's last gateway had the same. Without one, the host's name decides.
+	Attachment uint64
+	// Standby has the pool wait while another gateway holds it. It takes the pool when that one lets go, or when
+	// enough members have not heard from it for the I/O time-out.
+	Standby bool
+	// Migratable makes it a standby that asks for the pool at its first request, and ends with ErrHeld if the
+	// holder is not migratable. It ends with ErrHandedOver when another has asked it; open it again then.
+	// OnHandOver is called just before that. Requests that are submitted after its return may fail.
+	Migratable bool
+	OnHandOver func()
 	// WaitTimeout is how long too few members may be up before requests fail
 	// with ErrUnavailable. With 0 they wait for ever.
 	WaitTimeout time.Duration
@@ -56,10 +67,14 @@ type Pool struct {
 	// snapshots lies between all clients' requests and data.
 	snapshots *snapshot.Layer
 	stopRelay func()
+	migration *migration // nil unless it is migratable
 }
 
 // Open returns at once, and assembles the pool in the background. Requests wait for that.
 func (c *Client) Open(cfg PoolConfig) (*Pool, error) {
+	if cfg.Takeover && (cfg.Standby || cfg.Migratable) {
+		return nil, fmt.Errorf("pool %s: a gateway that takes over cannot also stand by or be migratable", wire.Printable(cfg.Name))
+	}
 	seat, found := c.seats.take()
 	if !found {
 		return nil, fmt.Errorf("pool %s: the client was made for %d pools at a time", cfg.Name, c.cfg.Pools)
@@ -75,6 +90,7 @@ func (c *Client) Open(cfg PoolConfig) (*Pool, error) {
 	how := control.Config{
 		Log: c.cfg.Log, Host: c.cfg.Name, QueueDepth: c.cfg.QueueDepth,
 		Takeover: cfg.Takeover, Resumed: cfg.Resumed, WaitTimeout: cfg.WaitTimeout, KeepSlowMembers: cfg.KeepSlowMembers,
+		Standby: cfg.Standby, Migratable: cfg.Migratable, Attachment: cfg.Attachment,
 	}
 	how.Share = seat.share
 	p := &Pool{name: cfg.Name, client: c, seat: seat}
@@ -86,7 +102,10 @@ func (c *Client) Open(cfg PoolConfig) (*Pool, error) {
 	p.snapshots = snapshot.Start(snapshot.Config{
 		Name: cfg.Name, Runtime: c.rt, Log: c.cfg.Log, Data: p.data, Pool: p.control.Layout, OnChange: cfg.OnSnapshots,
 	})
-	p.stopRelay = c.relays.Receive(s, cfg.OnRelay)
+	if cfg.Migratable {
+		p.migration = &migration{pool: p, where: where, onHandOver: cfg.OnHandOver}
+	}
+	p.stopRelay = c.relays.Receive(s, p.relayHandler(cfg.OnRelay))
 	p.control.Start()
 	return p, nil
 }

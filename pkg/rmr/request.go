@@ -74,12 +74,24 @@ func (p *Pool) Submit(r *Request, b *sched.Batch) {
 		r.Done(p.errorf("unknown operation %d", r.Op), b)
 		return
 	}
-	p.snapshots.Submit(in, b)
+	p.submit(in, b)
+}
+
+func (p *Pool) submit(r *datapath.Request, b *sched.Batch) {
+	if m := p.migration; m != nil && !m.claimed.Load() {
+		if r.Op == datapath.Flush { // it has written nothing, so the pool can stay where it is
+			p.data.Finish(r, nil)
+			p.data.Tell(b)
+			return
+		}
+		m.startClaim()
+	}
+	p.snapshots.Submit(r, b)
 }
 
 func (p *Pool) do(r *datapath.Request) error {
 	waiter := datapath.NewWaiter(p.client.rt, r)
-	p.snapshots.Submit(r, nil)
+	p.submit(r, nil)
 	return waiter.Wait(context.Background())
 }
 

@@ -40,9 +40,11 @@ type Status struct {
 	BlockSize int    `json:"block_size"`
 	State     State  `json:"state"`
 	// Reason says why the pool waits or has ended, and Needed which members would help.
-	Reason     string `json:"reason,omitempty"`
-	Needed     []int  `json:"needed,omitempty"`
-	Holder     string `json:"holder"`
+	Reason string `json:"reason,omitempty"`
+	Needed []int  `json:"needed,omitempty"`
+	Holder string `json:"holder"`
+	// Standby says that this gateway waits only because the pool is another's.
+	Standby    bool   `json:"standby,omitempty"`
 	View       string `json:"view"`
 	MinCopies  int    `json:"min_copies"`
 	Copies     int    `json:"copies"` // complete ones
@@ -75,6 +77,8 @@ type MemberStatus struct {
 	Address   string      `json:"address"`
 	Transport string      `json:"transport"`
 	State     MemberState `json:"state"`
+	// Witness says that it votes, and holds no data.
+	Witness bool `json:"witness"`
 	// Reason says why it is not normal, or else what is wrong with it all the same.
 	Reason string `json:"reason,omitempty"`
 	// ObsoleteAddress is the recorded address, which its peers dial, if that no longer leads to it.
@@ -113,7 +117,7 @@ func newStatus(name string, p *survey.Picture) Status {
 	state, reason := p.State()
 	s := Status{
 		Pool: name, ID: ID(p.Shape.Pool), Size: v.PoolSize(), ChunkSize: p.Shape.ChunkSize, BlockSize: p.Shape.BlockSize,
-		State: State(state), Reason: reason, Needed: slices.Collect(p.Needed.All()), Holder: p.Holder,
+		State: State(state), Reason: reason, Needed: slices.Collect(p.Needed.All()), Holder: p.Holder, Standby: p.StandingBy,
 		View: v.ID.String(), MinCopies: v.W, Copies: (v.Complete & p.Up).Len(),
 		SyncRate: v.Sync.Rate, SyncDepth: v.Sync.Depth, SyncPaused: v.Sync.Paused,
 		Retries: p.Retries, Members: []MemberStatus{}, Checksums: p.Checksums(), BadOffsets: p.BadEverywhere(),
@@ -138,7 +142,7 @@ func newMemberStatus(p *survey.Picture, id int) MemberStatus {
 		ID: id, Store: ID(p.View.Members[id].Store), Address: row.Address, ObsoleteAddress: row.ObsoleteAddr,
 		State: MemberState(state), Reason: reason, SyncedBytes: row.Health.Fetched, SafeToStop: p.SafeToStop(id),
 		Checksums: row.Health.Sums.All, BadBlocks: row.Health.Sums.Found, MendedBlocks: row.Health.Sums.Mended, FailingDisk: row.FailingDisk(),
-		Slow: row.Slow != "", Paths: []rtrs.PathStats{},
+		Slow: row.Slow != "", Witness: id == p.View.Witness, Paths: []rtrs.PathStats{},
 	}
 	if m.State != MemberNormal {
 		m.DirtyBytes = p.DirtyBytes(id)

@@ -27,6 +27,7 @@ type control struct {
 	peers     *peers
 	joiner    *joiner
 	views     *views
+	witness   *witness
 	reporter  *reporter
 
 	inLine   int  // requests that have their turn or wait for it
@@ -47,7 +48,7 @@ func (c *control) serve(h *wire.Header, r *rtrs.Incoming) (wire.Message, error) 
 	defer c.mon.endTask()
 	switch h.Op {
 	case wire.OpPoll:
-		return with(r, func(req *wire.Poll) (wire.Message, error) { return c.healthAfter(c.views.poll(h.View, req, r.Peer)) })
+		return with(r, func(req *wire.Poll) (wire.Message, error) { return c.healthAfter(c.poll(h.View, req, r.Peer)) })
 	case wire.OpRelease:
 		return with(r, c.release)
 	case wire.OpMapGet:
@@ -89,6 +90,9 @@ func (c *control) inTurn(h *wire.Header, r *rtrs.Incoming) (wire.Message, error)
 	case wire.OpReplaced:
 		return with(r, func(v *wire.View) (wire.Message, error) { return nil, c.views.noteReplaced(v) })
 	}
+	if c.meta.isWitnessIn(c.meta.view()) {
+		return c.asWitness(h, r)
+	}
 	if h.View.Epoch < c.meta.state.Promised {
 		return nil, errStale
 	}
@@ -107,13 +111,34 @@ func (c *control) inTurn(h *wire.Header, r *rtrs.Incoming) (wire.Message, error)
 	case wire.OpJoinEnd:
 		return with(r, func(req *wire.Join) (wire.Message, error) { return c.healthAfter(c.joiner.endJoin(h.View, req)) })
 	case wire.OpInstall:
-		return with(r, func(v *wire.View) (wire.Message, error) { return c.healthAfter(c.views.install(v)) })
+		return with(r, func(v *wire.View) (wire.Message, error) { return c.healthAfter(c.install(v, r.Peer)) })
 	case wire.OpGrow:
 		return with(r, func(req *wire.Grow) (wire.Message, error) { return nil, c.growth.serve(h.View, req) })
 	case wire.OpUpgrade:
 		return with(r, func(req *wire.Upgrade) (wire.Message, error) { return nil, c.upgrader.addTable(h.View, req) })
 	}
 	return nil, errUnknown(h.Op)
+}
+
+func (c *control) asWitness(h *wire.Header, r *rtrs.Incoming) (wire.Message, error) {
+	if h.Op != wire.OpInstall {
+		return nil, wire.Refuse(wire.Invalid, "the member is a witness, and holds no data")
+	}
+	return with(r, func(v *wire.View) (wire.Message, error) { return c.healthAfter(c.install(v, r.Peer)) })
+}
+
+func (c *control) install(v *wire.View, from *rtrs.Peer) error {
+	if c.meta.isWitnessIn(v) {
+		return c.witness.install(v, from)
+	}
+	return c.views.install(v)
+}
+
+func (c *control) poll(view wire.ViewID, req *wire.Poll, from *rtrs.Peer) error {
+	if c.meta.isWitnessIn(c.meta.view()) {
+		return c.witness.poll(view, req, from)
+	}
+	return c.views.poll(view, req, from)
 }
 
 // healthAfter answers a request that has ended with err.
@@ -132,6 +157,10 @@ func (c *control) grant(epoch uint64, req *wire.Grant, from *rtrs.Peer) (wire.Me
 }
 
 func (c *control) release(req *wire.Grant) (wire.Message, error) {
+	if req.Successor != 0 {
+		c.holder.passOn(req.Gateway, req.Successor, c.mon.rt.Now())
+		return nil, nil
+	}
 	c.holder.release(req.Gateway)
 	return nil, nil
 }

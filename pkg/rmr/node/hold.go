@@ -32,6 +32,23 @@ func (h *holder) release(gateway uint64) {
 	}
 }
 
+// passOn keeps the member for a gateway's successor, which has yet to ask for it.
+func (h *holder) passOn(gateway, successor uint64, now time.Time) {
+	if h.gateway == gateway {
+		h.renew(successor, h.peer, now)
+	}
+}
+
+// lapsed reports whether a holder other than the given gateway has gone without a release.
+func (h *holder) lapsed(gateway uint64, now time.Time) bool {
+	return h.peer != nil && h.gateway != gateway && h.other(gateway, now) == ""
+}
+
+// yields reports whether a request for an epoch may end the hold of a live holder.
+func (h *holder) yields(req *wire.Grant) bool {
+	return req.Takeover && (req.Beats == 0 || req.Beats == h.beats)
+}
+
 // other names the holder, if there is a live one and it is not the given gateway.
 func (h *holder) other(gateway uint64, now time.Time) string {
 	if h.peer == nil || h.gateway == gateway || !h.peer.Alive() || now.Sub(h.heard) > holdFor {

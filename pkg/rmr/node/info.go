@@ -26,7 +26,7 @@ type Info struct {
 	Member        int    `json:"member"`
 	// SnapshotBytes lie behind the pool's Size, and are for its snapshots.
 	SnapshotBytes int64 `json:"snapshot_bytes,omitempty"`
-	// State is label, new, complete, syncing or replaced.
+	// State is label, new, complete, syncing, witness or replaced.
 	State     string `json:"state"`
 	View      string `json:"view"`
 	MinCopies int    `json:"min_copies"`
@@ -66,7 +66,7 @@ type Counters struct {
 type MemberInfo struct {
 	ID      int    `json:"id"`
 	Address string `json:"address"`
-	// State is complete, syncing, out or disabled.
+	// State is complete, syncing, out, witness or disabled.
 	State string `json:"state"`
 }
 
@@ -125,9 +125,11 @@ func describe(meta *metadata, runs int) Info {
 		Member:    meta.self, View: v.ID.String(), MinCopies: v.W, State: "new", Members: []MemberInfo{},
 	}
 	if meta.self != 0 {
+		info.State = stateIn(v, meta.self)
+	}
+	if v.Data().Has(meta.self) {
 		info.Size = v.PoolSize()
 		info.SnapshotBytes = v.Size - info.Size
-		info.State = stateIn(v, meta.self)
 	}
 	if info.State == "complete" && (meta.truncated || meta.state.Untrusted) {
 		info.State = "syncing"
@@ -157,7 +159,7 @@ func describe(meta *metadata, runs int) Info {
 	info.DirtyBytes = info.Maps[0].Bytes
 	for id := range v.All().All() {
 		info.Members = append(info.Members, MemberInfo{ID: id, Address: v.Members[id].Addr, State: stateIn(v, id)})
-		if id != meta.self {
+		if id != meta.self && id != v.Witness {
 			addMap(fmt.Sprintf("member %d", id), meta.mapFor(id))
 		}
 	}
@@ -172,6 +174,8 @@ func stateIn(v *wire.View, id int) string {
 		return "syncing"
 	case v.Disabled.Has(id):
 		return "disabled"
+	case id == v.Witness:
+		return "witness"
 	}
 	return "out"
 }

@@ -182,7 +182,7 @@ func (in *intent) settleForGood() error {
 	}
 	if !knockout.Off(knockout.StopSavesTable) {
 		in.table.addTo(in.meta.own())
-		others := in.meta.view().All() &^ wire.One(in.meta.self)
+		others := in.meta.view().Data() &^ wire.One(in.meta.self)
 		for id := range others.All() {
 			in.table.addTo(in.meta.mapFor(id))
 		}

@@ -39,7 +39,7 @@ type joiner struct {
 // not even a restart lets an older gateway back in.
 func (j *joiner) grant(epoch uint64, req *wire.Grant, from *rtrs.Peer) error {
 	now := j.mon.rt.Now()
-	if holder := j.holder.other(req.Gateway, now); holder != "" && !req.Takeover {
+	if holder := j.holder.other(req.Gateway, now); holder != "" && !j.holder.yields(req) {
 		return wire.Refuse(wire.Held, "%s", holder)
 	}
 	if epoch <= j.meta.state.Promised {

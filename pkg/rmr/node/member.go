@@ -24,6 +24,7 @@ package node
 //	reader      answers reads, scrubs and the peers' fetches
 //	joiner      the steps of a join
 //	views       installs views and answers polls
+//	witness     does the same for a store that holds no data
 //	reporter    tells gateways and operators how things stand
 //	mailbox     keeps relayed commands for the gateway that holds the member
 //	control     takes control requests, and job takes those for data
@@ -130,6 +131,7 @@ func connectParts(n *Node, d Disk, meta *metadata) *member {
 		control: &control{
 			mon: mon, meta: meta, admission: admission, holder: holder, growth: growth, upgrader: upgrader, peers: peers,
 			reporter: reporter, joiner: joiner, views: views,
+			witness: &witness{mon: mon, meta: meta, admission: admission, holder: holder, durable: durable},
 		},
 	}
 }

@@ -68,7 +68,7 @@ func (meta *metadata) view() *wire.View { return &meta.state.View }
 func (meta *metadata) hold(v *wire.View) {
 	meta.state.View = *v
 	meta.self = v.Find(meta.id)
-	meta.out = v.All() &^ v.Active
+	meta.out = v.Data() &^ v.Active
 	meta.poolSize.Store(cmp.Or(v.Size, meta.shape.Size))
 }
 
@@ -83,6 +83,8 @@ func (meta *metadata) mark() wire.Mark { return wire.Mark{View: meta.view().ID, 
 
 // complete reports whether the view that it holds counts this member as complete.
 func (meta *metadata) complete() bool { return meta.view().Complete.Has(meta.self) }
+
+func (meta *metadata) isWitnessIn(v *wire.View) bool { return v.Witnesses().Has(v.Find(meta.id)) }
 
 // unused reports whether no gateway has ever served from the store or let it join.
 func (meta *metadata) unused() bool { return meta.state.Promised == 0 }

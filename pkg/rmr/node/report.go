@@ -71,6 +71,7 @@ func (rp *reporter) report(gateway uint64, busy bool) *wire.Report {
 		LostCache:  cacheDropped && rp.meta.intent().Count() > 0,
 		Busy:       busy,
 		Holder:     rp.holder.other(gateway, rp.mon.rt.Now()),
+		Lapsed:     rp.holder.lapsed(gateway, rp.mon.rt.Now()),
 		Beats:      rp.holder.beats,
 		Health:     *rp.health(),
 	}

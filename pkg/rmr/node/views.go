@@ -27,7 +27,7 @@ func (vs *views) confirm(v *wire.View) error {
 	if !vs.meta.view().ID.IsZero() || v.ID.Epoch != 0 {
 		return errForeignView
 	}
-	if v.Find(vs.meta.id) == 0 || v.Size != vs.meta.shape.Size {
+	if v.Find(vs.meta.id) == 0 || v.Size != vs.meta.shape.Size && !vs.meta.isWitnessIn(v) {
 		return errForeignView
 	}
 	if err := checkNeeds(v); err != nil {
@@ -114,7 +114,7 @@ func (vs *views) markLeavers(held, next *wire.View) {
 
 // markNewcomers has a new member fetch everything, whatever its store says of itself.
 func (vs *views) markNewcomers(held, next *wire.View) {
-	out := next.All() &^ next.Active
+	out := next.Data() &^ next.Active
 	for id := range out.All() {
 		if next.Members[id].Store != held.Members[id].Store {
 			vs.meta.mapFor(id).Set(0, wire.MaxChunks)

@@ -26,6 +26,7 @@ var (
 	quiet     = flag.Bool("quiet", false, "leave out the history of a failure")
 	safety    = flag.Bool("safety", false, "fail only for a broken promise, not for a pool that is stuck")
 	snapshots = flag.Bool("snapshots", false, "play only those of the seeds that draw snapshots")
+	hosts     = flag.Bool("hosts", false, "play only those of the seeds that draw several compute hosts")
 	keepGoing = flag.Bool("keep-going", false, "list all the seeds that fail, without their histories")
 )
 
@@ -79,7 +80,7 @@ type results struct {
 }
 
 func (r *results) play(seed uint64) {
-	if *snapshots && !sim.HasSnapshots(seed) {
+	if *snapshots && !sim.HasSnapshots(seed) || *hosts && !sim.HasSeveralHosts(seed) {
 		return
 	}
 	tally, err := sim.Run(seed)

@@ -20,9 +20,10 @@ import (
 // assembler makes the first view of an epoch. It runs in the committer's turn.
 type assembler struct {
 	*state
-	watch *watcher
-	views *committer
-	joins *recruiter
+	watch   *watcher
+	views   *committer
+	joins   *recruiter
+	lookout *lookout
 
 	holders [wire.MaxMembers + 1]heartbeat
 	tried   time.Time // when an epoch was last asked for
@@ -71,6 +72,10 @@ func (a *assembler) try() {
 	o.attempts++
 	o.reason = err.Error()
 	o.needed = 0
+	o.standingBy = errors.Is(err, plan.ErrStandingBy)
+	if o.standingBy && !a.claim.made {
+		o.since = a.now() // no request is waiting
+	}
 	if short, ok := errors.AsType[*plan.Shortfall](err); ok {
 		o.reason = short.Naming(a.name)
 		o.needed = short.Needed
@@ -78,8 +83,19 @@ func (a *assembler) try() {
 	a.views.news.announce()
 	a.Tasks.Broadcast()
 	if o.blocked {
-		a.Tasks.Sleep(a.Clock.Period * 2 / 5)
+		a.awaitNextAttempt()
+	} else if g := a.knowledge(); g.StandsBy() {
+		a.lookout.giveWay()
 	}
+}
+
+func (a *assembler) awaitNextAttempt() {
+	before := a.claim
+	pause := a.Clock.Period * 2 / 5
+	if a.now().Before(before.soonUntil) {
+		pause = a.Clock.Period / 100
+	}
+	a.Tasks.Within(pause, func() bool { return a.Tasks.Stopped() || a.claim != before })
 }
 
 // pace keeps a member that fails each time it is used from making the pool spin.
@@ -154,6 +170,9 @@ func (a *assembler) probe() (*plan.Census, []*survey.Node, error) {
 		a.Nodes.Saw(c.Shape.Pool)
 	}
 	g := a.knowledge()
+	if g.StandsBy() {
+		a.lookout.note(&c, g)
+	}
 	for id := range c.Present.All() {
 		if r := c.Reports[id]; r.Holder == "" || g.MayTake(r) {
 			a.holders[id] = heartbeat{}
@@ -168,10 +187,11 @@ func (a *assembler) probe() (*plan.Census, []*survey.Node, error) {
 func (a *assembler) knowledge() plan.Gateway {
 	g := plan.Gateway{
 		ID: a.Gateway, Host: a.cfg.Host, Can: wire.GatewayFeatures,
-		Resumed: a.cfg.Resumed, Unflushed: a.data.State().Unflushed, Takeover: a.cfg.Takeover,
+		Resumed: a.cfg.Resumed, Unflushed: a.data.State().Unflushed, Takeover: a.cfg.Takeover, Attachment: a.cfg.Attachment,
 		LostCache: a.watch.lostCache, Failed: a.outage.failed, Enabled: a.edits.enable,
 		RecoverFrom: a.forcing.from, Recovering: a.forcing.begun,
 	}
+	a.lookout.inform(&g)
 	if a.served {
 		g.Committed = a.view
 	}
@@ -201,8 +221,7 @@ func (a *assembler) askForEpoch(probed *plan.Census, nodes []*survey.Node, choic
 		to.Node.Held = true
 		report := new(wire.Report)
 		err := a.Calls.Ask(to, survey.Question{
-			Op: wire.OpGrant, View: a.views.last, Answer: report,
-			Body: &wire.Grant{Gateway: a.Gateway, Takeover: g.MayTake(probed.Reports[id]), Can: wire.GatewayFeatures},
+			Op: wire.OpGrant, View: a.views.last, Body: g.GrantFor(probed.Reports[id]), Answer: report,
 		})
 		if err == nil {
 			grants[probed.Index[id]] = report
@@ -249,7 +268,7 @@ func (a *assembler) build(c *plan.Census, d plan.Decision) error {
 		plan.DoubtSnapshots(v, c, d.Source)
 	}
 	if d.Loss != nil {
-		v.Host = plan.HostAfterLoss(v.Host)
+		plan.MarkLoss(v)
 	}
 	source := donor{Target: a.Roster.Target(v, d.Source), token: c.Reports[d.Source].Token, view: v.ID}
 	rest := v.Active &^ wire.One(d.Source)
@@ -270,7 +289,7 @@ func (a *assembler) build(c *plan.Census, d plan.Decision) error {
 	}
 	// The source comes last. It is the view's only complete member, so whoever later
 	// finds the view on it may take the view for committed.
-	for _, on := range [...]wire.Set{rest, wire.One(d.Source)} {
+	for _, on := range [...]wire.Set{plan.FirstStorers(v) &^ wire.One(d.Source), wire.One(d.Source)} {
 		a.outage.failed, err = a.views.install(v, on, a.blame)
 		if err != nil {
 			return err
@@ -295,6 +314,8 @@ func (a *assembler) finish(c *plan.Census, d plan.Decision) {
 	a.shape = c.Shape
 	a.Nodes.Require(c.Shape.Pool)
 	a.outage.needed = 0
+	a.outage.standingBy = false
 	a.views.adopt(&d.View)
+	a.joins.keepWitness()
 	a.log.Info().Stringer("view", d.View.ID).Int("source", d.Source).Stringer("active", d.View.Active).Msg("assembled")
 }

@@ -18,6 +18,7 @@ type candidate struct {
 	id int
 	// occupant is the store, if any, that a new one would overwrite.
 	occupant *wire.Report
+	witness  bool // it is to hold no data
 }
 
 // WouldOverwrite describes the copy that a new store at paths would overwrite, or returns "".
@@ -114,10 +115,23 @@ func (m *Members) probeFresh(n *survey.Node) (*wire.Report, error) {
 func (m *Members) makeStore(c *candidate) error {
 	create := wire.Create{Shape: m.shape}
 	create.Shape.Size = m.view.Size
+	if c.witness {
+		create.Shape = m.shape.OfWitness()
+	}
 	if c.occupant != nil {
 		create.Over = c.occupant.Store
 		create.Seen = c.occupant.Mark()
 	}
 	c.member.Store = wire.NewID(m.Tasks.Runtime.Uint64)
-	return m.Calls.Ask(survey.Target{Node: c.node, Store: c.member.Store}, survey.Question{Op: wire.OpCreate, Body: &create})
+	to := survey.Target{Node: c.node, Store: c.member.Store}
+	err := m.Calls.Ask(to, survey.Question{Op: wire.OpCreate, Body: &create})
+	if err != nil || !c.witness {
+		return err
+	}
+	err = m.Calls.Require(c.node, wire.KnowsWitness, "a witness")
+	if err != nil {
+		// What cannot be undone now is overwritten by the next attempt.
+		_ = m.Calls.Ask(to, survey.Question{Op: wire.OpDelete, Body: &wire.Delete{Undo: true}})
+	}
+	return err
 }

@@ -1,10 +1,11 @@
 package control
 
-// A view is committed once all its active members have stored it. Only one is installed
+// A view is committed once all its active members have stored it, and the witness if it must. Only one is installed
 // at a time: whoever wants to change the view takes the turn, derives the next view from
 // the committed one, commits it, and ends the turn.
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -73,6 +74,7 @@ func (c *committer) number(v *wire.View) {
 	v.ID = c.last
 	v.Gateway = c.Gateway
 	v.Host = c.cfg.Host
+	v.Attachment = cmp.Or(c.cfg.Attachment, c.Gateway)
 }
 
 // commit numbers and installs a view, and reports whether that very view was committed.
@@ -85,7 +87,7 @@ func (c *committer) commit(next wire.View) bool {
 func (c *committer) commitNumbered(next wire.View) bool {
 	wanted := next.ID
 	for {
-		failed, _ := c.install(&next, next.Active, c.watch.suspect)
+		failed, _ := c.install(&next, plan.Storers(&c.view, &next), c.noteFailure)
 		if !c.serving {
 			return false
 		}
@@ -106,6 +108,14 @@ func (c *committer) commitNumbered(next wire.View) bool {
 		next = smaller
 		c.number(&next)
 	}
+}
+
+func (c *committer) noteFailure(id int, cause error) {
+	if id == c.view.Witness {
+		c.watch.blame(id, cause)
+		return
+	}
+	c.watch.suspect(id, cause)
 }
 
 // install has some members store a view. It tells onFailure of each that fails, at once.

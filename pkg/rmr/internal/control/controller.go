@@ -10,6 +10,7 @@ import (
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/datapath"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/plan"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
@@ -24,13 +25,15 @@ var (
 
 // Config says how to hold a pool. rmr.PoolConfig describes the fields.
 type Config struct {
-	Log               zerolog.Logger
-	Host              string
-	QueueDepth, Share int
-	Takeover, Resumed bool
-	WaitTimeout       time.Duration
-	KeepSlowMembers   bool
-	OnChange          func(*survey.Picture)
+	Log                 zerolog.Logger
+	Host                string
+	QueueDepth, Share   int
+	Takeover, Resumed   bool
+	Standby, Migratable bool
+	Attachment          uint64
+	WaitTimeout         time.Duration
+	KeepSlowMembers     bool
+	OnChange            func(*survey.Picture)
 }
 
 // Controller holds one pool. Its methods, and those of its commands, are safe for concurrent use.
@@ -42,6 +45,7 @@ type Controller struct {
 	Recovery *Recovery
 	Upgrade  *Upgrade
 	Layout   *Layout
+	HandOver *HandOver
 
 	pool      *state
 	watch     *watcher
@@ -66,13 +70,13 @@ func New(s *survey.Survey, cfg Config) *Controller {
 	views := &committer{state: pool, watch: watch, news: &announcer{state: pool, watch: watch}}
 	judge := &slowJudge{state: pool}
 	keeper := &asideKeeper{state: pool, judge: judge, views: views}
-	joins := &recruiter{state: pool, watch: watch, views: views}
-	assembler := &assembler{state: pool, watch: watch, views: views, joins: joins}
+	joins := &recruiter{state: pool, watch: watch, views: views, attendant: &attendant{pool, watch}}
+	assembler := &assembler{state: pool, watch: watch, views: views, joins: joins, lookout: &lookout{state: pool}}
 	patrol := &patrol{state: pool}
 	commands := commands{pool, views}
 	c := &Controller{
 		Data: data, Members: &Members{commands: commands, patrol: patrol}, Settings: &Settings{commands}, Paths: &Paths{commands},
-		Recovery: &Recovery{pool, assembler}, Upgrade: &Upgrade{commands},
+		Recovery: &Recovery{pool, assembler}, Upgrade: &Upgrade{commands}, HandOver: &HandOver{commands},
 		pool: pool, watch: watch, judge: judge, views: views, assembler: assembler,
 	}
 	c.Layout = &Layout{commands, c.Settings, c.panicked}
@@ -212,9 +216,10 @@ func (c *Controller) Close() (first bool, err error) {
 	p.Tasks.Lock()
 	first = !p.closing
 	p.closing = true
+	successor := p.successor
 	p.Tasks.Unlock()
 	if first {
-		c.close()
+		c.close(successor)
 	}
 	p.Tasks.Lock()
 	defer p.Tasks.Unlock()
@@ -222,18 +227,27 @@ func (c *Controller) Close() (first bool, err error) {
 	return first, c.closeErr
 }
 
-func (c *Controller) close() {
+func (c *Controller) close(successor uint64) {
 	p := c.pool
 	closed := p.Errorf("%w", ErrClosed)
+	if successor != 0 {
+		closed = p.Errorf("%w", ErrHandedOver)
+	}
 	c.Data.BeginClose(closed)
 	err := p.Tasks.Do(c.windDown)
 
 	p.Tasks.Lock()
 	defer p.Tasks.Unlock()
+	if successor != 0 && err != nil {
+		closed = p.Errorf("%w: it could not be flushed for a hand-over: %s", plan.ErrDataLost, p.whyWaiting())
+	}
+	if knockout.Off(knockout.HandOverIsDirected) {
+		successor = 0
+	}
 	c.views.end(closed)
 	p.Tasks.Unlocked(c.Data.AwaitEnd)
 	p.Tasks.Join()
-	p.Calls.Release(p.Nodes.All()...)
+	p.Calls.ReleaseTo(successor, p.Nodes.All()...)
 	p.Tasks.Unlocked(p.Close)
 	c.closeErr = err
 	c.closed = true
@@ -243,7 +257,7 @@ func (c *Controller) close() {
 // windDown tries to leave the members with nothing in doubt.
 func (c *Controller) windDown() error {
 	p := c.pool
-	if !p.served || p.Tasks.Stopped() {
+	if !p.served || p.Tasks.Stopped() || p.successor != 0 && knockout.Off(knockout.HandOverFlushes) {
 		return nil
 	}
 	c.flushAndSettle()

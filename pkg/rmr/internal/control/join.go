@@ -50,7 +50,7 @@ func (j *memberJoin) joinFirst(v *wire.View, untrusted bool) error {
 	if err := j.begin(v, untrusted); err != nil {
 		return err
 	}
-	if err := j.copyMaps(v.All()&^v.Active|wire.One(j.id), false); err != nil {
+	if err := j.copyMaps(v.Data()&^v.Active|wire.One(j.id), false); err != nil {
 		return err
 	}
 	return j.end(v)
@@ -62,7 +62,7 @@ func (j *memberJoin) joinServing(v *wire.View) error {
 	if err := j.begin(v, false); err != nil {
 		return err
 	}
-	if err := j.copyMaps(v.All()&^v.Active, true); err != nil {
+	if err := j.copyMaps(v.Data()&^v.Active, true); err != nil {
 		return err
 	}
 	if err := j.checkPeers(v); err != nil {
@@ -86,7 +86,7 @@ func (j *memberJoin) enter() error {
 	next := j.view
 	next.Active |= wire.One(j.id)
 	j.views.number(&next)
-	if err := j.copyMaps(j.view.All()&^j.view.Active, false); err != nil {
+	if err := j.copyMaps(j.view.Data()&^j.view.Active, false); err != nil {
 		return err
 	}
 	if err := j.end(&next); err != nil {

@@ -31,14 +31,14 @@ func (l *Layout) AwaitLayout(ctx context.Context) (layout wire.SnapshotLayout, e
 // Room says how large the stores can become. It fails if a member cannot keep snapshots.
 func (l *Layout) Room(ctx context.Context) (room wire.SnapshotRoom, err error) {
 	err = l.whenSteady(ctx, func() error {
-		if _, err := l.checkReleases(); err != nil {
-			return err
+		if _, err := l.checkReleases("snapshots"); err != nil {
+			return l.Errorf("%w", err)
 		}
 		room = wire.SnapshotRoom{
 			View: l.view, Shape: l.shape, Largest: wire.MaxChunks * int64(l.shape.ChunkSize), Why: "that is the most for its chunk size",
 		}
-		silent := room.View.All()
-		err := l.askInReach(&room.View, func(id int) error {
+		silent := room.View.Data()
+		err := l.askInReach(silent, func(id int) error {
 			var answer wire.Room
 			err := l.Calls.Ask(l.Roster.Target(&room.View, id), survey.Question{
 				Op: wire.OpRoom, Body: &wire.RoomQuery{Name: l.Name, ChunkSize: l.shape.ChunkSize}, Answer: &answer,
@@ -61,45 +61,6 @@ func (l *Layout) Room(ctx context.Context) (room wire.SnapshotRoom, err error) {
 	return room, err
 }
 
-// askInReach asks the members whose nodes are connected, whether they are active or not.
-func (l *Layout) askInReach(v *wire.View, ask func(id int) error) error {
-	var ids wire.Set
-	for id := range v.All().All() {
-		if node := l.Roster.Members[id].Node; node != nil && node.Link.Err() == nil {
-			ids |= wire.One(id)
-		}
-	}
-	return errors.Join(l.Tasks.Each(ids, ask)[:]...)
-}
-
-// checkReleases names each member that is too old to hold a view with needs. It returns the view whose
-// active members it has all found new enough, or none.
-func (l *Layout) checkReleases() (checked wire.ViewID, err error) {
-	v := l.view
-	if v.GatewayNeeds.Has(wire.KeepsSnapshots) {
-		return v.ID, nil
-	}
-	var able wire.Set
-	err = l.askInReach(&v, func(id int) error {
-		report, err := l.Calls.Probe(l.Roster.Members[id].Node)
-		switch {
-		case err != nil:
-		case report.Can.Has(wire.WholeViews):
-			able |= wire.One(id)
-		default:
-			return fmt.Errorf("%s: its rmr-stord is too old for snapshots; upgrade that first", l.Roster.Name(&v, id))
-		}
-		return nil
-	})
-	if err != nil {
-		return checked, l.Errorf("%w", err)
-	}
-	if v.Active&^able == 0 {
-		checked = v.ID
-	}
-	return checked, nil
-}
-
 // Enlarge grows the stores and the view.
 func (l *Layout) Enlarge(ctx context.Context, size int64) error { return l.settings.Grow(ctx, size) }
 
@@ -109,12 +70,12 @@ func (l *Layout) EditLayout(change func(*wire.SnapshotLayout)) (committed wire.S
 	ctx := context.Background()
 	err = l.whenSteady(ctx, func() error {
 		for {
-			checked, err := l.checkReleases()
+			checked, err := l.checkReleases("snapshots")
 			if err != nil {
-				return err
+				return l.Errorf("%w", err)
 			}
 			err = l.views.change(ctx, func(v wire.View) (wire.View, error) {
-				if !v.GatewayNeeds.Has(wire.KeepsSnapshots) && v.ID != checked {
+				if !v.HasNeeds() && v.ID != checked {
 					return v, errMembersChanged
 				}
 				v.GatewayNeeds = v.GatewayNeeds.With(wire.KeepsSnapshots)

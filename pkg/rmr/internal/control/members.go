@@ -24,9 +24,9 @@ type Members struct {
 	enlisting bool
 }
 
-// errLeft sends the caller back for a new store. One that has left the pool must never
-// return, since nobody has noted what it missed.
-var errLeft = errors.New("the member has been removed meanwhile")
+// errLeft sends the caller back for a new store, since the members have changed. One that has left
+// the pool must never return, as nobody has noted what it missed.
+var errLeft = errors.New("a member has been removed meanwhile")
 
 // Add makes a store on a node, and adds it to the pool. For a node that is a member it
 // returns that id.
@@ -50,6 +50,9 @@ func (m *Members) Add(ctx context.Context, paths []rtrs.Addr) (id int, err error
 }
 
 func (m *Members) mayAdd(c *candidate) error {
+	if m.view.Witnesses().Has(c.id) {
+		return fmt.Errorf("that node is the witness, member %d, and can hold no copy; remove the witness first", c.id)
+	}
 	if c.id != 0 {
 		return nil
 	}
@@ -69,6 +72,7 @@ func (m *Members) Replace(ctx context.Context, id int, paths []rtrs.Addr) error 
 		return err
 	}
 	mayReplace := func(c *candidate) error {
+		c.witness = id == m.view.Witness
 		switch {
 		case !m.view.All().Has(id):
 			return fmt.Errorf("there is no member %d any more", id)
@@ -86,10 +90,10 @@ func (m *Members) Replace(ctx context.Context, id int, paths []rtrs.Addr) error 
 			v.Disabled &^= wire.One(id)
 			return v, nil
 		}
-		if c.id != 0 {
+		if c.id != 0 || c.witness != (id == v.Witness) {
 			return v, errLeft
 		}
-		if !v.Active.Has(id) {
+		if plan.IsReplaceable(&v, id) {
 			m.vacate(id, c.node)
 		}
 		next, err := plan.StepReplace(v, id, c.member)

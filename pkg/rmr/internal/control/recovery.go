@@ -62,7 +62,7 @@ func (r *Recovery) awaitNeed(ctx context.Context, from int) (*plan.Census, error
 		n.Link.Retry()
 	}
 	fresh := r.outage.attempts + 3
-	known := func() bool { return r.serving || r.outage.attempts >= fresh && r.isStuck() }
+	known := func() bool { return r.serving || r.outage.standingBy || r.outage.attempts >= fresh && r.isStuck() }
 	// Members that are merely slow get the whole time-out to answer.
 	r.Tasks.Within(r.Clock.Pace, func() bool {
 		return r.Tasks.Stopped() || r.serving || known() && r.outage.needed != 0 && !r.awaitsAnswers()
@@ -72,6 +72,9 @@ func (r *Recovery) awaitNeed(ctx context.Context, from int) (*plan.Census, error
 	}
 	if r.serving {
 		return nil, r.Errorf("%w", ErrNeedless)
+	}
+	if r.outage.standingBy {
+		return nil, r.Errorf("cannot recover it while %s", r.outage.reason)
 	}
 	if err := r.checkID(from); err != nil {
 		return nil, err
@@ -105,6 +108,8 @@ func (r *Recovery) awaitsAnswers() bool {
 func (r *Recovery) checkSource(from int) error {
 	c := r.outage.census
 	switch {
+	case from == r.view.Witness:
+		return r.Errorf("cannot recover from %s: it is the witness, and holds no data", r.name(from))
 	case c == nil || !c.Present.Has(from) || c.Outdated.Has(from):
 		p := r.outline()
 		p.Maintenance = 0

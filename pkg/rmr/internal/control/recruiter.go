@@ -13,11 +13,12 @@ import (
 // recruiter looks for the members that are out while the pool serves, and has them join.
 type recruiter struct {
 	*state
-	watch *watcher
-	views *committer
+	watch     *watcher
+	views     *committer
+	attendant *attendant
 
-	joining  wire.Set
-	attempts uint64 // numbers the joins, so that a member can refuse a late beginning
+	joining  wire.Set // or being attended
+	attempts uint64   // numbers the joins, so that a member can refuse a late beginning
 }
 
 // wanted returns the members that should join, and are not joining yet.
@@ -54,8 +55,22 @@ func (r *recruiter) search(cursor *survey.Cursor) {
 		if c.Reports[id].Busy || r.now().Before(r.watch.members[id].backoff.retryAt) {
 			continue
 		}
-		r.joining |= wire.One(id)
-		r.Tasks.Go(func() { r.rejoin(id) })
+		r.start(id)
+	}
+}
+
+func (r *recruiter) start(id int) {
+	r.joining |= wire.One(id)
+	r.Tasks.Go(func() { r.rejoin(id) })
+}
+
+// keepWitness follows an assembly. A witness that has stored its view is up, and needs no search.
+func (r *recruiter) keepWitness() {
+	id := r.view.Witness
+	if r.wanted().Has(id) && !r.view.WitnessOut {
+		r.attending = r.view.Members[id].Store
+		r.watch.welcome(id)
+		r.start(id)
 	}
 }
 
@@ -92,6 +107,9 @@ func (r *recruiter) rejoin(id int) {
 
 // join brings a member into the serving pool, from one of the complete members.
 func (r *recruiter) join(id int) error {
+	if id == r.view.Witness {
+		return r.attendant.attend(id)
+	}
 	start := r.view
 	from := (start.Complete &^ r.suspects).First()
 	if from == 0 || !r.serving || r.Roster.Members[id].Node == nil {

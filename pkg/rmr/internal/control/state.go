@@ -12,10 +12,13 @@
 //	committer  changes the view, one change at a time
 //	slowJudge  names the members that are slow
 //	asideKeeper sets a slow member aside, until a trial shows that it keeps up
+//	attendant  keeps the witness up to date
 //	recruiter  finds members that are out; a memberJoin brings one in
+//	lookout    tells a standby which members still hear from the holder
 //	assembler  makes the first view of an epoch
 //	patrol     looks at addresses that no member uses
 //	Members, Settings, Paths, Recovery, Upgrade   an operator's commands
+//	HandOver   asks for the pool, and lets another gateway have it
 //	Layout     keeps the snapshots' layout in the view
 //	Controller starts and ends the rest
 package control
@@ -47,10 +50,14 @@ type state struct {
 	served  bool // ever
 	serving bool // now
 
-	suspects wire.Set // the watcher's: active members that have failed
-	outage   outage   // the assembler's
-	edits    edits    // an operator's
-	closing  bool     // the controller's
+	suspects  wire.Set // the watcher's: active members that have failed
+	outage    outage   // the assembler's
+	edits     edits    // an operator's
+	closing   bool     // the controller's
+	attending wire.ID  // the attendant's: the store of a witness that is up, or zero
+
+	claim     claim  // HandOver's
+	successor uint64 // HandOver's: the gateway for which it is closing, or 0
 
 	slow  [wire.MaxMembers + 1]string // the slowJudge's: why a member is slow, or ""
 	aside wire.Set                    // the asideKeeper's, unless an operator enables one: slow members that may not join
@@ -63,6 +70,8 @@ type outage struct {
 	needed wire.Set
 	// blocked says that the pool waits for members, not merely for the next attempt.
 	blocked bool
+	// standingBy says that it waits only because the pool is another gateway's.
+	standingBy bool
 	// census is the last that found a view, or nil if the last found none.
 	census *plan.Census
 	cursor survey.Cursor
@@ -98,7 +107,8 @@ func (s *state) upkeep() (next wire.View, due bool) {
 			next.Complete |= wire.One(id)
 		}
 	}
-	if next.Complete == s.view.Complete && s.edits == (edits{}) {
+	next.WitnessOut = s.witnessIsOut()
+	if next.Complete == s.view.Complete && next.WitnessOut == s.view.WitnessOut && s.edits == (edits{}) {
 		return plan.StepAutoW(next)
 	}
 	next.Disabled &^= s.edits.enable
@@ -136,8 +146,15 @@ func (s *state) outline() *survey.Picture {
 		Up: s.view.Active &^ s.suspects, Maintenance: s.view.Disabled &^ s.edits.enable,
 	}
 	p.Shape.Pool = s.Nodes.Pool()
+	if !s.serving || !s.witnessIsOut() && !s.view.WitnessOut {
+		p.Up |= s.view.Witnesses() &^ s.view.Disabled
+	}
 	if !s.serving {
 		p.Up &= s.outage.usable()
+	}
+	if s.outage.standingBy && s.outage.census != nil {
+		p.StandingBy = true
+		p.Holder = s.outage.census.Holder()
 	}
 	if s.served && p.Ended == nil {
 		p.Holder = s.cfg.Host

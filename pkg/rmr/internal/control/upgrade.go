@@ -19,7 +19,7 @@ func (u *Upgrade) Check(ctx context.Context) error {
 }
 
 func (u *Upgrade) check() error {
-	if behind := u.view.All() &^ u.view.Complete; behind != 0 {
+	if behind := u.view.Data() &^ u.view.Complete; behind != 0 {
 		return u.Errorf("cannot upgrade without %s, since all copies are compared; wait until the pool is healthy", behind)
 	}
 	return u.askAll(&wire.Upgrade{Check: true})
@@ -59,7 +59,7 @@ func (u *Upgrade) standing() (upgraded int64, unfinished wire.Set) {
 		return nil
 	})
 	upgraded = u.view.Size
-	for id := range u.view.All().All() {
+	for id := range u.view.Data().All() {
 		if sums := &u.Roster.Members[id].Health.Sums; !sums.All {
 			unfinished |= wire.One(id)
 			upgraded = min(upgraded, sums.Upgraded, u.view.Size-1)

@@ -138,11 +138,16 @@ func (w *watcher) activate(id int) {
 	m.activation++
 	m.readErrors = 0
 	m.speed = speed{}
-	m.backoff.joinedAt = w.now()
-	w.Roster.Members[id].SetOut("", false)
-	w.lostCache &^= wire.One(id)
+	w.welcome(id)
 	over := w.whenDeactivated(id)
 	w.Tasks.Go(func() { w.keepPolling(id, over) })
+}
+
+// welcome forgets what has kept a member out.
+func (w *watcher) welcome(id int) {
+	w.members[id].backoff.joinedAt = w.now()
+	w.Roster.Members[id].SetOut("", false)
+	w.lostCache &^= wire.One(id)
 }
 
 // forget drops what is known of an id whose store has left the pool.
@@ -220,7 +225,7 @@ func (w *watcher) hear(id int, health *wire.Health, asked int64) {
 // tellZeroing counts the members that are out too, since they will have to follow.
 func (w *watcher) tellZeroing() {
 	var slowPunch, slowZero bool
-	for id := range w.view.All().All() {
+	for id := range w.view.Data().All() {
 		health := &w.Roster.Members[id].Health
 		slowPunch = slowPunch || health.SlowPunch
 		slowZero = slowZero || health.SlowZero

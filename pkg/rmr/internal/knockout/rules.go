@@ -120,11 +120,31 @@ const (
 	GrowthIsDurable        Rule = "growth: the new range is shown before its zeros are durable"
 )
 
+// The clauses for more than one compute host.
+const (
+	WitnessStoresDrop      Rule = "witness: a member goes on alone without it"
+	WitnessStoresFirstView Rule = "witness: an assembly does not give it the view"
+	WitnessKeepsPromise    Rule = "witness: it takes a view of an older epoch"
+	AloneCannotStart       Rule = "witness: a member starts alone without it"
+	StandbyWaitsForSilence Rule = "standby: it takes the pool from a live holder"
+	StandbyGivesWay        Rule = "standby: it keeps its members after a failed attempt"
+	ResumeChecksAttachment Rule = "resume: the host's name is enough"
+	HandOverFlushes        Rule = "hand-over: the holder lets go without a flush"
+	HandOverIsDirected     Rule = "hand-over: any standby may take the pool"
+	IdleTakesNothing       Rule = "hand-over: a gateway without requests takes the pool"
+)
+
 // IntentCoversRegion is the clause of an intent map that is stored with a bit for each region.
 const IntentCoversRegion Rule = "apply: stored intent falls short of its region"
 
 // Rules lists the clauses whose loss the simulator must catch.
-var Rules = slices.Concat(replicationRules, SnapshotRules)
+var Rules = slices.Concat(replicationRules, SnapshotRules, HostRules)
+
+// HostRules lists those that only a schedule with several compute hosts can show.
+var HostRules = []Rule{
+	WitnessStoresDrop, WitnessStoresFirstView, WitnessKeepsPromise, AloneCannotStart, StandbyWaitsForSilence, StandbyGivesWay,
+	ResumeChecksAttachment, HandOverFlushes, HandOverIsDirected, IdleTakesNothing,
+}
 
 var replicationRules = []Rule{
 	OverlapsWait, AckAwaitsDrop, ViewNeedsW, JoinCopiesAllMaps, QuorumSeesNewest, LostCacheFailsDisk, SupersededIsFenced,

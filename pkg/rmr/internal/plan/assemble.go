@@ -33,6 +33,13 @@ type Gateway struct {
 	// and Unflushed that the client has acknowledged writes that are not durable yet.
 	Resumed, Unflushed bool
 	Takeover           bool
+	// Attachment names its client, or is 0 if only its host's name can tell that.
+	Attachment uint64
+
+	// Standby has it wait while the members hear from another gateway, as those in Heard do. Overdue says
+	// that it has given the last of them enough time, and Idle that it has no use for the pool yet.
+	Standby, Overdue, Idle bool
+	Heard                  wire.Set
 
 	LostCache   wire.Set // seen to lose their caches since they joined
 	Failed      wire.Set // in the last attempt
@@ -54,6 +61,17 @@ func (g *Gateway) MayTake(r *wire.Report) bool {
 		return r.State.Promised <= g.Committed.ID.Epoch
 	}
 	return g.Takeover
+}
+
+// GrantFor returns the request for an epoch to a member that has been chosen. A standby takes it only
+// if the member has heard from no gateway since its report.
+func (g *Gateway) GrantFor(r *wire.Report) *wire.Grant {
+	grant := &wire.Grant{Gateway: g.ID, Can: g.Can, Takeover: g.MayTake(r)}
+	if g.StandsBy() {
+		grant.Takeover = r.Holder != ""
+		grant.Beats = r.Beats
+	}
+	return grant
 }
 
 // Outcome is the kind of a decision.
@@ -98,9 +116,16 @@ func Choose(c *Census, g Gateway) Decision {
 	if d, barred := bar(c, &g); barred {
 		return d
 	}
+	if g.StandsBy() {
+		return chooseAsStandby(c, g)
+	}
 	if d, held := checkHolders(c, &g); held {
 		return d
 	}
+	return chooseMembers(c, g)
+}
+
+func chooseMembers(c *Census, g Gateway) Decision {
 	if g.RecoverFrom != 0 {
 		// A member that fails each attempt must not keep a recovery from being needed.
 		d := Assemble(c.Without(g.Failed&^wire.One(g.RecoverFrom)), g)
@@ -143,9 +168,10 @@ func Assemble(c *Census, g Gateway) Decision {
 		return wait(short)
 	}
 
-	active := c.Present &^ voteOnly
+	storers := c.Present &^ voteOnly
+	active := storers & c.View.Data()
 	source, lostCache := c.Source(active, g.LostCache, g.Failed)
-	d := Decision{Outcome: Go, Asked: c.Present, Source: source, View: c.first(active, source)}
+	d := Decision{Outcome: Go, Asked: c.Present, Source: source, View: c.first(storers, source)}
 	d.View.Alternates = c.alternates(active, source, g.LostCache)
 	d.View.Current = c.current(active, source)
 	if finishesRecovery(c, &g) {
@@ -178,11 +204,19 @@ func bar(c *Census, g *Gateway) (d Decision, barred bool) {
 			newest.Host, discarded), true
 	case superseded:
 		return end(ErrFenced, ": a gateway on %s has taken over", newest.Host), true
-	case !g.served() && g.Resumed && newest.Host != g.Host:
+	case !g.served() && g.Resumed && !g.hadClientOf(newest):
 		return end(ErrFenced, ": a gateway on %s has served the pool since the client here attached; detach it, and attach it afresh",
 			newest.Host), true
 	}
 	return d, false
+}
+
+// hadClientOf reports whether the gateway that made a view served this one's client.
+func (g *Gateway) hadClientOf(v *wire.View) bool {
+	if g.Attachment == 0 || v.Attachment == 0 || knockout.Off(knockout.ResumeChecksAttachment) {
+		return v.Host == g.Host
+	}
+	return v.Attachment == g.Attachment
 }
 
 // checkHolders keeps this gateway from members that another is using.
@@ -214,11 +248,12 @@ func shortfall(c *Census, g *Gateway, voteOnly wire.Set) *Shortfall {
 
 // first returns the first view of an assembly. Only the source is complete in it,
 // since writes that were in flight may have reached some members and not others.
-func (c *Census) first(active wire.Set, source int) wire.View {
+func (c *Census) first(storers wire.Set, source int) wire.View {
 	v := c.View
-	v.Active = active
+	v.Active = storers & v.Data()
+	v.WitnessOut = v.Witnesses()&^storers != 0
 	v.Complete = wire.One(source)
-	v.Disabled &^= active
+	v.Disabled &^= storers
 	v.Alternates = 0
 	v.Current = 0
 	return v

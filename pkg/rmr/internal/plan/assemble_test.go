@@ -197,7 +197,7 @@ func TestCurrentMembers(t *testing.T) {
 // The source has stored the recovery's view, and its answer was lost.
 func TestALossOutlastsARecoveryThatFailedHalfWay(t *testing.T) {
 	committed := by(us, view(4, 3, 2, "123", "123"))
-	for host, wantLoss := range map[string]bool{HostAfterLoss("here"): true, "here": false} {
+	for host, wantLoss := range map[string]bool{hostAfterLoss("here"): true, "here": false} {
 		recovered := by(us, view(1, 3, 1, "1", "1"))
 		recovered.ID.Epoch = RecoveryEpoch(committed.ID.Epoch, 0)
 		recovered.Host = host

@@ -67,7 +67,7 @@ func merge(ranges []wire.Range) (merged []wire.Range) {
 func (f *Forecast) Unknown() bool {
 	c := f.census
 	behind := c.Reports[f.source].State.View.ID.Less(c.View.ID)
-	return c.Present != c.View.All() || c.Trusted != c.Present || behind
+	return c.View.Data()&^c.Trusted != 0 || behind
 }
 
 // String returns sentences for an operator, one to a line.
@@ -82,16 +82,20 @@ func (f *Forecast) String() string {
 	if v.Snapshots.PoolSize != 0 && !f.census.isWhole(f.source) {
 		say("Its snapshots may be mixed in the same way, and will be listed as doubtful. Offsets from %d on are in their space.", v.PoolSize())
 	}
-	if absent := v.All() &^ f.survivors; absent != 0 {
+	if absent := v.Data() &^ f.survivors; absent != 0 {
 		say("Any write that only %s took is lost for good: a member that returns is overwritten.", absent)
 		say("Wipe each such store before its daemon starts again. Otherwise a gateway that finds only those stores " +
 			"may serve their old data, and take writes that are later thrown away.")
 	}
-	if others := f.survivors &^ wire.One(f.source); others != 0 {
+	if v.Witnesses()&^f.survivors != 0 {
+		say("The witness, member %d, is removed from the pool. Wipe its store too, and then add a witness again.", v.Witness)
+	}
+	survivors := f.survivors & v.Data()
+	if others := survivors &^ wire.One(f.source); others != 0 {
 		say("Whatever differs on %s is overwritten.", others)
 	}
-	if f.survivors.Len() < v.W {
-		say("The least number of copies falls from %d to %d.", v.W, f.survivors.Len())
+	if survivors.Len() < v.W {
+		say("The least number of copies falls from %d to %d.", v.W, survivors.Len())
 	}
 	say("Check the file system on the pool before you use it.")
 	return strings.Join(lines, "\n")

@@ -145,8 +145,9 @@ func TestSteps(t *testing.T) {
 			t.Errorf("got %s, want %s", tc[0], tc[1])
 		}
 	}
-	replaced, _ := StepReplace(degraded, 3, wire.Member{Store: wire.ID{7}})
-	if !Reconfigures(&degraded, &replaced) || Reconfigures(&all, &degraded) {
+	disabled, _ := StepReplace(degraded, 3, wire.Member{Store: wire.ID{7}})
+	replaced, _ := StepReplace(disabled, 3, wire.Member{Store: wire.ID{7}})
+	if Reconfigures(&degraded, &disabled) || !Reconfigures(&disabled, &replaced) || Reconfigures(&all, &degraded) {
 		t.Error("only a change of identity or W changes the quorum")
 	}
 }

@@ -47,7 +47,7 @@ func (s *Shortfall) Naming(name func(id int) string) string {
 // fewer than W members are missing, too few to hold such a view among themselves; or
 // every complete member is here and holds the view found, so none of them has stored a
 // successor. The source is then taken from that view's complete members, whatever a
-// stale store believes of itself.
+// stale store believes of itself. witness.go says how a witness changes these numbers.
 //
 // Three other rules make this hold while views change. The members and W change by one
 // at a time (StepW, StepReplace), so the quorums of neighbouring views overlap. After a
@@ -57,18 +57,23 @@ func (s *Shortfall) Naming(name func(id int) string) string {
 func (c *Census) Quorum(here, voteOnly wire.Set) *Shortfall {
 	v := &c.View
 	voters := here & c.Voters
-	active := here &^ voteOnly
-	missing := v.All() &^ voters
+	storers := here &^ voteOnly
+	active := storers & v.Data()
+	electors, least := electorate(v)
+	missing := electors &^ voters
 
 	if active&c.Trusted&v.Complete == 0 {
 		return &Shortfall{v.Complete, 1, "no member that is here has a complete copy"}
 	}
-	seesNewest := missing.Len() < v.W || c.allHoldView(v.Complete, voters)
+	seesNewest := missing.Len() < least || c.allHoldView(v.Complete, voters)
 	if !seesNewest && !knockout.Off(knockout.QuorumSeesNewest) {
-		return &Shortfall{missing, missing.Len() - v.W + 1, "newer data may exist elsewhere"}
+		return &Shortfall{missing, missing.Len() - least + 1, "newer data may exist elsewhere"}
 	}
 	if active.Len() < v.W {
-		return &Shortfall{v.All() &^ active, v.W - active.Len(), fmt.Sprintf("writes need %d copies", v.W)}
+		return &Shortfall{v.Data() &^ active, v.W - active.Len(), fmt.Sprintf("writes need %d copies", v.W)}
+	}
+	if (storers&electors).Len() < least && !knockout.Off(knockout.AloneCannotStart) {
+		return &Shortfall{electors &^ storers, 1, "the others may have gone on without the member that is here"}
 	}
 	return nil
 }

@@ -24,10 +24,10 @@ func RecoveryEpoch(promised uint64, unixSeconds int64) uint64 {
 
 // CanRecoverFrom reports whether a member is here, and has ever held the pool's data.
 func (c *Census) CanRecoverFrom(id int) bool {
-	return (c.Present &^ c.Outdated).Has(id) && !c.Reports[id].State.View.ID.IsZero()
+	return (c.Present & c.View.Data() &^ c.Outdated).Has(id) && !c.Reports[id].State.View.ID.IsZero()
 }
 
-// Survivors returns the members that are active after a recovery from one of them.
+// Survivors returns the members that stay after a recovery from one of them.
 func (c *Census) Survivors(from int, enabled wire.Set) wire.Set {
 	maintenance := c.View.Disabled &^ enabled
 	return c.Present&^c.Outdated&^maintenance | wire.One(from)
@@ -37,13 +37,16 @@ func recoverFrom(c *Census, g *Gateway) Decision {
 	source := g.RecoverFrom
 	v := c.first(c.Survivors(source, g.Enabled), source)
 	v.W = min(v.W, v.Active.Len())
+	if v.WitnessOut {
+		v = withoutWitness(v) // or a member that is left alone could not start again
+	}
 	return Decision{Outcome: Recover, Asked: c.Present, Source: source, View: v, Recovers: true, Loss: recoveryLoss(c, g, source)}
 }
 
 // ShutOut marks the members that are absent from a recovery's numbered view, so
 // that nothing that they hold is ever trusted again.
 func ShutOut(v *wire.View) {
-	for id := range (v.All() &^ v.Active).All() {
+	for id := range (v.Data() &^ v.Active).All() {
 		v.Members[id].Mark = wire.Mark{View: v.ID}
 	}
 }
@@ -72,15 +75,19 @@ func LeftOut(v *wire.View) (ids wire.Set) {
 	return ids
 }
 
-// HostAfterLoss is the host in the view of a recovery by which a client has lost writes. Should
-// the gateway die before it has told its client, the next one on that host takes the name for
-// another host's, and does not resume the client.
-func HostAfterLoss(host string) string { return "recover on " + host }
+// MarkLoss marks the numbered view of a recovery by which a client has lost writes. Should the gateway die
+// before it has told its client, the next one takes the view for another client's, and does not resume this one.
+func MarkLoss(v *wire.View) {
+	v.Host = hostAfterLoss(v.Host)
+	v.Attachment = v.Gateway
+}
+
+func hostAfterLoss(host string) string { return "recover on " + host }
 
 // followsLoss reports whether the newest view is that of such a recovery by this gateway, which
 // failed half-way. That view has made its source trusted and complete, so nothing else shows the loss.
 func followsLoss(c *Census, g *Gateway) bool {
-	return c.View.Gateway == g.ID && c.View.Host == HostAfterLoss(g.Host)
+	return c.View.Gateway == g.ID && c.View.Host == hostAfterLoss(g.Host)
 }
 
 // finishesRecovery reports whether the newest view is that of this gateway's own

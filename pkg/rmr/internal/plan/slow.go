@@ -187,7 +187,7 @@ func JudgeReads(s *ReadSpeeds) int {
 // whose copies cannot be relied on. All the others must be sound, so that the pool still
 // survives the loss of any one of them: with more missing, it might not assemble.
 func CanSpare(v *wire.View, id int, ailing wire.Set) bool {
-	others := v.All() &^ wire.One(id)
+	others := v.Data() &^ wire.One(id)
 	sound := others & v.Complete &^ ailing
 	if sound != others && !knockout.Off(knockout.AsideNeedsAllOthers) {
 		return false

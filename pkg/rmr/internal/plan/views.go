@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -24,11 +25,13 @@ func Viable(v *wire.View) error {
 
 // Drop returns v without some of its active members.
 func Drop(v wire.View, gone wire.Set) (wire.View, error) {
-	v.Active &^= gone
-	v.Complete &^= gone
-	v.Alternates &^= gone
-	v.Current &^= gone
-	return v, Viable(&v)
+	next := v
+	next.Active &^= gone
+	next.Complete &^= gone
+	next.Alternates &^= gone
+	next.Current &^= gone
+	next.WitnessOut = v.WitnessOut || gone.Has(v.Witness)
+	return next, cmp.Or(Viable(&next), checkWitness(&v, &next))
 }
 
 // CanDrop reports whether the pool can go on without some of its active members.
@@ -43,11 +46,8 @@ func CanDrop(v *wire.View, gone wire.Set) bool {
 // active, or as complete, only if both do.
 func Retreat(committed, failed *wire.View, gone wire.Set) (wire.View, error) {
 	v := *committed
-	v.Active &= failed.Active
 	v.Complete &= failed.Complete
-	v.Alternates &= failed.Active
-	v.Current &= failed.Active
-	return Drop(v, gone)
+	return Drop(v, gone|v.Active&^failed.Active)
 }
 
 // Reconfigures reports whether the step from one view to the next changes the
@@ -64,8 +64,8 @@ func Reconfigures(from, to *wire.View) bool {
 // StepW returns v with W one closer to w.
 func StepW(v wire.View, w int) (wire.View, error) {
 	switch {
-	case w < 1 || w > v.All().Len():
-		return v, fmt.Errorf("the least number of copies must be from 1 to %d, the number of members", v.All().Len())
+	case w < 1 || w > v.Data().Len():
+		return v, fmt.Errorf("the least number of copies must be from 1 to %d, the number of members", v.Data().Len())
 	case w > v.Active.Len():
 		return v, fmt.Errorf("only %d members are active, so writes would stop; wait until more are", v.Active.Len())
 	case w > v.W:
@@ -79,7 +79,7 @@ func StepW(v wire.View, w int) (wire.View, error) {
 // StepAutoW moves a W that nobody has chosen towards its default. It raises it
 // only when that many complete copies exist.
 func StepAutoW(v wire.View) (next wire.View, due bool) {
-	w := DefaultW(v.All().Len())
+	w := DefaultW(v.Data().Len())
 	if !v.AutoW || w == v.W || w > v.W && v.Complete.Len() < w {
 		return v, false
 	}
@@ -99,15 +99,23 @@ func StepRemove(v wire.View, id int) (wire.View, error) {
 	if v.Active.Has(id) {
 		return StepOut(v, id)
 	}
+	if id == v.Witness {
+		return withoutWitness(v), nil
+	}
 	v.Members[id] = wire.Member{}
 	v.Disabled &^= wire.One(id)
 	return v, nil
 }
 
+// IsReplaceable reports whether the next view can give an id to another store. The old store must be
+// disabled first, also if it is out. Otherwise it could form a quorum with the members that have missed
+// the change, while the new store forms one with the rest.
+func IsReplaceable(v *wire.View, id int) bool { return !v.All().Has(id) || v.Disabled.Has(id) }
+
 // StepReplace returns the next view on the way to one in which m has the id.
 // The id may be free.
 func StepReplace(v wire.View, id int, m wire.Member) (wire.View, error) {
-	if v.Active.Has(id) {
+	if !IsReplaceable(&v, id) {
 		return StepOut(v, id)
 	}
 	v.Members[id] = m

@@ -17,7 +17,14 @@ import (
 var (
 	ErrNoHolder       = errors.New("no gateway holds it")
 	ErrOutcomeUnknown = errors.New("the command may or may not have been carried out")
+	// ErrTooOld means that the holder, or each member that it holds, is of a release that does not relay.
+	ErrTooOld = errors.New("a daemon is too old")
 )
+
+// tooOld is an ErrTooOld that names the daemon.
+type tooOld struct{ error }
+
+func (tooOld) Is(target error) bool { return target == ErrTooOld }
 
 const (
 	// censusGrace is how long one round of probes waits for a member that is silent.
@@ -69,7 +76,7 @@ func (s *Sender) Send(ctx context.Context, command []byte) ([]byte, error) {
 			return s.unpack(answer)
 		}
 		if wire.CodeOf(err) == wire.Unsupported {
-			return nil, s.pool.Errorf("%w", err) // All members have the same holder.
+			return nil, s.pool.Errorf("%w", tooOld{err}) // All members have the same holder.
 		}
 		refusal = fmt.Errorf("%s: %w", via.name, err)
 	}
@@ -144,8 +151,8 @@ func (s *Sender) routesIn(census *plan.Census) ([]route, error) {
 	}
 	if routes == nil {
 		first := held.First()
-		return nil, fmt.Errorf("its gateway, %s, is on another host, and %s is too old to relay commands; upgrade that rmr-stord",
-			census.Reports[first].Holder, s.pool.Roster.Name(&census.View, first))
+		return nil, tooOld{fmt.Errorf("its gateway, %s, is on another host, and %s is too old to relay commands; upgrade that rmr-stord",
+			census.Reports[first].Holder, s.pool.Roster.Name(&census.View, first))}
 	}
 	return routes, nil
 }

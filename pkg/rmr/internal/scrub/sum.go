@@ -62,4 +62,4 @@ func (u *Upgrade) sum(ctx context.Context, from, to int64, skip bool) error {
 }
 
 // Lost returns the members of v that have dropped out of the upgrade.
-func (u *Upgrade) Lost(v *wire.View) wire.Set { return v.All() &^ u.Compared }
+func (u *Upgrade) Lost(v *wire.View) wire.Set { return v.Data() &^ u.Compared }

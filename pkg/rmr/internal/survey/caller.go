@@ -1,6 +1,7 @@
 package survey
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
@@ -66,6 +67,15 @@ func (c *Caller) Probe(n *Node) (*wire.Report, error) {
 	return c.probe(n, c.clock.Timeout, c.tasks.Stopped)
 }
 
+// Require says that a node is too old for what, unless it has a feature. It must have a store of the pool.
+func (c *Caller) Require(n *Node, feature wire.Features, what string) error {
+	report, err := c.Probe(n)
+	if err == nil && !report.Can.Has(feature) {
+		return fmt.Errorf("its rmr-stord is too old for %s; upgrade that first", what)
+	}
+	return err
+}
+
 func (c *Caller) probe(n *Node, timeout time.Duration, abort func() bool) (*wire.Report, error) {
 	report := new(wire.Report)
 	asked := c.clock.Tick
@@ -85,7 +95,10 @@ func (c *Caller) probe(n *Node, timeout time.Duration, abort func() bool) (*wire
 }
 
 // Release lets other gateways have the nodes' stores at once. It works after the tasks have stopped too.
-func (c *Caller) Release(nodes ...*Node) {
+func (c *Caller) Release(nodes ...*Node) { c.ReleaseTo(0, nodes...) }
+
+// ReleaseTo is Release, but keeps the stores for one gateway, unless that is 0.
+func (c *Caller) ReleaseTo(successor uint64, nodes ...*Node) {
 	left := 0
 	for _, n := range nodes {
 		if !n.Held {
@@ -97,7 +110,8 @@ func (c *Caller) Release(nodes ...*Node) {
 			defer func() { left-- }()
 			// If this fails, the hold lapses by itself.
 			_ = n.Link.Do(&c.tasks.Monitor, &link.Call{
-				Header: wire.Header{Op: wire.OpRelease, Store: n.Store}, Body: &wire.Grant{Gateway: c.gateway}, Timeout: c.clock.Pace / 5,
+				Header: wire.Header{Op: wire.OpRelease, Store: n.Store}, Body: &wire.Grant{Gateway: c.gateway, Successor: successor},
+				Timeout: c.clock.Pace / 5,
 			})
 		})
 	}

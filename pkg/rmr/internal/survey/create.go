@@ -17,6 +17,7 @@ type NewPool struct {
 	Size                 int64
 	ChunkSize, BlockSize int
 	MinCopies            int
+	LastIsWitness        bool // of the named nodes
 }
 
 // Create makes a pool on the named nodes, which get the ids 1, 2 and so on.
@@ -46,16 +47,22 @@ func Create(ctx context.Context, cfg Config, pool NewPool) error {
 
 func (s *Survey) firstView(members [][]rtrs.Addr, pool NewPool) (*wire.View, error) {
 	n := len(members)
+	copies := n
+	if pool.LastIsWitness {
+		copies--
+	}
 	nodes := s.Nodes.All()
 	switch {
+	case pool.LastIsWitness && copies != 2:
+		return nil, fmt.Errorf("a witness helps only a pool of two members, and this has %d", copies)
 	case n > wire.MaxMembers:
 		return nil, fmt.Errorf("%d members: a pool has at most %d", n, wire.MaxMembers)
 	case len(nodes) < n:
 		return nil, errors.New("a member is named twice")
-	case pool.MinCopies < 0 || pool.MinCopies > n:
-		return nil, fmt.Errorf("the least number of copies must be from 1 to %d, the number of members", n)
+	case pool.MinCopies < 0 || pool.MinCopies > copies:
+		return nil, fmt.Errorf("the least number of copies must be from 1 to %d, the number of members", copies)
 	}
-	v := &wire.View{ID: wire.ViewID{Seq: 1}, Size: pool.Size, W: cmp.Or(pool.MinCopies, plan.DefaultW(n)), AutoW: pool.MinCopies == 0}
+	v := &wire.View{ID: wire.ViewID{Seq: 1}, Size: pool.Size, W: cmp.Or(pool.MinCopies, plan.DefaultW(copies)), AutoW: pool.MinCopies == 0}
 	for i, paths := range members {
 		addr, err := RecordedForm(paths)
 		if err != nil {
@@ -64,8 +71,12 @@ func (s *Survey) firstView(members [][]rtrs.Addr, pool NewPool) (*wire.View, err
 		v.Members[i+1] = wire.Member{Store: wire.NewID(s.Tasks.Runtime.Uint64), Addr: addr}
 		s.Roster.Members[i+1].Node = nodes[i]
 	}
-	v.Active = v.All()
-	v.Complete = v.All()
+	if pool.LastIsWitness {
+		*v = plan.WithWitness(*v, n, v.Members[n])
+		v.WitnessOut = false
+	}
+	v.Active = v.Data()
+	v.Complete = v.Data()
 	return v, nil
 }
 
@@ -117,6 +128,9 @@ func wasCutShort(v *wire.View, nodes []*Node, reports []*wire.Report) bool {
 func (s *Survey) fitToDisks(v *wire.View, shape *wire.Shape, blockSizeGiven bool) error {
 	largest, smallestDevice := shape.Size, 0
 	for i, room := range s.rooms(shape.ChunkSize) {
+		if i+1 == v.Witness {
+			continue
+		}
 		if !blockSizeGiven && room.Sector > shape.BlockSize {
 			shape.BlockSize = 4096
 		}
@@ -142,8 +156,15 @@ func (s *Survey) makeStores(v *wire.View, shape wire.Shape, remains wire.Members
 		return err
 	}
 	err := askAll(func(id int) Question {
-		return Question{Op: wire.OpCreate, Body: &wire.Create{Shape: shape, Over: remains[id].Store, Seen: remains[id].Mark}}
+		create := &wire.Create{Shape: shape, Over: remains[id].Store, Seen: remains[id].Mark}
+		if id == v.Witness {
+			create.Shape = shape.OfWitness()
+		}
+		return Question{Op: wire.OpCreate, Body: create}
 	})
+	if err == nil && v.Witness != 0 {
+		_, err = s.Each(v, v.All(), func(id int) error { return s.Calls.Require(s.Roster.Members[id].Node, wire.KnowsWitness, "a witness") })
+	}
 	if err == nil {
 		err = askAll(func(int) Question { return Question{Op: wire.OpConfirm, View: v.ID, Body: v} })
 	}

@@ -32,13 +32,17 @@ func Describe(ctx context.Context, cfg Config, use func(*Picture)) error {
 func (s *Survey) picture(c *plan.Census) *Picture {
 	v := &c.View
 	p := &Picture{Shape: c.Shape, View: *v, Holder: c.Holder(), Maintenance: v.Disabled, Reason: "no gateway is serving it"}
-	p.Up = v.Active & c.Trusted
+	witness := v.Witnesses() & c.Voters &^ v.Disabled
+	p.Up = v.Active&c.Trusted | witness
 	if p.Holder != "" {
 		joined := joinedMembers(c)
 		p.Serving = plan.CanDrop(v, v.Active&^joined)
 		p.Reason = "its gateway is waiting for members"
 		if p.Serving {
 			p.Up = v.Active & joined
+		}
+		if p.Serving && !v.WitnessOut {
+			p.Up |= witness
 		}
 	}
 	if short := c.Quorum(c.Present, v.Disabled|c.Outdated); short != nil && !p.Serving {
@@ -82,8 +86,8 @@ func Reach(ctx context.Context, cfg Config) (trials []Trial, err error) {
 			trials = append(trials, trial)
 		}
 		var byMember [wire.MaxMembers + 1][]Trial
-		s.Tasks.Each(c.Present, func(from int) error {
-			for to := range (c.View.All() &^ wire.One(from)).All() {
+		s.Tasks.Each(c.Present&c.View.Data(), func(from int) error {
+			for to := range (c.View.Data() &^ wire.One(from)).All() {
 				byMember[from] = append(byMember[from], Trial{from, to, c.View.Members[to].Addr, s.reach(&c.View, from, to)})
 			}
 			return nil

@@ -40,14 +40,15 @@ type Picture struct {
 	View   wire.View
 	Holder string
 
-	Serving bool
-	Ended   error
+	Serving    bool
+	StandingBy bool // this gateway is, while Holder has the pool
+	Ended      error
 	// Reason says why it does not serve, and Needed which members would help.
 	Reason  string
 	Needed  wire.Set
 	Retries uint64
 
-	// Up holds the active members that are within reach and in working order.
+	// Up holds the active members, and the witness, that are within reach and in working order.
 	Up          wire.Set
 	Maintenance wire.Set
 	Rows        [wire.MaxMembers + 1]Row
@@ -98,17 +99,19 @@ func (p *Picture) State() (State, string) {
 		return Failed, p.Ended.Error()
 	case !p.Serving:
 		return Waiting, p.Reason
-	case p.View.Complete&p.Up == p.View.All():
+	case p.normal() == p.View.All():
 		return Healthy, ""
 	}
 	return Degraded, ""
 }
 
+func (p *Picture) normal() wire.Set { return (p.View.Complete | p.View.Witnesses()) & p.Up }
+
 // MemberState returns a member's state, and whatever is wrong with it.
 func (p *Picture) MemberState(id int) (MemberState, string) {
 	row := &p.Rows[id]
 	switch {
-	case (p.View.Complete & p.Up).Has(id):
+	case p.normal().Has(id):
 		return MemberNormal, row.ailment()
 	case p.Up.Has(id):
 		return MemberSyncing, row.ailment()
@@ -131,12 +134,18 @@ func (p *Picture) WhyOut(id int) string {
 
 // SafeToStop reports whether the pool would go on serving without a member.
 func (p *Picture) SafeToStop(id int) bool {
+	if id == p.View.Witness && p.Up.Has(id) && p.View.Data().Len() > 1 && (p.View.Active&p.Up).Len() == 1 {
+		return false // it would go on, and could not start again
+	}
 	return p.Serving && plan.CanDrop(&p.View, wire.Everyone&^p.Up|wire.One(id))
 }
 
 // DirtyBytes is a lower bound for a member that is out, since its doubt is not known yet.
 func (p *Picture) DirtyBytes(id int) int64 {
 	v := &p.View
+	if id == v.Witness {
+		return 0
+	}
 	health := &p.Rows[id].Health
 	neverJoined := v.Members[id].Mark.View.IsZero() && health.Mark.View.IsZero() && !v.Active.Has(id)
 	if neverJoined {
@@ -152,7 +161,7 @@ func (p *Picture) DirtyBytes(id int) int64 {
 // Checksums reports whether every member that has been heard from has summed all its blocks.
 func (p *Picture) Checksums() bool {
 	heard := false
-	for id := range p.View.All().All() {
+	for id := range p.View.Data().All() {
 		health := &p.Rows[id].Health
 		if *health == (wire.Health{}) {
 			continue

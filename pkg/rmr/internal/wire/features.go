@@ -30,10 +30,13 @@ const Relays Features = "relay"
 // grains without copying them, and show the snapshots' space to its clients.
 const KeepsSnapshots Features = "snapshots"
 
+// KnowsWitness is a gateway that heeds a view's Witness, and a member that can be one.
+const KnowsWitness Features = "witness"
+
 // What this release can do.
 const (
-	MemberFeatures  = WholeViews + "," + TellsRanges + "," + NotesReplacement + "," + KeepsSums + "," + Relays
-	GatewayFeatures = KeepsSnapshots + "," + Relays
+	MemberFeatures  = WholeViews + "," + TellsRanges + "," + NotesReplacement + "," + KeepsSums + "," + Relays + "," + KnowsWitness
+	GatewayFeatures = KeepsSnapshots + "," + Relays + "," + KnowsWitness
 )
 
 func (f Features) names() []string {
@@ -54,3 +57,6 @@ func (f Features) Has(needed Features) bool { return f.Lacks(needed) == "" }
 func (f Features) With(more Features) Features {
 	return Features(strings.Join(append(f.names(), f.Lacks(more).names()...), ","))
 }
+
+// Without returns the difference.
+func (f Features) Without(others Features) Features { return others.Lacks(f) }

@@ -28,6 +28,8 @@ type Report struct {
 	Health                 Health
 
 	Can Features // empty for release 1
+	// Lapsed says that another gateway has held it, and has gone without letting go.
+	Lapsed bool
 }
 
 // Mark returns the mark that the store shows.
@@ -48,7 +50,7 @@ func (m *Report) code(c *codec) {
 	c.uint(&m.Beats)
 	nested(c, &m.State)
 	nested(c, &m.Health)
-	c.options(nil, featuresOption(1, &m.Can))
+	c.options(nil, featuresOption(1, &m.Can), flagOption(2, &m.Lapsed))
 }
 
 // nested puts a length before m, so that m too can gain fields.
@@ -121,12 +123,16 @@ type Grant struct {
 	Takeover bool
 
 	Can Features // the gateway's; empty for release 1
+	// Beats, if not 0, limits the takeover to a holder that has not been heard from since the member reported them.
+	Beats uint64
+	// Successor, in a release, is the gateway that holds the member from now on, or 0.
+	Successor uint64
 }
 
 func (m *Grant) code(c *codec) {
 	c.uint(&m.Gateway)
 	c.flag(&m.Takeover)
-	c.options(nil, featuresOption(1, &m.Can))
+	c.options(nil, featuresOption(1, &m.Can), numberOption(2, &m.Beats), numberOption(3, &m.Successor))
 }
 
 // Join is the body of the steps of a join, and of the one step that makes a

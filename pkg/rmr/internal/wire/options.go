@@ -80,6 +80,10 @@ func flagOption(tag uint64, v *bool) option {
 	return option{tag, *v, func(c *codec) { c.flag(v) }}
 }
 
+func numberOption(tag uint64, v *uint64) option {
+	return option{tag, *v != 0, func(c *codec) { c.uint(v) }}
+}
+
 func featuresOption(tag uint64, v *Features) option {
 	return option{tag, *v != "", func(c *codec) { c.text((*string)(v), maxFeatures) }}
 }

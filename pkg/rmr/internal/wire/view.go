@@ -186,6 +186,13 @@ type View struct {
 	// since. They have missed no write, and sync only to remove their doubt.
 	Current   Set
 	Snapshots SnapshotLayout
+	// Witness is the id of the member that holds no data and is never active, or 0. WitnessOut says that
+	// the gateway cannot count on it.
+	Witness    int
+	WitnessOut bool
+	// Attachment names the client that the gateway serves, which may outlive it. It is 0 in a view that
+	// release 1 has made or stored.
+	Attachment uint64
 	// Unknown holds the optional fields of later releases. They are passed on and
 	// stored as they came.
 	Unknown string
@@ -213,6 +220,17 @@ func (v *View) All() (s Set) {
 	return s
 }
 
+// Witnesses returns the set of the witness, which may be empty.
+func (v *View) Witnesses() Set {
+	if v.Witness == 0 {
+		return 0
+	}
+	return One(v.Witness)
+}
+
+// Data returns the ids of the members that hold data.
+func (v *View) Data() Set { return v.All() &^ v.Witnesses() }
+
 // Find returns the id of a store, or 0.
 func (v *View) Find(store ID) int {
 	for id := range v.All().All() {
@@ -232,9 +250,23 @@ func (v *View) codeOptions(c *codec) {
 	c.options(&v.Unknown, featuresOption(1, &v.GatewayNeeds), featuresOption(2, &v.MemberNeeds),
 		option{3, v.Alternates != 0, func(c *codec) { number(c, &v.Alternates, Everyone) }},
 		option{4, v.Current != 0, func(c *codec) { number(c, &v.Current, Everyone) }},
-		option{5, v.Snapshots != SnapshotLayout{}, v.Snapshots.code})
+		option{5, v.Snapshots != SnapshotLayout{}, v.Snapshots.code},
+		option{7, v.Witness != 0, v.codeWitness},
+		numberOption(8, &v.Attachment))
+	c.require(v.Witnesses()&^v.All() == 0 && v.Witnesses()&v.Active == 0)
 	c.require(v.Snapshots.fits(v.Size))
 	c.require(len(v.GatewayNeeds)+len(v.MemberNeeds)+len(v.Unknown) <= maxViewOptions)
+}
+
+func (v *View) codeWitness(c *codec) {
+	number(c, &v.Witness, MaxMembers)
+	c.flag(&v.WitnessOut)
+}
+
+func (v *View) hasOptions() bool {
+	var c codec
+	v.codeOptions(&c)
+	return len(c.buf) > 0
 }
 
 func (v *View) codeFixed(c *codec) {
@@ -275,6 +307,5 @@ func (s *State) code(c *codec) {
 	c.flag(&s.Failed)
 	c.flag(&s.Untrusted)
 	s.View.codeFixed(c)
-	viewHasOptions := s.View.HasNeeds() || s.View.Alternates != 0 || s.View.Current != 0 || s.View.Snapshots != SnapshotLayout{} || s.View.Unknown != ""
-	c.options(nil, option{1, viewHasOptions, s.View.codeOptions}, flagOption(2, &s.Replaced))
+	c.options(nil, option{1, s.View.hasOptions(), s.View.codeOptions}, flagOption(2, &s.Replaced))
 }

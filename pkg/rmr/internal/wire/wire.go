@@ -110,6 +110,12 @@ func (s Shape) Check() error {
 	return nil
 }
 
+// OfWitness returns the shape of a witness's store, which is the smallest there is.
+func (s Shape) OfWitness() Shape {
+	s.Size = int64(s.BlockSize)
+	return s
+}
+
 func (s *Shape) code(c *codec) {
 	c.text(&s.Name, MaxName)
 	c.id(&s.Pool)

@@ -20,14 +20,14 @@ var (
 		1: {ID{1}, "tcp://a:1234,rdma://b:1234", Mark{ViewID{3, 4}, 5}},
 		3: {ID{15: 3}, "[::1]:7", Mark{ViewID{1 << 62, 1}, 1 << 40}},
 	}
-	view   = View{ViewID{7, 9}, 0xfeed, "compute", 64 << 40, 1, true, 0b101, 0b001, 0b100, members, SyncSettings{1 << 20, 4, true}, "", "", 0, 0, SnapshotLayout{}, ""}
+	view   = View{ViewID{7, 9}, 0xfeed, "compute", 64 << 40, 1, true, 0b101, 0b001, 0b100, members, SyncSettings{1 << 20, 4, true}, "", "", 0, 0, SnapshotLayout{}, 0, false, 0, ""}
 	shape  = Shape{"vol", ID{9}, 64 << 40, 128 << 10, 4096}
 	state  = State{8, view, ID{2, 2}, true, true, false}
 	health = Health{Mark{ViewID{7, 9}, 11}, 12, true, [5]int64{1, 2, 3, 4, 5}, 13, "no space", false, false, false, Sums{}}
 
 	messages = []Message{
 		&Probe{"vol", 5}, &Create{shape, ID{4}, Mark{ViewID{1, 2}, 3}}, &Delete{true}, &Grant{Gateway: 5, Takeover: true}, &view, &state, &health,
-		&Report{1, 2, shape, ID{1}, state, 3, 4, true, true, true, true, "other", 6, health, ""},
+		&Report{1, 2, shape, ID{1}, state, 3, 4, true, true, true, true, "other", 6, health, "", false},
 		&Join{5, 6, 1 << 30, true, Mark{ViewID{1, 2}, 3}, ""}, &MapPage{6, 2, 100, 7, []byte{1, 0, 8}, true},
 		&Poll{5, 99, true, members}, &Grow{1 << 41, true},
 		&Reach{0b11, true, 6, members, [5]string{2: "down"}, true}, &Command{[]byte("hello")},

@@ -69,6 +69,9 @@ func try(simulator string, rule knockout.Rule, n int) (verdict string, err error
 	if slices.Contains(knockout.SnapshotRules, rule) {
 		play.Args = append(play.Args, "-snapshots")
 	}
+	if slices.Contains(knockout.HostRules, rule) {
+		play.Args = append(play.Args, "-hosts")
+	}
 	play.Env = append(os.Environ(), knockout.Variable+"="+string(rule))
 	out, err := play.CombinedOutput()
 	if err == nil {

@@ -1,0 +1,43 @@
+package control
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+)
+
+// askInReach asks the members whose nodes are connected, whether they are active or not.
+func (s *state) askInReach(ids wire.Set, ask func(id int) error) error {
+	for id := range ids.All() {
+		if node := s.Roster.Members[id].Node; node == nil || node.Link.Err() != nil {
+			ids &^= wire.One(id)
+		}
+	}
+	return errors.Join(s.Tasks.Each(ids, ask)[:]...)
+}
+
+// checkReleases names each member that is too old to hold a view with needs, such as the pool would
+// have with what. It returns the view whose active members it has all found new enough, or none.
+func (s *state) checkReleases(what string) (checked wire.ViewID, err error) {
+	v := s.view
+	if v.HasNeeds() {
+		return v.ID, nil
+	}
+	var able wire.Set
+	err = s.askInReach(v.All(), func(id int) error {
+		report, err := s.Calls.Probe(s.Roster.Members[id].Node)
+		switch {
+		case err != nil:
+		case report.Can.Has(wire.WholeViews):
+			able |= wire.One(id)
+		default:
+			return fmt.Errorf("%s: its rmr-stord is too old for %s; upgrade that first", s.Roster.Name(&v, id), what)
+		}
+		return nil
+	})
+	if err == nil && v.Active&^able == 0 {
+		checked = v.ID
+	}
+	return checked, err
+}

@@ -1,0 +1,114 @@
+package control
+
+// The witness is off the data path. It is given each view in the background, after that has been
+// committed, and is polled so that it knows the holder. Clients wait for it only in an assembly,
+// and for the view that leaves one member alone.
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/plan"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+	"github.com/rmr-nbd/rmr/pkg/rtrs"
+)
+
+// attendant keeps the witness up to date.
+type attendant struct {
+	*state
+	watch *watcher
+}
+
+// attend returns when the witness fails, or with errOvertaken when the pool has gone on without it.
+func (a *attendant) attend(id int) error {
+	to := a.Roster.Target(&a.view, id)
+	epoch := a.view.ID.Epoch
+	over := func() bool {
+		v := &a.view
+		return !a.serving || v.ID.Epoch != epoch || a.Roster.Target(v, id) != to || v.Disabled.Has(id)
+	}
+	defer func() {
+		a.attending = wire.ID{}
+		a.Tasks.Broadcast()
+	}()
+	var stored wire.ViewID
+	for to.Node != nil && !over() {
+		v := a.view
+		question := survey.Question{Op: wire.OpPoll, Body: &wire.Poll{Gateway: a.Gateway, Members: v.Members}}
+		if stored != v.ID {
+			question = survey.Question{Op: wire.OpInstall, Body: &v}
+		}
+		question.View = v.ID
+		question.Abort = over
+		if err := a.ask(id, to, question); err != nil {
+			return err
+		}
+		stored = v.ID
+		a.Tasks.Within(a.Clock.Period, func() bool { return over() || a.view.ID != stored })
+	}
+	return errOvertaken
+}
+
+func (a *attendant) ask(id int, to survey.Target, q survey.Question) error {
+	var health wire.Health
+	q.Answer = &health
+	asked := a.Clock.Tick
+	to.Node.Held = true
+	err := a.Calls.Ask(to, q)
+	if q.Abort() {
+		return errOvertaken
+	}
+	if err != nil {
+		return err
+	}
+	a.watch.hear(id, &health, asked)
+	if a.attending != to.Store {
+		a.attending = to.Store
+		a.watch.welcome(id)
+		a.Tasks.Broadcast()
+	}
+	return nil
+}
+
+// witnessIsOut reports whether the pool has a witness on which it cannot count.
+func (s *state) witnessIsOut() bool {
+	v := &s.view
+	return v.Witness != 0 && (s.attending != v.Members[v.Witness].Store || v.Disabled.Has(v.Witness))
+}
+
+// AddWitness makes a witness's store on a node, and adds it to the pool. For the node that is the
+// witness already it returns that id.
+func (m *Members) AddWitness(ctx context.Context, paths []rtrs.Addr) (id int, err error) {
+	var checked wire.ViewID
+	mayAdd := func(c *candidate) (err error) {
+		c.witness = true
+		if c.id != 0 && c.id != m.view.Witness {
+			return fmt.Errorf("that node holds member %d, and a witness needs a node of its own", c.id)
+		}
+		if c.id != 0 {
+			return nil
+		}
+		if err := plan.CheckNewWitness(&m.view); err != nil {
+			return err
+		}
+		checked, err = m.checkReleases("a witness")
+		return err
+	}
+	err = m.enlist(ctx, paths, mayAdd, func(c *candidate, v wire.View) (wire.View, error) {
+		id = v.Find(c.member.Store)
+		if id != 0 {
+			return v, nil
+		}
+		if c.id != 0 || !v.HasNeeds() && v.ID != checked {
+			return v, errLeft
+		}
+		if err := plan.CheckNewWitness(&v); err != nil {
+			return v, err
+		}
+		id = (wire.Everyone &^ v.All()).First()
+		m.vacate(id, c.node)
+		return plan.WithWitness(v, id, c.member), nil
+	})
+	return id, err
+}
