@@ -103,7 +103,7 @@ func (a *attachment) depart() (limit time.Duration, cause string) {
 		a.gateway.isolate(12 * time.Second)
 		return 10 * time.Second, "a partition"
 	case 3:
-		if status := a.status(); len(status.Members) >= 3 && status.MinCopies+len(dataMembers(status)) == 3 {
+		if survivesAnyLoss(a.status()) {
 			a.gateway.crash(true)
 			pick(w, w.hosts...).powerCut()
 			return 10 * time.Second, "the loss of a node with its gateway"
@@ -111,6 +111,13 @@ func (a *attachment) depart() (limit time.Duration, cause string) {
 	}
 	a.gateway.crash(true)
 	return 10 * time.Second, "a freeze"
+}
+
+// survivesAnyLoss reports whether a pool can start without any one of its members.
+func survivesAnyLoss(s rmr.Status) bool {
+	copies := len(dataMembers(s))
+	hasWitness := copies < len(s.Members)
+	return s.State == rmr.Healthy && s.MinCopies < copies && (s.MinCopies > 1 || hasWitness)
 }
 
 // resumeInVain brings back a client that has missed another's writes. serve fails the run if it gets the pool.

@@ -8,6 +8,7 @@ package rmr
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/control"
@@ -49,7 +50,7 @@ func (m *migration) claim() {
 		answer, err := sender.Send(context.Background(), request)
 		switch {
 		case errors.Is(err, relay.ErrTooOld):
-			return &control.Refused{Why: err.Error()}
+			return &control.Refused{Why: strings.TrimPrefix(err.Error(), m.pool.errorf("").Error())}
 		case err == nil && len(answer) > 0:
 			return &control.Refused{Why: wire.Printable(string(answer))}
 		}

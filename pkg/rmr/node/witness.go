@@ -45,8 +45,7 @@ func (w *witness) install(v *wire.View, from *rtrs.Peer) error {
 	w.meta.count = max(w.meta.count, v.Members[v.Witness].Mark.Count) + 1
 	v.Members.Raise(&held.Members)
 	w.meta.hold(v)
-	w.holder.renew(v.Gateway, from, w.mon.rt.Now())
-	w.holder.can = wire.Relays // as every gateway can that knows of witnesses
+	w.noteHolder(v.Gateway, from)
 	return w.durable.saveState()
 }
 
@@ -59,7 +58,12 @@ func (w *witness) poll(view wire.ViewID, req *wire.Poll, from *rtrs.Peer) error 
 	if unfit || w.meta.saved.View.Less(view) {
 		return w.admission.refusal()
 	}
-	w.holder.renew(req.Gateway, from, w.mon.rt.Now())
+	w.noteHolder(req.Gateway, from)
 	w.meta.view().Members.Raise(&req.Members)
 	return nil
+}
+
+func (w *witness) noteHolder(gateway uint64, from *rtrs.Peer) {
+	w.holder.renew(gateway, from, w.mon.rt.Now())
+	w.holder.can = wire.Relays // as every gateway can that knows of witnesses
 }
