@@ -10,7 +10,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rmr-nbd/rmr/internal/sim/simdisk"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
+	"github.com/rmr-nbd/rmr/pkg/rmr/node"
+	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
 type relayHandler = func([]byte) ([]byte, error)
@@ -237,4 +240,107 @@ func TestSendersLeaveTheirClientsPermitsFree(t *testing.T) {
 		_, err = g.Survey(ctx, "vol", c.members())
 		c.must(err)
 	})
+}
+
+func TestEachOfManyPoolsTakesAStuckCommand(t *testing.T) {
+	withCluster(t, 0, func(c *cluster) {
+		h := c.addHost(simdisk.Options{})
+		h.endpoint = rtrs.NewEndpoint(rtrs.Config{Mem: c.net.Host(h.name)})
+		var err error
+		h.node, err = node.New(node.Config{Endpoint: h.endpoint, Listen: h.paths(), Storage: &hangingDisks{host: h}, NoChecksums: true})
+		c.must(err)
+		c.must(h.node.Listen())
+		newClient := func(host string) *rmr.Client {
+			endpoint := rtrs.NewEndpoint(rtrs.Config{Mem: c.net.Host(host)})
+			client, err := rmr.NewClient(rmr.ClientConfig{Endpoint: endpoint, Pools: rmr.MaxPools, QueueDepth: 1})
+			c.must(err)
+			c.cleanups = append(c.cleanups, client.Close, endpoint.Close)
+			return client
+		}
+		send := func(sender *rmr.Client, pool string) (string, error) {
+			r, err := sender.Relay(pool, c.members())
+			if err != nil {
+				return "", err
+			}
+			defer r.Close()
+			answer, err := r.Send(ctx, nil)
+			return string(answer), err
+		}
+
+		holder := newClient("holder")
+		release := make(chan struct{})
+		var stuck atomic.Int32
+		views := map[*rmr.Pool]string{}
+		for i := range rmr.MaxPools {
+			name := fmt.Sprint("p", i)
+			c.must(holder.Create(ctx, rmr.CreateConfig{Name: name, Size: chunk, Members: c.members()}))
+			p, err := holder.Open(rmr.PoolConfig{Name: name, Members: c.members(), OnRelay: func([]byte) ([]byte, error) {
+				stuck.Add(1)
+				<-release
+				return []byte(name), nil
+			}})
+			c.must(err)
+			c.cleanups = append([]func(){func() { _ = p.Close() }}, c.cleanups...)
+			c.must(p.Wait(ctx))
+			views[p] = p.Status().View
+		}
+
+		var senders sync.WaitGroup
+		defer senders.Wait()
+		defer close(release)
+		const each = 32
+		for first := 0; first < rmr.MaxPools; first += each {
+			sender := newClient(fmt.Sprint("sender", first))
+			for i := first; i < first+each; i++ {
+				name := fmt.Sprint("p", i)
+				senders.Go(func() {
+					if answer, err := send(sender, name); answer != name {
+						c.Errorf("pool %s has answered %q, %v", name, answer, err)
+					}
+				})
+			}
+		}
+		time.Sleep(6 * time.Second) // longer than a poll may take
+		_, err = send(newClient("late"), "p0")
+		c.refused(err, "relaying too many commands")
+		for p, view := range views {
+			if s := p.Status(); s.State != rmr.Healthy || s.View != view {
+				c.Fatalf("the commands have disturbed a pool: %+v", s)
+			}
+		}
+		if stuck.Load() != rmr.MaxPools {
+			c.Fatalf("%d commands have arrived", stuck.Load())
+		}
+	})
+}
+
+// BenchmarkRelay sends commands over loopback TCP, with sender, holder and three members in one process.
+func BenchmarkRelay(b *testing.B) {
+	endpoint := rtrs.NewEndpoint(rtrs.Config{})
+	defer endpoint.Close()
+	var members [][]rtrs.Addr
+	for range 3 {
+		paths, stop := startNode(endpoint)
+		defer stop()
+		members = append(members, paths)
+	}
+	holder, err := rmr.NewClient(rmr.ClientConfig{Endpoint: endpoint})
+	check(err)
+	defer holder.Close()
+	check(holder.Create(ctx, rmr.CreateConfig{Name: "vol", Size: poolSize, Members: members}))
+	pool, err := holder.Open(rmr.PoolConfig{Name: "vol", Members: members, OnRelay: signedBy("holder")})
+	check(err)
+	defer pool.Close()
+	check(pool.Wait(ctx))
+
+	sender, err := rmr.NewClient(rmr.ClientConfig{Endpoint: endpoint})
+	check(err)
+	defer sender.Close()
+	r, err := sender.Relay("vol", members)
+	check(err)
+	defer r.Close()
+	for b.Loop() {
+		_, err := r.Send(ctx, nil)
+		check(err)
+	}
 }

@@ -48,6 +48,7 @@ var conformanceCases = []struct {
 	{"failover", conformFailover},
 	{"cuts under load", conformCutsUnderLoad},
 	{"path commands under load", conformPathCommands},
+	{"wake", conformWake},
 	{"last path", conformLastPath},
 	{"server restart", conformRestart},
 	{"close", conformClose},
@@ -90,6 +91,19 @@ func (r *rig) sever(path int) (heal func()) {
 	heal = r.cut(path)
 	r.t.Cleanup(heal)
 	return heal
+}
+
+// A wake takes no permit, and goes round a path that is cut.
+func conformWake(t *testing.T, r *rig) {
+	woken := make(chan struct{}, 2)
+	s := r.connect(2, SessionConfig{QueueDepth: 1, ControlDepth: 1, OnWake: func() { woken <- struct{}{} }})
+	c := newCall(order{id: 1, hold: true}, 0).on(s)
+	in := next(t, r.held)
+	r.sever(0)
+	in.Peer.Wake()
+	next(t, woken)
+	in.Reply(in.Header, 0, nil)
+	must(t, c.wait(t))
 }
 
 func conformPayloads(t *testing.T, r *rig) {
