@@ -145,6 +145,8 @@ func withRunning(c *urfave.Context, pool string, f func(gateway.Remote) error) e
 	}
 	r, err := findGateway(c, pool)
 	switch {
+	case errors.Is(notFound, errOnlyStandby):
+		return notFound
 	case errors.Is(err, gateway.ErrNoGateway) && errors.Is(notFound, rmr.ErrNoHolder):
 		return fmt.Errorf("%w, on any host; this command needs a running `rmr-nbd serve`", notFound)
 	case errors.Is(err, gateway.ErrNoGateway) && !errors.Is(notFound, errServedHere):

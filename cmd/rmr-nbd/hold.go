@@ -49,6 +49,9 @@ func attemptAnywhere(c *urfave.Context, pool string, f func(gateway.Remote) erro
 		defer holder.close()
 		return holder.run(f)
 	}
+	if errors.Is(notFound, errOnlyStandby) {
+		return notFound
+	}
 	err := attemptHere(c, pool, f)
 	if errors.Is(err, rmr.ErrHeld) {
 		return fmt.Errorf("%w\nor run this command on the host of that gateway, since relaying it has failed:\n%w", err, notFound)

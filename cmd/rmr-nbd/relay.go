@@ -13,14 +13,19 @@ import (
 
 	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/gateway"
+	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
 // holderPatience is how long status waits for the holder, before it shows what the members know.
 const holderPatience = 2 * time.Second
 
-// errServedHere means that there is no need to look for a gateway on another host.
-var errServedHere = errors.New("a gateway on this host has the pool")
+var (
+	// errServedHere means that there is no need to look for a gateway on another host.
+	errServedHere = errors.New("a gateway on this host has the pool")
+	// errOnlyStandby means that the holder has not been reached, and that the gateway on this host will not do instead.
+	errOnlyStandby = errors.New("the gateway on this host only stands by")
+)
 
 // distantHolder is a pool's gateway on another host.
 type distantHolder struct {
@@ -30,7 +35,11 @@ type distantHolder struct {
 
 // findElsewhere returns the pool's holder, unless that is on this host.
 func findElsewhere(c *urfave.Context, pool string) (distantHolder, error) {
-	if _, err := findLive(c, pool); !errors.Is(err, gateway.ErrNoGateway) {
+	here, err := findLive(c, pool)
+	if err == nil && here.Status.Standby {
+		return findThroughStandby(c.Context, here)
+	}
+	if !errors.Is(err, gateway.ErrNoGateway) {
 		return distantHolder{}, errServedHere
 	}
 	config, err := holdConfig(c, pool)
@@ -56,6 +65,19 @@ func findElsewhere(c *urfave.Context, pool string) (distantHolder, error) {
 		return distantHolder{}, err
 	}
 	return holder, nil
+}
+
+// findThroughStandby leaves the command to the standby itself if nobody holds the pool, since it is about to.
+func findThroughStandby(ctx context.Context, standby gateway.Remote) (distantHolder, error) {
+	relay := standby.Relay()
+	holder, err := relay.Find(ctx)
+	if errors.Is(err, rmr.ErrNoHolder) {
+		return distantHolder{}, errServedHere
+	}
+	if err != nil {
+		return distantHolder{}, fmt.Errorf("%w; %w", err, errOnlyStandby)
+	}
+	return distantHolder{holder, relay.Close}, nil
 }
 
 // findDistant overlooks a gateway that has started on this host meanwhile.

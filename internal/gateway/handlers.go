@@ -21,6 +21,7 @@ func (v *volume) handlers() *control.Mux {
 	GetStatus.Handle(mux, func(context.Context, none, control.Progress) (Status, error) { return v.status(), nil })
 	answer(v, mux, AwaitServing, func(ctx context.Context, _ none) (none, error) { return none{}, v.awaitServing(ctx) })
 	answer(v, mux, GetRooms, v.rooms)
+	answer(v, mux, forward, v.forward)
 	handle(v, mux, ResetStats, v.resetStats)
 	handle(v, mux, Set, v.set)
 	handle(v, mux, Grow, serving(v, v.grow))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -31,6 +32,18 @@ var (
 		string(CreateSnapshot), string(DeleteSnapshot), string(SetSnapshots), string(Rollback), string(AbandonRollback),
 	}
 )
+
+// forward has a standby pass a message to the holder, so that a command on its host needs neither key nor members.
+const forward = control.Method[[]byte, []byte]("forward")
+
+func (v *volume) forward(ctx context.Context, message []byte) ([]byte, error) {
+	relay, err := v.client.Relay(v.config.Name, slices.Concat(v.config.Members, v.status().MemberAddrs()))
+	if err != nil {
+		return nil, err
+	}
+	defer relay.Close()
+	return relay.Send(ctx, message)
+}
 
 // relayedCommands gives the commands from other hosts to the handlers of a pool's control socket.
 type relayedCommands struct {
@@ -66,7 +79,8 @@ func (v *volume) admitRelayed(method, from string) error {
 type Relay struct {
 	pool    string
 	process string
-	relay   *rmr.Relay
+	send    func(context.Context, []byte) ([]byte, error)
+	close   func()
 }
 
 // RelayTo dials the members in the background. Close the relay before the client.
@@ -75,11 +89,20 @@ func (c *Client) RelayTo(pool string, members [][]rtrs.Addr) (*Relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Relay{pool: pool, process: c.process, relay: relay}, nil
+	return &Relay{pool: pool, process: c.process, send: relay.Send, close: relay.Close}, nil
+}
+
+// Relay returns the way to the holder through a gateway on this host that stands by.
+func (r Remote) Relay() *Relay {
+	send := func(ctx context.Context, message []byte) ([]byte, error) {
+		return forward.Call(ctx, r.Socket, message, nil)
+	}
+	host, _ := os.Hostname() // It is only for the holder's log.
+	return &Relay{pool: r.Status.Pool, process: holderName(host), send: send, close: func() {}}
 }
 
 // Close gives the sessions back.
-func (r *Relay) Close() { r.relay.Close() }
+func (r *Relay) Close() { r.close() }
 
 // Find returns the holder, or an error that matches [rmr.ErrNoHolder] if there is none.
 func (r *Relay) Find(ctx context.Context) (Remote, error) {
@@ -96,11 +119,11 @@ func (r *Relay) Find(ctx context.Context) (Remote, error) {
 
 // carry is a [control.Carrier]. Whether a lost message has arrived does not matter, since each is safe to repeat.
 func (r *Relay) carry(ctx context.Context, message []byte) ([]byte, error) {
-	answer, err := r.relay.Send(ctx, message)
+	answer, err := r.send(ctx, message)
 	switch {
-	case errors.Is(err, rmr.ErrNoHolder):
+	case control.Is(err, rmr.ErrNoHolder):
 		return nil, carrierError{err.Error(), []error{control.ErrNotRunning, rmr.ErrNoHolder}}
-	case errors.Is(err, rmr.ErrOutcomeUnknown):
+	case control.Is(err, rmr.ErrOutcomeUnknown):
 		cause := strings.TrimSuffix(err.Error(), "; "+rmr.ErrOutcomeUnknown.Error())
 		return nil, carrierError{cause, []error{control.ErrWentAway}}
 	}

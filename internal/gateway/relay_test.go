@@ -11,8 +11,8 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
-// localMethods are those that name a device or a file of the gateway's host, or serve a command that does.
-var localMethods = []string{}
+// localMethods are those that name a device or a file of the gateway's host, serve a command that does, or would relay a command again.
+var localMethods = []string{string(AttachSnapshot), string(PrepareSnapshot), string(CreateFrozenSnapshot), string(forward)}
 
 // anyCall takes a request as it is.
 type anyCall = control.Method[json.RawMessage, json.RawMessage]
@@ -45,6 +45,22 @@ func TestEachMethodIsRelayedOrLocal(t *testing.T) {
 		if _, err := anyCall(method).Call(t.Context(), holder.Socket, json.RawMessage(`"x"`), nil); !control.Is(err, ErrLocalOnly) {
 			t.Errorf("%s from another host: %v", method, err)
 		}
+	}
+}
+
+// The gateway that forwards need not be a standby, so here the holder forwards to itself.
+func TestAGatewayForwardsWhatIsRelayedAndNothingElse(t *testing.T) {
+	newRunDir(t)
+	g := serve(t, newPool(t, "vol", newMember(t)))
+	holder, err := await(t, g, 0, rmr.Healthy).Relay().Find(t.Context())
+	check(t, err)
+	_, err = Grow.Call(t.Context(), holder.Socket, 2*poolSize, nil)
+	check(t, err)
+	if size := g.Remote(0).Status.Size; size != 2*poolSize {
+		t.Fatalf("the size is %d", size)
+	}
+	if _, err := AttachSnapshot.Call(t.Context(), holder.Socket, "x", nil); !control.Is(err, ErrLocalOnly) {
+		t.Fatalf("attach: %v", err)
 	}
 }
 
