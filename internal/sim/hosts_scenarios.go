@@ -172,6 +172,9 @@ func (a *attachment) moveTo(next *attachment) {
 		p.stuck("it does not heal")
 		return
 	}
+	if w.chance(0.7) { // so that a standby has time to come in between
+		w.cuts = append(w.cuts, cut{from: next.gateway.name, fate: rtrs.MemFate{Delay: 15 * time.Millisecond}, until: w.rt.Elapsed() + time.Second})
+	}
 	fetched := p.fetchedBytes()
 	a.burst()
 	w.rt.Sleep(w.span(20 * time.Millisecond))
@@ -217,6 +220,9 @@ func (w *world) startWithAnyTwo() {
 		}
 		if served {
 			w.count("starts with two of three")
+			if w.chance(0.5) {
+				w.hosts[2].powerCut() // before it can be given any view in the background
+			}
 			a.readBack()
 			healthy = false
 		}

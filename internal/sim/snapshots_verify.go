@@ -57,6 +57,10 @@ func (p *pool) verifySnapshots() bool {
 func (a *attachment) checkExtents(claim string, s *shot, image, other []byte, extent func(off, limit int64) (int64, bool, error)) {
 	for off, size := int64(0), int64(len(image)); off < size; {
 		n, claimed, err := extent(off, size-off)
+		if errors.Is(err, rmr.ErrNoSnapshot) && a.pool.album.tight {
+			s.missed = true // a write has had it dropped meanwhile, which the next list must admit
+			return
+		}
 		if err != nil {
 			a.explain(err)
 			return

@@ -18,7 +18,7 @@ import (
 )
 
 func main() {
-	n := flag.Int("n", 5000, "the most schedules to play for each knock-out")
+	n := flag.Int("n", 20000, "the most schedules to play for each knock-out")
 	only := flag.String("run", "", "only the knock-outs whose names match this expression")
 	flag.Parse()
 	if err := run(*n, *only); err != nil {
