@@ -31,6 +31,7 @@ func createCommand() *urfave.Command {
 			&urfave.StringFlag{Name: "chunk-size", Value: "128K", Usage: "track what a member has missed in pieces of `SIZE`: 128K, 256K, 512K or 1M"},
 			&urfave.StringFlag{Name: "block-size", Usage: "the sector `SIZE`: 512 or 4096", DefaultText: "512, or 4096 if a member's disk has such sectors"},
 			&urfave.IntFlag{Name: "min-copies", Usage: "write only while `W` members are up", DefaultText: "half of them, rounded up"},
+			copiesFlag(),
 			unaskedYes(),
 		),
 		Action: poolAction(create),
@@ -44,10 +45,14 @@ func create(c *urfave.Context, pool string) error {
 	}
 	config.Name = pool
 	config.MinCopies = c.Int("min-copies")
-	return withMembers(c, pool, func(client *gateway.Client, members [][]rtrs.Addr) error {
+	return withMembers(c, pool, func(client *gateway.Client, given [][]rtrs.Addr) error {
+		members, err := place(c, client, config, given)
+		if err != nil {
+			return err
+		}
 		switch {
 		case len(members) > maxMembers:
-			return cli.Usagef("a pool has 1 to %d members, not %d; commas join the paths of one member", maxMembers, len(members))
+			return cli.Usagef("a pool has 1 to %d members, not %d; commas join the paths of one member, and --copies chooses among more nodes", maxMembers, len(members))
 		case c.IsSet("min-copies") && (config.MinCopies < 1 || config.MinCopies > len(members)):
 			return cli.Usagef("--min-copies must be from 1 to the number of members, %d", len(members))
 		}

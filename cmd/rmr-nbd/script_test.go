@@ -60,11 +60,12 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 // up NAME... starts storage daemons at $NAME, which it sets the first time, with the key in $KEY.
-// With $CHECKSUMS set to false, their new stores have none.
+// With $CHECKSUMS set to false, their new stores have none. $ZONE is their zone.
 func up(ts *testscript.TestScript, _ bool, names []string) {
 	for _, name := range names {
 		c := stord.Config{Dir: ts.MkAbs(name), Listen: []rtrs.Addr{{Scheme: rtrs.SchemeTCP, Host: "127.0.0.1"}}}
 		c.NoChecksums = ts.Getenv("CHECKSUMS") == "false"
+		c.Zone = ts.Getenv("ZONE")
 		var err error
 		if addr := ts.Getenv(name); addr != "" {
 			c.Listen, err = rtrs.ParsePaths(addr)
