@@ -18,12 +18,12 @@ func newApp() *urfave.App {
 			"Commands go to the pool's gateway on this host. Without one they use the\n" +
 			"members given by --member, or by /etc/rmr/nbd.toml, which relay them to a\n" +
 			"gateway on another host.",
-		Commands: []*urfave.Command{
+		Commands: needFullKey([]*urfave.Command{
 			demoCommand(), keygenCommand(), createCommand(), serveCommand(),
 			statusCommand(), listCommand(), waitCommand(), doctorCommand(), detachCommand(),
 			growCommand(), setCommand(), syncCommand(), memberCommand(), pathCommand(),
 			snapshotCommand(),
 			scrubCommand(), upgradeCommand(), statsCommand(), recoverCommand(), deleteCommand(),
-		},
+		}),
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/internal/systemd"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
+	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
 func listenFlag() urfave.Flag {
@@ -101,7 +102,7 @@ func serveExit(err error) error {
 	switch {
 	case gateway.Final(err):
 		return cli.Exit(cli.ExitFinal, err)
-	case errors.Is(err, gateway.ErrExposed):
+	case errors.Is(err, gateway.ErrExposed), errors.Is(err, rtrs.ErrReadOnlyKey):
 		return cli.Exit(cli.ExitUsage, err)
 	}
 	return err

@@ -111,5 +111,8 @@ func serveConfig(c *urfave.Context) (stord.Config, error) {
 		return cfg, err
 	}
 	cfg.Keys, err = s.Keys()
+	if cfg.Keys.ReadOnly() {
+		return cfg, cli.Usagef("%s is a read-only key; give a node the full key, and it takes the read-only one too", s.KeyPaths()[0])
+	}
 	return cfg, err
 }

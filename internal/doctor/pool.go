@@ -60,5 +60,8 @@ func (p *Pool) loadKeys() Finding {
 		return lack(true, subject, err.Error(), "copy the file that `rmr-nbd keygen` wrote to this host, and keep others out with `chmod 600`, or 640 for its group")
 	}
 	p.Client.Keys = keys
+	if keys.ReadOnly() {
+		return fine(subject, strings.Join(p.KeyFiles, ", ")+": valid and private; it is read-only, and so cannot serve or change a pool")
+	}
 	return fine(subject, strings.Join(p.KeyFiles, ", ")+": valid and private")
 }

@@ -94,6 +94,8 @@ func (p Pool) askMembers(ctx context.Context, client *gateway.Client, s rmr.Stat
 // cure goes by the text, which is all that arrives of a member's own errors.
 func cure(err error) string {
 	switch text := err.Error(); {
+	case strings.Contains(text, "takes no read-only key"):
+		return "upgrade rmr-stord there, or give the full key with --key-file"
 	case strings.Contains(text, rtrs.ErrAuth.Error()):
 		return "give both ends the same --key-file and the same --encrypt"
 	case strings.Contains(text, "LimitMEMLOCK"):

@@ -77,6 +77,9 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 		cfg.Name, _ = os.Hostname()
 	}
 	cfg.Name = wire.Printable(cfg.Name[:min(len(cfg.Name), wire.MaxName)])
+	if cfg.Endpoint.ReadOnly() {
+		cfg.QueueDepth = 1 // It can move no data, and each node reserves memory for the queue.
+	}
 	c := &Client{cfg: cfg, rt: sched.OrSystem(cfg.Runtime)}
 	c.seats = newSeating(cfg, c.rt)
 	c.relays = relay.NewStation(c.seats.dialers, cfg.IOTimeout)
@@ -89,6 +92,14 @@ func (c *Client) Close() {
 	for _, d := range c.seats.dialers {
 		d.Close()
 	}
+}
+
+// needFullKey spares a client with a read-only key the attempt that the nodes would refuse.
+func (c *Client) needFullKey(pool, action string) error {
+	if c.cfg.Endpoint.ReadOnly() {
+		return fmt.Errorf("pool %s: %w, and it takes the full key to %s a pool", wire.Printable(pool), rtrs.ErrReadOnlyKey, action)
+	}
+	return nil
 }
 
 func (c *Client) surveyOf(name string, members [][]rtrs.Addr) survey.Config {

@@ -29,6 +29,9 @@ type CreateConfig struct {
 
 // Create makes a pool that reads as zeros. If it is cut short, running it again finishes it.
 func (c *Client) Create(ctx context.Context, cfg CreateConfig) error {
+	if err := c.needFullKey(cfg.Name, "create"); err != nil {
+		return err
+	}
 	nodes := cfg.Members
 	if cfg.Witness != nil {
 		nodes = append(slices.Clip(nodes), cfg.Witness)
@@ -41,5 +44,8 @@ func (c *Client) Create(ctx context.Context, cfg CreateConfig) error {
 // Delete removes a pool that is not being served from all its members. Unless
 // forced, it changes nothing if one is out of reach.
 func (c *Client) Delete(ctx context.Context, name string, members [][]rtrs.Addr, force bool) error {
+	if err := c.needFullKey(name, "delete"); err != nil {
+		return err
+	}
 	return survey.Delete(ctx, c.surveyOf(name, members), force)
 }

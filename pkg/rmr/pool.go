@@ -72,6 +72,9 @@ type Pool struct {
 
 // Open returns at once, and assembles the pool in the background. Requests wait for that.
 func (c *Client) Open(cfg PoolConfig) (*Pool, error) {
+	if err := c.needFullKey(cfg.Name, "serve or change"); err != nil {
+		return nil, err
+	}
 	if cfg.Takeover && (cfg.Standby || cfg.Migratable) {
 		return nil, fmt.Errorf("pool %s: a gateway that takes over cannot also stand by or be migratable", wire.Printable(cfg.Name))
 	}

@@ -79,7 +79,7 @@ func (s *Server) serveConn(pending *pendingConn) {
 	s.mu.Unlock()
 	pending.wire.Release()
 	if c != nil {
-		s.room.free(c.booking)
+		pending.access.room.free(c.booking)
 	}
 }
 
@@ -116,7 +116,15 @@ func (s *Server) authenticate(pending *pendingConn) error {
 		return err
 	}
 	pending.spoke.Store(true)
-	return s.ep.authenticateClient(pending.wire, hello)
+	readOnly, err := s.ep.authenticateClient(pending.wire, hello, s.readOnlyKeys)
+	if err != nil {
+		return err
+	}
+	pending.access = &s.full
+	if readOnly {
+		pending.access = &s.readOnly
+	}
+	return nil
 }
 
 // joinSession answers an authenticated client's join, and starts its connection.
@@ -126,7 +134,7 @@ func (s *Server) joinSession(pending *pendingConn) (*serverConn, error) {
 	if err := expect(wire, &join); err != nil {
 		return nil, err
 	}
-	welcome := welcomeMsg{server: s.id, takesSpares: s.room.takesSpares()}
+	welcome := welcomeMsg{server: s.id, takesSpares: pending.access.room.takesSpares()}
 	if join.wantRDMA {
 		port, err := s.listeners.offer(wire.Info().Local)
 		if err == nil {
@@ -164,12 +172,12 @@ func (s *Server) admit(pending *pendingConn, join *joinMsg) (*serverConn, error)
 	if s.closed {
 		return nil, ErrClosed
 	}
-	p, err := s.peerFor(join, geo)
+	p, err := s.peerFor(pending.access, join, geo)
 	if err != nil {
 		return nil, err
 	}
 	wanted := newBooking(p.share(), join.spare)
-	if err := s.room.check(wanted); err != nil {
+	if err := p.access.room.check(wanted); err != nil {
 		return nil, err
 	}
 	c, err := p.addConn(pending.wire, join)
@@ -177,7 +185,7 @@ func (s *Server) admit(pending *pendingConn, join *joinMsg) (*serverConn, error)
 		return nil, err
 	}
 	c.booking = wanted
-	s.room.take(wanted)
+	p.access.room.take(wanted)
 	s.pending.remove(pending)
 	if !slices.Contains(s.peers, p) {
 		s.peers = append(s.peers, p)
@@ -200,8 +208,8 @@ func checkGeometry(geo transport.Geometry) error {
 // It never makes one for a join that has a session ID. Such a client has not
 // heard that its session has ended, and would move old requests to the new
 // connection. A new session has no record of them, and would carry them out again.
-func (s *Server) peerFor(join *joinMsg, geo transport.Geometry) (*Peer, error) {
-	p := s.peerOf(join.client)
+func (s *Server) peerFor(a *access, join *joinMsg, geo transport.Geometry) (*Peer, error) {
+	p := s.peerOf(a, join.client)
 	if p != nil && p.incarnation < join.incarnation {
 		p.end(errNewSession)
 		p = nil
@@ -211,7 +219,7 @@ func (s *Server) peerFor(join *joinMsg, geo transport.Geometry) (*Peer, error) {
 		return nil, &refusalMsg{code: refuseGone, value: s.id, text: "the session has ended"}
 	}
 	if p == nil {
-		return s.newPeer(join, geo)
+		return s.newPeer(a, join, geo)
 	}
 	if p.incarnation != join.incarnation || p.geo != geo {
 		return nil, refuse(refuseOther, "the connection belongs to an earlier session")
@@ -220,9 +228,9 @@ func (s *Server) peerFor(join *joinMsg, geo transport.Geometry) (*Peer, error) {
 }
 
 // peerOf returns a client's session, or nil. It needs s.mu.
-func (s *Server) peerOf(client uint64) *Peer {
+func (s *Server) peerOf(a *access, client uint64) *Peer {
 	for _, p := range s.peers {
-		if p.client == client {
+		if p.access == a && p.client == client {
 			return p
 		}
 	}
@@ -230,12 +238,19 @@ func (s *Server) peerOf(client uint64) *Peer {
 }
 
 // newPeer needs s.mu.
-func (s *Server) newPeer(join *joinMsg, geo transport.Geometry) (*Peer, error) {
-	if len(s.peers) >= s.limits.Sessions {
-		return nil, refuse(refuseLimit, "the server has its limit of %d sessions; stop a client, or use another server", s.limits.Sessions)
+func (s *Server) newPeer(a *access, join *joinMsg, geo transport.Geometry) (*Peer, error) {
+	sessions := 0
+	for _, p := range s.peers {
+		if p.access == a {
+			sessions++
+		}
+	}
+	if sessions >= a.room.limits.Sessions {
+		return nil, refuse(refuseLimit, "the server has its limit of %d sessions; stop a client, or use another server", sessions)
 	}
 	return &Peer{
 		server:      s,
+		access:      a,
 		client:      join.client,
 		incarnation: join.incarnation,
 		sessionID:   s.ep.newID(),

@@ -453,7 +453,7 @@ func conformRestart(t *testing.T, r *rig) {
 		t.Error("want a dead peer, and its request intact")
 	}
 	obey(in, nil)
-	if n := r.srv.room.reserved.Load(); n != 0 {
+	if n := r.srv.full.room.reserved.Load(); n != 0 {
 		t.Errorf("a closed server counts %d bytes", n)
 	}
 	r.serve(r.srv.Addrs())
@@ -495,5 +495,5 @@ func conformClose(t *testing.T, r *rig) {
 	for _, in := range held {
 		obey(in, nil)
 	}
-	eventually(t, "the server counts no memory", func() bool { return r.srv.room.reserved.Load() == 0 })
+	eventually(t, "the server counts no memory", func() bool { return r.srv.full.room.reserved.Load() == 0 })
 }

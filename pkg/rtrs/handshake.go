@@ -91,6 +91,9 @@ func (e *Endpoint) authenticateServer(c transport.Conn) (roundTrip time.Duration
 	t := transcript{hello: encodeMsg(&hello)}
 	start := e.rt.Now()
 	t.challenge, err = exchange(c, t.hello, &challenge)
+	if e.ReadOnly() {
+		err = explainToReadOnly(err)
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -118,31 +121,40 @@ func (e *Endpoint) authenticateServer(c transport.Conn) (roundTrip time.Duration
 	return roundTrip, nil
 }
 
-// authenticateClient is the server's side, from a hello to the proofs.
-func (e *Endpoint) authenticateClient(c transport.Conn, first []byte) error {
+// authenticateClient is the server's side, from a hello to the proofs. It takes the
+// endpoint's keys and those of readOnlyKeys, which may be nil, and says which kind was proved.
+func (e *Endpoint) authenticateClient(c transport.Conn, first []byte, readOnlyKeys *Keyring) (readOnly bool, err error) {
 	var hello helloMsg
 	if err := decodeMsg(first, &hello); err != nil {
-		return err
+		return false, err
 	}
 	if !hello.compatible() {
-		return versionMismatch(hello.minVersion, hello.maxVersion, transport.MinVersion, transport.MaxVersion)
+		return false, versionMismatch(hello.minVersion, hello.maxVersion, transport.MinVersion, transport.MaxVersion)
 	}
 	level := e.security(c.Info().Transport)
 	if hello.security != level {
-		return securityMismatch(hello.security, level)
+		return false, securityMismatch(hello.security, level)
 	}
 	challenge := challengeMsg{version: min(hello.maxVersion, transport.MaxVersion)}
 	if level == securityNone {
-		return c.WriteMsg(encodeMsg(&challenge))
+		return false, c.WriteMsg(encodeMsg(&challenge))
 	}
 	k := e.cfg.Keys.choose(hello.keyIDs)
+	if k == nil && readOnlyKeys != nil {
+		k = readOnlyKeys.choose(hello.keyIDs)
+		readOnly = true
+	}
 	if k == nil {
-		return refuse(refuseAuth, "%v: the server holds none of the client's keys (%s); give both ends the same key file",
-			ErrAuth, formatKeyIDs(hello.keyIDs))
+		return false, refuseKey("the server holds none of the client's keys (%s); give both ends the same key file", formatKeyIDs(hello.keyIDs))
 	}
 	challenge.keyID = k.id
 	rand.Read(challenge.nonce[:])
 	t := transcript{hello: first, challenge: encodeMsg(&challenge)}
+	return readOnly, t.challengeClient(c, level, k)
+}
+
+// challengeClient sends the challenge, and answers a good proof with the server's own.
+func (t *transcript) challengeClient(c transport.Conn, level security, k *key) error {
 	if err := c.WriteMsg(t.challenge); err != nil {
 		return err
 	}
@@ -154,9 +166,15 @@ func (e *Endpoint) authenticateClient(c transport.Conn, first []byte) error {
 		return err
 	}
 	if !t.verify(k, roleClient, &proof) {
-		return refuse(refuseAuth, "%v: the client did not prove that it holds key %s; check what lies between the two ends", ErrAuth, k.id)
+		return refuseKey("the client did not prove that it holds key %s; check what lies between the two ends", k.id)
 	}
 	return c.WriteMsg(encodeMsg(t.proof(k, roleServer)))
+}
+
+func refuseKey(format string, args ...any) error {
+	refusal := refuse(refuseAuth, "%v: %s", ErrAuth, fmt.Sprintf(format, args...))
+	refusal.value = knowsReadOnlyKeys
+	return refusal
 }
 
 func versionMismatch(clientMin, clientMax, serverMin, serverMax uint8) error {
@@ -182,7 +200,7 @@ func securityMismatch(client, server security) error {
 	case server == securityTLS:
 		text = "the server encrypts and the client does not; set encryption alike at both ends"
 	}
-	return refuse(refuseAuth, "%v: %s", ErrAuth, text)
+	return refuseKey("%s", text)
 }
 
 // exchange sends a client's message, and returns the answer as it came.

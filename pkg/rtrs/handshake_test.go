@@ -70,7 +70,7 @@ func TestWhoGetsIn(t *testing.T) {
 		"empty keyrings":       {Config{Keys: ring()}, Config{Keys: ring()}, "none of the client's keys"},
 		"only client encrypts": {Config{Keys: old}, Config{Keys: old, Plaintext: true}, "the client encrypts"},
 		"only server encrypts": {Config{Keys: old, Plaintext: true}, Config{Keys: old}, "the server encrypts"},
-		"right id, wrong key":  {Config{Keys: &Keyring{keys: []*key{{old.keys[0].id, fresh.keys[0].proofKey}}}}, Config{Keys: old}, "did not prove"},
+		"right id, wrong key":  {Config{Keys: &Keyring{keys: []*key{{id: old.keys[0].id, proofKey: fresh.keys[0].proofKey}}}}, Config{Keys: old}, "did not prove"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var log logBook

@@ -16,6 +16,10 @@ import (
 func GenerateKey(path string) error {
 	secret := make([]byte, keyLen)
 	rand.Read(secret)
+	return writeKeyFile(path, fmt.Sprintf("# Key %s. Keep this file secret.\n%s%x\n", newKey(secret).id, keyPrefix, secret))
+}
+
+func writeKeyFile(path, text string) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("key file %s: %w, and may be in use; choose another name", path, fs.ErrExist)
@@ -23,7 +27,7 @@ func GenerateKey(path string) error {
 	if err != nil {
 		return fmt.Errorf("cannot create the key file: %w", err)
 	}
-	_, writeErr := fmt.Fprintf(f, "# Key %s. Keep this file secret.\n%s%x\n", newKey(secret).id, keyPrefix, secret)
+	_, writeErr := f.WriteString(text)
 	syncErr := f.Sync()
 	closeErr := f.Close()
 	if err := errors.Join(writeErr, syncErr, closeErr); err != nil {
@@ -39,7 +43,7 @@ func GenerateKey(path string) error {
 
 // LoadKeyring reads files of one or more keys, up to 16 in all. A client
 // prefers the earlier ones. A file is refused if users beyond its owner and its
-// group have access to it.
+// group have access to it. The keys must all be full ones, or all read-only.
 func LoadKeyring(paths ...string) (*Keyring, error) {
 	if len(paths) == 0 {
 		return nil, errors.New("no key file was given")
@@ -96,12 +100,21 @@ func (r *Keyring) parse(text string) error {
 		if line == "" {
 			continue
 		}
-		digits, ok := strings.CutPrefix(line, keyPrefix)
+		prefix := keyPrefix
+		readOnly := strings.HasPrefix(line, readOnlyPrefix)
+		if readOnly {
+			prefix = readOnlyPrefix
+		}
+		digits, ok := strings.CutPrefix(line, prefix)
 		secret, err := hex.DecodeString(digits)
 		if !ok || err != nil || len(secret) != keyLen {
 			return fmt.Errorf("line %d is not %q and %d hexadecimal digits; copy the file again, or generate a new key",
-				number, keyPrefix, 2*keyLen)
+				number, prefix, 2*keyLen)
 		}
+		if len(r.keys) > 0 && r.readOnly != readOnly {
+			return fmt.Errorf("line %d: full and read-only keys cannot be used together; give only one kind", number)
+		}
+		r.readOnly = readOnly
 		found = true
 		k := newKey(secret)
 		if r.choose(k.id[:]) == nil {

@@ -24,8 +24,8 @@ func (id keyID) String() string { return hex.EncodeToString(id[:]) }
 
 type key struct {
 	id keyID
-	// proofKey is a function so that no way of printing a key shows it.
-	proofKey func() []byte
+	// These are functions so that no way of printing a key shows them.
+	proofKey, readOnlySecret func() []byte
 }
 
 func newKey(secret []byte) *key {
@@ -35,13 +35,19 @@ func newKey(secret []byte) *key {
 		return mac.Sum(nil)
 	}
 	proof := derive("rtrs 1 proof key")
-	return &key{id: keyID(derive("rtrs 1 key id")), proofKey: func() []byte { return proof }}
+	readOnly := derive("rtrs 1 read-only key")
+	return &key{
+		id:             keyID(derive("rtrs 1 key id")),
+		proofKey:       func() []byte { return proof },
+		readOnlySecret: func() []byte { return readOnly },
+	}
 }
 
 // Keyring holds the keys that an [Endpoint] accepts. Two ends get along if they
 // share any one, so a key can be replaced without a moment when none works.
 type Keyring struct {
-	keys []*key
+	keys     []*key
+	readOnly bool // all of them
 }
 
 // IDs returns the keys' public names, in order of preference.

@@ -219,7 +219,7 @@ func rawServerOf(t *testing.T, kind peerKind, cfg SessionConfig) (*Session, *raw
 		if !kind.seals {
 			c.PlayRelease1()
 		}
-		if first, err := c.ReadMsg(); err == nil && len(conns) == 0 && e.authenticateClient(c, first) == nil && expect(c, new(joinMsg)) == nil {
+		if first, err := c.ReadMsg(); err == nil && len(conns) == 0 && isConvinced(e, c, first) && expect(c, new(joinMsg)) == nil {
 			_ = c.WriteMsg(encodeMsg(&welcomeMsg{server: 1, sessionID: 1}))
 			conns <- c
 			<-t.Context().Done()
@@ -426,7 +426,7 @@ func TestAThousandReconnectsLeakNothing(t *testing.T) {
 	}
 	s.Close()
 	eventually(t, "all is given back", func() bool {
-		return descriptors(t) <= fds && srv.room.reserved.Load() == 0 && goleak.Find(goroutines) == nil
+		return descriptors(t) <= fds && srv.full.room.reserved.Load() == 0 && goleak.Find(goroutines) == nil
 	})
 }
 

@@ -18,6 +18,7 @@ var errRedialled = errors.New("the client has dialled the path again")
 // Peer is one session, as its server sees it. The pointer is its identity.
 type Peer struct {
 	server                         *Server
+	access                         *access
 	client, incarnation, sessionID uint64
 	name                           string
 	geo                            transport.Geometry
@@ -139,7 +140,7 @@ func (p *Peer) retire() {
 			continue
 		}
 		if sl.busy {
-			p.server.room.reserved.Add(p.bufferSize())
+			p.access.room.reserved.Add(p.bufferSize())
 		} else {
 			sl.dropBuffer()
 		}

@@ -13,6 +13,8 @@ var errEvicted = errors.New("too many connections are in the handshake, and this
 type pendingConn struct {
 	wire  transport.Conn
 	spoke atomic.Bool // its first message has come
+	// access is set once it has been authenticated, and is for its own goroutine.
+	access *access
 }
 
 // pendingConns holds the connections that are in the handshake. The server's

@@ -31,11 +31,12 @@ const trimInterval = 5 * time.Second
 type Server struct {
 	ep        *Endpoint
 	id        uint64
-	handler   func(*Incoming, *sched.Batch)
 	limits    Limits
 	listeners listenerSet
-	room      room
 	refusals  refusalLog
+
+	full, readOnly access
+	readOnlyKeys   *Keyring // nil if it admits none
 
 	mu        sched.Monitor // taken before a Peer's lock
 	closed    bool
@@ -52,9 +53,16 @@ func (e *Endpoint) Serve(cfg ServerConfig) (*Server, error) {
 	if cfg.Handler == nil || len(cfg.Listen) == 0 {
 		return nil, errors.New("a server needs a handler and an address to listen on")
 	}
+	if e.ReadOnly() {
+		return nil, fmt.Errorf("%w, and a server needs the full key", ErrReadOnlyKey)
+	}
 	cfg.Limits.complete()
-	s := &Server{ep: e, id: e.newID(), handler: cfg.Handler, limits: cfg.Limits}
-	s.room.limits = &s.limits
+	s := &Server{ep: e, id: e.newID(), limits: cfg.Limits}
+	s.full = access{handler: cfg.Handler, room: room{limits: &s.limits}}
+	s.readOnly = access{handler: cfg.ReadOnlyHandler, room: room{limits: readOnlyLimits(s.limits)}}
+	if cfg.ReadOnlyHandler != nil && e.cfg.Keys != nil {
+		s.readOnlyKeys = e.cfg.Keys.deriveReadOnly()
+	}
 	s.mu.Init(e.rt)
 	s.listeners.ep = e
 	for _, a := range cfg.Listen {

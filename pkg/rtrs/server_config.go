@@ -15,7 +15,11 @@ type ServerConfig struct {
 	// Handler gets each request, on the goroutine of its connection. It must
 	// not block, and must see that [Incoming.Reply] is called once, now or later.
 	Handler func(r *Incoming, b *sched.Batch)
-	Limits  Limits
+	// ReadOnlyHandler takes the place of Handler for clients with a read-only key; see
+	// [GenerateReadOnlyKey]. Without it they are turned away. They count apart from the other
+	// clients, against the same numbers of sessions and connections and a quarter of the memory.
+	ReadOnlyHandler func(r *Incoming, b *sched.Batch)
+	Limits          Limits
 }
 
 // Limits bound what clients can make a server hold. Zero takes the default.

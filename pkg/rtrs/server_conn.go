@@ -59,7 +59,7 @@ func (c *serverConn) Receive(f transport.Frame) error {
 		f.Buf.Drop()
 		return nil
 	}
-	p.server.handler(r, &c.batch)
+	p.access.handler(r, &c.batch)
 	return nil
 }
 
@@ -119,7 +119,7 @@ func (c *serverConn) trim() {
 // leave takes a connection out after its end. Its path ends with it, unless it
 // failed in the handshake and the path has others.
 func (c *serverConn) leave(cause error) {
-	c.peer.server.room.leave(c.booking)
+	c.peer.access.room.leave(c.booking)
 	sp := c.path
 	if c.running || len(sp.conns) == 1 {
 		sp.drop(cause)

@@ -103,7 +103,7 @@ func (sl *serverSlot) finish(header []byte, n int, now time.Time, out []transpor
 
 	p := sl.peer
 	if !p.Alive() {
-		p.server.room.reserved.Add(-p.bufferSize()) // which Peer.retire added
+		p.access.room.reserved.Add(-p.bufferSize()) // which Peer.retire added
 		sl.dropBuffer()
 		clear(sl.replyTo)
 		return out

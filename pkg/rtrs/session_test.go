@@ -330,7 +330,7 @@ func TestChaos(t *testing.T) {
 			}
 			r.srv.Close()
 			close(r.held)
-			if n := r.srv.room.reserved.Load(); n != 0 {
+			if n := r.srv.full.room.reserved.Load(); n != 0 {
 				t.Errorf("seed %d: the server still counts %d bytes", seed, n)
 			}
 		})

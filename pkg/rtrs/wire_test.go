@@ -105,6 +105,16 @@ func (s *scripted) ReadMsg() ([]byte, error) {
 	return line, nil
 }
 
+// isConvinced plays the server, which takes read-only keys too.
+func isConvinced(e *Endpoint, c transport.Conn, hello []byte) bool {
+	var readOnlyKeys *Keyring
+	if e.cfg.Keys != nil {
+		readOnlyKeys = e.cfg.Keys.deriveReadOnly()
+	}
+	_, err := e.authenticateClient(c, hello, readOnlyKeys)
+	return err == nil
+}
+
 func FuzzNobodyGetsInWithoutTheKey(f *testing.F) {
 	messages := goldenMessages()
 	messages["hello"].(*helloMsg).security = securityKey
@@ -112,7 +122,7 @@ func FuzzNobodyGetsInWithoutTheKey(f *testing.F) {
 	f.Add(encodeMsg(messages["challenge"]), encodeMsg(messages["server-proof"]))
 	e := newTestEndpoint(f, Config{Keys: &Keyring{keys: []*key{goldenKey}}})
 	f.Fuzz(func(t *testing.T, first, second []byte) {
-		if e.authenticateClient(&scripted{lines: [][]byte{second}}, first) == nil {
+		if isConvinced(e, &scripted{lines: [][]byte{second}}, first) {
 			t.Error("the server was convinced")
 		}
 		if _, err := e.authenticateServer(&scripted{lines: [][]byte{first, second}}); err == nil {

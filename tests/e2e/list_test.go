@@ -121,3 +121,20 @@ func TestListWithRelease1(t *testing.T) {
 	h.Must(os.WriteFile(elsewhere.Path("nbd.toml"), fmt.Appendf(nil, "[pool.old]\nmember = [%q]\n", outdated.Addr()), 0o600))
 	elsewhere.Expect(0, `old +waiting +1 MiB`, "rmr-nbd", "list")
 }
+
+func TestReadOnlyKeyWithRelease1(t *testing.T) {
+	old, _ := releases(t)
+	h := parallel(t)
+	key, look := h.Path("key"), h.Path("look")
+	h.With(old).Run("rmr-nbd", "keygen", key)
+	h.Run("rmr-nbd", "keygen", look, "--read-only-of", key)
+	outdated, fresh := h.With(old).NewStord("--key-file", key).Start(), h.NewStord("--key-file", key).Start()
+	h.Create("vol", mib, []*rig.Stord{outdated, fresh}, "--key-file", key)
+
+	advice := outdated.Addr() + ": .*runs release 1, which takes no read-only key; upgrade it"
+	h.Expect(0, advice, "rmr-nbd", "list", "--member", fresh.Addr(), "--key-file", look)
+	h.Expect(2, advice, "rmr-nbd", "status", "vol", "--member", outdated.Addr(), "--key-file", look)
+	h.Expect(1, "cure: upgrade rmr-stord there", "rmr-nbd", "doctor", "vol", "--member", outdated.Addr(), "--key-file", look)
+	h.Expect(2, "is a read-only key; give a node the full key",
+		"rmr-stord", "serve", "--dir", h.Path("unused"), "--listen", "tcp://"+rig.Loopback()+":0", "--key-file", look)
+}

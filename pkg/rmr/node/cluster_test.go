@@ -26,6 +26,7 @@ const testChunk = 8192
 type cluster struct {
 	*testing.T
 	rt    *simrt.Runtime
+	net   *rtrs.MemNet
 	hosts [3]*host // at their member ids
 	pools byte
 	mon   sched.Monitor
@@ -49,25 +50,25 @@ func (h *host) Room(string) (Room, error)         { return h.room, nil }
 type forgiving struct{ sched.Runtime }
 
 func withCluster(t *testing.T, test func(c *cluster)) {
-	runCluster(t, func(rt sched.Runtime) sched.Runtime { return rt }, test)
+	runCluster(t, nil, func(rt sched.Runtime) sched.Runtime { return rt }, test)
 }
 
 func withForgivingCluster(t *testing.T, test func(c *cluster)) {
-	runCluster(t, func(rt sched.Runtime) sched.Runtime { return forgiving{rt} }, test)
+	runCluster(t, nil, func(rt sched.Runtime) sched.Runtime { return forgiving{rt} }, test)
 }
 
-func runCluster(t *testing.T, wrap func(sched.Runtime) sched.Runtime, test func(c *cluster)) {
+func runCluster(t *testing.T, keys *rtrs.Keyring, wrap func(sched.Runtime) sched.Runtime, test func(c *cluster)) {
 	c := &cluster{T: t, rt: simrt.New(1)}
 	c.mon.Init(c.rt)
 	err := c.rt.Run(func() {
-		net := rtrs.NewMemNet(c.rt, nil)
-		gateway := rtrs.NewEndpoint(rtrs.Config{Runtime: c.rt, Mem: net.Host("gateway")})
+		c.net = rtrs.NewMemNet(c.rt, nil)
+		gateway := rtrs.NewEndpoint(rtrs.Config{Runtime: c.rt, Mem: c.net.Host("gateway"), Keys: keys})
 		dialer := link.Dialer{Endpoint: gateway, Runtime: c.rt}
 		var ends []func()
 		for i, name := range []string{"one", "two"} {
 			h := &host{addr: "mem://" + name + ":1", disks: map[string]*testDisk{}}
 			c.hosts[i+1] = h
-			endpoint := rtrs.NewEndpoint(rtrs.Config{Runtime: c.rt, Mem: net.Host(name)})
+			endpoint := rtrs.NewEndpoint(rtrs.Config{Runtime: c.rt, Mem: c.net.Host(name), Keys: keys})
 			var err error
 			h.node, err = New(Config{
 				Endpoint: endpoint, Runtime: wrap(c.rt), Boot: [16]byte{1}, Storage: h, Log: zerolog.New(&c.log),

@@ -113,7 +113,9 @@ func kernelBootID() (id wire.ID, err error) {
 
 // Listen starts serving. Attach the stores first, or gateways find them missing.
 func (n *Node) Listen() (err error) {
-	n.server, err = n.cfg.Endpoint.Serve(rtrs.ServerConfig{Listen: n.cfg.Listen, Handler: n.serve, Limits: rtrs.Limits{SpareMemory: spareMemory}})
+	n.server, err = n.cfg.Endpoint.Serve(rtrs.ServerConfig{
+		Listen: n.cfg.Listen, Handler: n.serve, ReadOnlyHandler: n.serveReadOnly, Limits: rtrs.Limits{SpareMemory: spareMemory},
+	})
 	return err
 }
 

@@ -12,16 +12,12 @@ import (
 // serve takes every request, on a connection's goroutine, which must not wait.
 func (n *Node) serve(r *rtrs.Incoming, b *sched.Batch) {
 	var h wire.Header
-	if err := h.Parse(r.Header); err != nil {
+	if err := parse(r, &h); err != nil {
 		refuse(r, err, b)
 		return
 	}
-	if len(r.Buffer) < wire.MaxData {
-		refuse(r, wire.Refuse(wire.Invalid, "the session's buffers are too small"), b)
-		return
-	}
 	if h.Op.Control() {
-		n.startControl(h, r, b)
+		n.startControl(h, r, b, n.dispatch)
 		return
 	}
 	m := n.stores.byID(h.Store)
@@ -32,6 +28,16 @@ func (n *Node) serve(r *rtrs.Incoming, b *sched.Batch) {
 	startJob(m, &h, r, b)
 }
 
+func parse(r *rtrs.Incoming, h *wire.Header) error {
+	if err := h.Parse(r.Header); err != nil {
+		return err
+	}
+	if len(r.Buffer) < wire.MaxData {
+		return wire.Refuse(wire.Invalid, "the session's buffers are too small")
+	}
+	return nil
+}
+
 func answer(r *rtrs.Incoming, reply wire.Reply, n int, err error, b *sched.Batch) {
 	// The request's header has been parsed, and reusing it spares an allocation.
 	header := reply.Append(r.Header[:0], err)
@@ -40,11 +46,14 @@ func answer(r *rtrs.Incoming, reply wire.Reply, n int, err error, b *sched.Batch
 
 func refuse(r *rtrs.Incoming, err error, b *sched.Batch) { answer(r, wire.Reply{}, 0, err, b) }
 
-func (n *Node) startControl(h wire.Header, r *rtrs.Incoming, b *sched.Batch) {
+// dispatcher carries out a control request.
+type dispatcher func(*wire.Header, *rtrs.Incoming) (wire.Message, error)
+
+func (n *Node) startControl(h wire.Header, r *rtrs.Incoming, b *sched.Batch, dispatch dispatcher) {
 	started := n.stores.spawn(func() {
 		var body []byte
 		err := n.contain(func() error {
-			result, err := n.dispatch(&h, r)
+			result, err := dispatch(&h, r)
 			if err != nil {
 				return err
 			}
