@@ -20,6 +20,9 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
+// merelyUnserved is the reason that gets no note, since the pool's row says as much.
+const merelyUnserved = "no gateway is serving it"
+
 func listCommand() *urfave.Command {
 	return &urfave.Command{
 		Name: "list", Usage: "list pools and nodes, with their space",
@@ -114,8 +117,7 @@ func poolTable(t table, pools []rmr.PoolSummary) (notes []string) {
 		if hasNamesake {
 			notes = append(notes, fmt.Sprintf("pool %s: one of that name has the id %s, and is on %s", p.Pool, p.ID, strings.Join(p.Nodes, " ")))
 		}
-		// That a pool is merely not being served shows in its row.
-		if p.Reason != "" && (p.Holder != "" || p.Copies < len(p.Nodes) || p.Size == 0) {
+		if p.Reason != "" && p.Reason != merelyUnserved {
 			notes = append(notes, fmt.Sprintf("pool %s: %s", p.Pool, p.Reason))
 		}
 	}

@@ -144,3 +144,18 @@ func TestListOfMoreStoresThanAMessageTakes(t *testing.T) {
 		}
 	})
 }
+
+func TestListCountsNoCopyOnAWitness(t *testing.T) {
+	withCluster(t, 0, func(c *cluster) {
+		a, b, w := c.shelf("a"), c.shelf("b"), c.shelf("w")
+		g := c.gateway()
+		members := [][]rtrs.Addr{a.at(1), b.at(1)}
+		c.must(g.Create(ctx, rmr.CreateConfig{Name: "vol", Size: poolSize, Members: members, Witness: w.at(1)}))
+		c.await(c.open(g, rmr.PoolConfig{Members: members}), rmr.Healthy)
+		all := c.list(w.at(1))
+		c.expectNodes(all, "mem://w:1[]up; mem://a:1[]up; mem://b:1[]up")
+		if p := all.Pools[0]; p.State != rmr.Healthy || p.Copies != 2 || p.Size != poolSize {
+			t.Errorf("got %+v", p)
+		}
+	})
+}
