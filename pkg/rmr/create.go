@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
@@ -28,7 +29,9 @@ type CreateConfig struct {
 }
 
 // Create makes a pool that reads as zeros. If it is cut short, running it again finishes it.
-func (c *Client) Create(ctx context.Context, cfg CreateConfig) error {
+func (c *Client) Create(ctx context.Context, cfg CreateConfig) error { return c.create(ctx, cfg, "") }
+
+func (c *Client) create(ctx context.Context, cfg CreateConfig, needs wire.Features) error {
 	if err := c.needFullKey(cfg.Name, "create"); err != nil {
 		return err
 	}
@@ -38,6 +41,7 @@ func (c *Client) Create(ctx context.Context, cfg CreateConfig) error {
 	}
 	return survey.Create(ctx, c.surveyOf(cfg.Name, nodes), survey.NewPool{
 		Size: cfg.Size, ChunkSize: cfg.ChunkSize, BlockSize: cfg.BlockSize, MinCopies: cfg.MinCopies, LastIsWitness: cfg.Witness != nil,
+		GatewayNeeds: needs,
 	})
 }
 

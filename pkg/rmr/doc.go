@@ -7,8 +7,8 @@
 // docs/replication.md gives the promises, and the rules that keep them.
 //
 // This package is only the public face. The work is done under internal/, by
-// datapath (requests), control (views), survey (finding members), plan (decisions)
-// and snapshot.
+// datapath (requests), control (views), survey (finding members), plan (decisions),
+// snapshot and copier.
 package rmr
 
 import (
@@ -45,6 +45,8 @@ var (
 	ErrDataLost = plan.ErrDataLost
 	// ErrUnsupported means that the pool needs a feature which this release lacks.
 	ErrUnsupported = plan.ErrUnsupported
+	// ErrUnfinishedClone means that [Client.Clone] is still filling the pool, or was cut short.
+	ErrUnfinishedClone = plan.ErrUnfinished
 	// ErrClosed means that the pool was closed. A write that fails with it may
 	// have been applied, in whole or in part.
 	ErrClosed = control.ErrClosed

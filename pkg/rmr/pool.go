@@ -71,7 +71,10 @@ type Pool struct {
 }
 
 // Open returns at once, and assembles the pool in the background. Requests wait for that.
-func (c *Client) Open(cfg PoolConfig) (*Pool, error) {
+func (c *Client) Open(cfg PoolConfig) (*Pool, error) { return c.openWith(cfg, "") }
+
+// openWith is Open for a gateway that has one more feature.
+func (c *Client) openWith(cfg PoolConfig, feature wire.Features) (*Pool, error) {
 	if err := c.needFullKey(cfg.Name, "serve or change"); err != nil {
 		return nil, err
 	}
@@ -91,7 +94,7 @@ func (c *Client) Open(cfg PoolConfig) (*Pool, error) {
 		return nil, err
 	}
 	how := control.Config{
-		Log: c.cfg.Log, Host: c.cfg.Name, QueueDepth: c.cfg.QueueDepth,
+		Log: c.cfg.Log, Host: c.cfg.Name, QueueDepth: c.cfg.QueueDepth, CanAlso: feature,
 		Takeover: cfg.Takeover, Resumed: cfg.Resumed, WaitTimeout: cfg.WaitTimeout, KeepSlowMembers: cfg.KeepSlowMembers,
 		Standby: cfg.Standby, Migratable: cfg.Migratable, Attachment: cfg.Attachment,
 	}
@@ -120,6 +123,9 @@ func (p *Pool) Wait(ctx context.Context) error {
 	}
 	return p.snapshots.Wait(ctx)
 }
+
+// Size is the pool's size in bytes, and 0 until a member has answered.
+func (p *Pool) Size() int64 { return p.control.Picture().View.PoolSize() }
 
 // Ended waits until the pool has ended for good, and returns why, or ctx's error.
 func (p *Pool) Ended(ctx context.Context) error { return p.control.Ended(ctx) }

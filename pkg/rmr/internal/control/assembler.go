@@ -186,7 +186,7 @@ func (a *assembler) probe() (*plan.Census, []*survey.Node, error) {
 // knowledge gathers what plan needs beside the reports.
 func (a *assembler) knowledge() plan.Gateway {
 	g := plan.Gateway{
-		ID: a.Gateway, Host: a.cfg.Host, Can: wire.GatewayFeatures,
+		ID: a.Gateway, Host: a.cfg.Host, Can: wire.GatewayFeatures.With(a.cfg.CanAlso),
 		Resumed: a.cfg.Resumed, Unflushed: a.data.State().Unflushed, Takeover: a.cfg.Takeover, Attachment: a.cfg.Attachment,
 		LostCache: a.watch.lostCache, Failed: a.outage.failed, Enabled: a.edits.enable,
 		RecoverFrom: a.forcing.from, Recovering: a.forcing.begun,

@@ -34,6 +34,7 @@ type Config struct {
 	WaitTimeout         time.Duration
 	KeepSlowMembers     bool
 	OnChange            func(*survey.Picture)
+	CanAlso             wire.Features // beyond wire.GatewayFeatures
 }
 
 // Controller holds one pool. Its methods, and those of its commands, are safe for concurrent use.

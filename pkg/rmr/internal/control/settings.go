@@ -28,6 +28,14 @@ func (s *Settings) SetSync(ctx context.Context, change func(*wire.SyncSettings))
 	})
 }
 
+// DropNeed lets gateways without a feature serve the pool.
+func (s *Settings) DropNeed(ctx context.Context, need wire.Features) error {
+	return s.set(ctx, func(v wire.View) (wire.View, error) {
+		v.GatewayNeeds = v.GatewayNeeds.Without(need)
+		return v, nil
+	})
+}
+
 func (s *Settings) set(ctx context.Context, step func(wire.View) (wire.View, error)) error {
 	return s.whenSteady(ctx, func() error { return s.views.change(ctx, step) })
 }

@@ -20,6 +20,8 @@ var (
 	ErrFenced      = errors.New("fenced")
 	ErrDataLost    = errors.New("acknowledged writes may be lost")
 	ErrUnsupported = errors.New("this release cannot serve it")
+	// ErrUnfinished means that the pool is a clone that does not hold all its data.
+	ErrUnfinished = errors.New("it is an unfinished clone")
 )
 
 // Gateway is what a gateway knows beside the members' reports.
@@ -190,7 +192,11 @@ const reattach = "detach the disk, serve it afresh and check its file system"
 // bar finds what keeps this gateway from the pool for good, whoever else answers.
 func bar(c *Census, g *Gateway) (d Decision, barred bool) {
 	newest := &c.View
-	if lacks := g.Can.Lacks(newest.GatewayNeeds); lacks != "" {
+	lacks := g.Can.Lacks(newest.GatewayNeeds)
+	if lacks.Has(wire.UnfinishedClone) {
+		return end(ErrUnfinished, "; wait for the clone or, if that was cut short, run it again or delete the pool"), true
+	}
+	if lacks != "" {
 		return end(ErrUnsupported, ": the pool needs a gateway with the feature %q; upgrade this host", lacks), true
 	}
 	if newest.Gateway == g.ID || newest.Gateway == 0 {

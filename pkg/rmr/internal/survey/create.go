@@ -18,6 +18,7 @@ type NewPool struct {
 	ChunkSize, BlockSize int
 	MinCopies            int
 	LastIsWitness        bool // of the named nodes
+	GatewayNeeds         wire.Features
 }
 
 // Create makes a pool on the named nodes, which get the ids 1, 2 and so on.
@@ -36,6 +37,9 @@ func Create(ctx context.Context, cfg Config, pool NewPool) error {
 		}
 		remains, err := s.checkVacant(v)
 		if err != nil {
+			return err
+		}
+		if err := s.checkCloneNodes(v, shape.ChunkSize); err != nil {
 			return err
 		}
 		if err := s.fitToDisks(v, &shape, pool.BlockSize != 0); err != nil {
@@ -71,6 +75,7 @@ func (s *Survey) firstView(members [][]rtrs.Addr, pool NewPool) (*wire.View, err
 		v.Members[i+1] = wire.Member{Store: wire.NewID(s.Tasks.Runtime.Uint64), Addr: addr}
 		s.Roster.Members[i+1].Node = nodes[i]
 	}
+	v.GatewayNeeds = pool.GatewayNeeds
 	if pool.LastIsWitness {
 		*v = plan.WithWitness(*v, n, v.Members[n])
 		v.WitnessOut = false
@@ -122,6 +127,21 @@ func wasCutShort(v *wire.View, nodes []*Node, reports []*wire.Report) bool {
 		}
 	}
 	return false
+}
+
+// checkCloneNodes refuses a node of release 1, which would store the view without its need, and so forget
+// that a clone is unfinished. A node that has no store yet reports no features, but only release 1
+// cannot describe its disk.
+func (s *Survey) checkCloneNodes(v *wire.View, chunkSize int) error {
+	if !v.GatewayNeeds.Has(wire.UnfinishedClone) {
+		return nil
+	}
+	for i, room := range s.rooms(chunkSize) {
+		if !room.Known {
+			return fmt.Errorf("%s: its rmr-stord is too old for clones, or cannot describe its disk; upgrade it, or see its log", s.Roster.Name(v, i+1))
+		}
+	}
+	return nil
 }
 
 // fitToDisks picks the block size unless the user has, and refuses a size that a device cannot hold.

@@ -21,18 +21,38 @@ func Delete(ctx context.Context, cfg Config, force bool) error {
 		if err != nil {
 			return err
 		}
-		if holder := c.Holder(); holder != "" {
-			return fmt.Errorf("%w, %s; stop it first", plan.ErrHeld, holder)
-		}
-		v := &c.View
-		for id := range (v.All() &^ c.Present).All() {
-			if m := &s.Roster.Members[id]; !m.Faulty && !force {
-				return fmt.Errorf("%s: %s; bring it back, or force the deletion and remove its store on its node", s.Roster.Name(v, id), m.Reason)
-			}
-		}
-		_, err = s.Each(v, c.Present, func(id int) error { return s.deleteStore(s.Roster.Target(v, id)) })
-		return err
+		return s.deletePool(c, force)
 	})
+}
+
+// DeleteUnfinishedClone leaves any other pool alone. It fails if the clone is still being filled.
+func DeleteUnfinishedClone(ctx context.Context, cfg Config) error {
+	return visit(ctx, cfg, func(s *Survey) error {
+		c, err := s.look()
+		unfinished := err == nil && c.View.GatewayNeeds.Has(wire.UnfinishedClone)
+		if !unfinished {
+			return nil // Creating a pool reports whatever else is wrong with its nodes.
+		}
+		// An absent member may have a newer view, in which the clone is finished.
+		if c.View.All()&^c.Present != 0 {
+			return fmt.Errorf("%w, and not all of its members answer; bring them back, or delete the pool", plan.ErrUnfinished)
+		}
+		return s.deletePool(c, false)
+	})
+}
+
+func (s *Survey) deletePool(c *plan.Census, force bool) error {
+	if holder := c.Holder(); holder != "" {
+		return fmt.Errorf("%w, %s; stop it first", plan.ErrHeld, holder)
+	}
+	v := &c.View
+	for id := range (v.All() &^ c.Present).All() {
+		if m := &s.Roster.Members[id]; !m.Faulty && !force {
+			return fmt.Errorf("%s: %s; bring it back, or force the deletion and remove its store on its node", s.Roster.Name(v, id), m.Reason)
+		}
+	}
+	_, err := s.Each(v, c.Present, func(id int) error { return s.deleteStore(s.Roster.Target(v, id)) })
+	return err
 }
 
 // deleteUnfinished removes the remains of a creation. If there are none, it returns noView.

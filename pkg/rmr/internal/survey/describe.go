@@ -49,6 +49,10 @@ func (s *Survey) picture(c *plan.Census) *Picture {
 		p.Needed = short.Needed
 		p.Reason += "; " + short.Error()
 	}
+	if v.GatewayNeeds.Has(wire.UnfinishedClone) {
+		p.Serving = false
+		p.Reason = plan.ErrUnfinished.Error()
+	}
 	s.Roster.Draw(p)
 	return p
 }

@@ -33,6 +33,10 @@ const KeepsSnapshots Features = "snapshots"
 // KnowsWitness is a gateway that heeds a view's Witness, and a member that can be one.
 const KnowsWitness Features = "witness"
 
+// UnfinishedClone is needed by a clone from its creation until it holds all its data. Only the
+// gateway that fills it has this, so no other serves a part of the copy for the whole.
+const UnfinishedClone Features = "unfinished-clone"
+
 // What this release can do.
 const (
 	MemberFeatures  = WholeViews + "," + TellsRanges + "," + NotesReplacement + "," + KeepsSums + "," + Relays + "," + KnowsWitness
