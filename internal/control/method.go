@@ -31,7 +31,10 @@ type None struct{}
 type Progress func(done, total int64)
 
 // Mux holds a daemon's handlers. Its zero value is ready; fill it before [Listen].
-type Mux struct{ handlers map[string]handler }
+type Mux struct {
+	handlers map[string]handler
+	streams  map[string]streamHandler
+}
 
 type handler func(context.Context, json.RawMessage, Progress) (json.RawMessage, error)
 

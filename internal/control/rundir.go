@@ -2,7 +2,8 @@
 // only its owner and root can use. It knows nothing of what the commands do.
 //
 // A connection carries one call: a line of JSON each way, with any number of
-// progress lines before the answer. Closing it cancels the call.
+// progress lines before the answer. Closing it cancels the call. After the answer
+// to a [Stream], it carries that stream.
 package control
 
 import (

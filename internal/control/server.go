@@ -108,6 +108,10 @@ func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 		return
 	}
 	_ = conn.SetReadDeadline(time.Time{})
+	if handle, ok := s.mux.streams[c.Method]; ok {
+		serveStream(ctx, conn, c, handle, send)
+		return
+	}
 	s.running.Go(func() {
 		_, _ = io.Copy(io.Discard, conn) // Returns when the caller hangs up.
 		cancel()

@@ -80,5 +80,6 @@ var ErrStopping = errors.New("the gateway is stopping")
 
 // Final reports whether a pool ended for a reason that a restart must not paper over.
 func Final(err error) bool {
-	return errors.Is(err, rmr.ErrHeld) || errors.Is(err, rmr.ErrFenced) || errors.Is(err, rmr.ErrDataLost) || errors.Is(err, rmr.ErrUnsupported)
+	return errors.Is(err, rmr.ErrHeld) || errors.Is(err, rmr.ErrFenced) || errors.Is(err, rmr.ErrDataLost) ||
+		errors.Is(err, rmr.ErrUnsupported) || errors.Is(err, rmr.ErrUnfinishedClone)
 }

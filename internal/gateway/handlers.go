@@ -55,6 +55,7 @@ func (v *volume) handlers() *control.Mux {
 	answer(v, mux, PlanRecovery, p.PlanRecovery)
 	handle(v, mux, Recover, p.Recover)
 	registerSnapshotCommands(v, mux)
+	copyStreams{v}.register(mux)
 	return mux
 }
 

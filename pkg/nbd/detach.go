@@ -47,7 +47,7 @@ func detach(ctx context.Context, d KernelDevice, force bool) error {
 	} else {
 		err = retryBusy(ctx, func() error {
 			if err := checkOpeners(d); err != nil {
-				return err
+				return fmt.Errorf("%w, or force the detach", err)
 			}
 			return hold(ctx, d, unix.O_EXCL, disconnected)
 		})
@@ -134,7 +134,7 @@ func checkOpeners(d KernelDevice) error {
 		if target == d.Path() || strings.HasPrefix(target, d.Path()+"p") {
 			proc := filepath.Dir(filepath.Dir(link))
 			name, _ := os.ReadFile(proc + "/comm")
-			return fmt.Errorf("%w: process %s (%q) has it open; stop that first, or force the detach",
+			return fmt.Errorf("%w: process %s (%q) has it open; stop that first",
 				ErrBusy, filepath.Base(proc), strings.TrimSpace(string(name)))
 		}
 	}

@@ -63,6 +63,10 @@ func NewServer(cfg Config) *Server {
 // After [Server.Shutdown] it returns nil.
 func (s *Server) Serve(l net.Listener) error { return s.serve(l, nil) }
 
+// ServeConn serves one client, who is connected already, without TLS. It returns when
+// it has closed the connection, and the device has completed the client's requests.
+func (s *Server) ServeConn(sock net.Conn) { <-s.greet(sock, nil) }
+
 func (s *Server) serve(l net.Listener, tlsConfig *tls.Config) error {
 	defer l.Close()
 	if closed := s.addListener(&l); closed {
@@ -103,14 +107,16 @@ func (s *Server) removeListener(l *net.Listener) (closed bool) {
 	return s.closed
 }
 
-// greet starts the goroutine that owns a new socket.
-func (s *Server) greet(sock net.Conn, tlsConfig *tls.Config) {
+// greet starts the goroutine that owns a new socket. The channel is closed when that has ended.
+func (s *Server) greet(sock net.Conn, tlsConfig *tls.Config) <-chan struct{} {
+	ended := make(chan struct{})
 	h := &handshake{server: s, sock: sock, stream: sock, tlsConfig: tlsConfig}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		sock.Close()
-		return
+		close(ended)
+		return ended
 	}
 	if len(s.handshakes) >= s.limits.Connections {
 		oldest := s.handshakes[0]
@@ -121,6 +127,7 @@ func (s *Server) greet(sock net.Conn, tlsConfig *tls.Config) {
 	s.handshakes = append(s.handshakes, h)
 	s.greeters.Add(1)
 	go func() {
+		defer close(ended)
 		c := h.run()
 		s.mu.Lock()
 		s.forget(h)
@@ -131,6 +138,7 @@ func (s *Server) greet(sock net.Conn, tlsConfig *tls.Config) {
 			c.export.leave(c)
 		}
 	}()
+	return ended
 }
 
 // forget is called with s.mu held.
