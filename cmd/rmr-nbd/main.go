@@ -23,6 +23,7 @@ func newApp() *urfave.App {
 			statusCommand(), listCommand(), waitCommand(), doctorCommand(), detachCommand(),
 			growCommand(), setCommand(), syncCommand(), memberCommand(), pathCommand(),
 			snapshotCommand(),
+			copyCommand(), cloneCommand(),
 			scrubCommand(), upgradeCommand(), statsCommand(), recoverCommand(), deleteCommand(),
 		}),
 	}

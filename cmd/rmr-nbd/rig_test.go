@@ -25,7 +25,7 @@ func TestWithDaemons(t *testing.T) {
 	if err := rig.Build(bin); err != nil {
 		t.Fatal(err)
 	}
-	memory := rig.New(t, bin, "").Tmpfs(1024 * mib).Dir // A busy disk must cause no time-out.
+	memory := rig.New(t, bin, "").Tmpfs(2048 * mib).Dir // A busy disk must cause no time-out.
 
 	// These tests mostly wait, so more run at once than t.Parallel would allow.
 	slots := make(chan struct{}, 6)
@@ -53,6 +53,12 @@ func TestWithDaemons(t *testing.T) {
 	both("lost members return after a recovery", lostMembersReturnAfterARecovery)
 	both("lost members are wiped", lostMembersAreWiped)
 	both("a replaced member returns", aReplacedMemberReturns)
+	run("backups to a raw file and a qcow2 chain", backupsToARawFileAndAQcow2Chain)
+	run("a second site", aSecondSite)
+	run("copies with block devices", copiesWithBlockDevices)
+	run("copies with plain NBD servers", copiesWithPlainNBDServers)
+	both("a clone", aClone)
+	run("a clone is cut short", aCloneIsCutShort)
 	run("a member has moved", aMemberHasMoved)
 	run("two members are killed", twoMembersAreKilled)
 	run("a pool is larger than the free space", aPoolIsLargerThanTheFreeSpace)
