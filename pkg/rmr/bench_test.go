@@ -9,17 +9,21 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
+func startThreeNodes(b *testing.B) (endpoint *rtrs.Endpoint, members [][]rtrs.Addr) {
+	endpoint = rtrs.NewEndpoint(rtrs.Config{})
+	b.Cleanup(endpoint.Close)
+	for range 3 {
+		paths, stop := startNode(endpoint)
+		b.Cleanup(stop)
+		members = append(members, paths)
+	}
+	return endpoint, members
+}
+
 // BenchmarkPool has gateway and members in one process, so it counts the allocations of both.
 func BenchmarkPool(b *testing.B) {
 	const size, depth = 64 << 20, 32
-	endpoint := rtrs.NewEndpoint(rtrs.Config{})
-	defer endpoint.Close()
-	var members [][]rtrs.Addr
-	for range 3 {
-		paths, stop := startNode(endpoint)
-		defer stop()
-		members = append(members, paths)
-	}
+	endpoint, members := startThreeNodes(b)
 	client, err := rmr.NewClient(rmr.ClientConfig{Endpoint: endpoint})
 	check(err)
 	defer client.Close()

@@ -316,14 +316,7 @@ func TestEachOfManyPoolsTakesAStuckCommand(t *testing.T) {
 
 // BenchmarkRelay sends commands over loopback TCP, with sender, holder and three members in one process.
 func BenchmarkRelay(b *testing.B) {
-	endpoint := rtrs.NewEndpoint(rtrs.Config{})
-	defer endpoint.Close()
-	var members [][]rtrs.Addr
-	for range 3 {
-		paths, stop := startNode(endpoint)
-		defer stop()
-		members = append(members, paths)
-	}
+	endpoint, members := startThreeNodes(b)
 	holder, err := rmr.NewClient(rmr.ClientConfig{Endpoint: endpoint})
 	check(err)
 	defer holder.Close()
