@@ -128,7 +128,7 @@ func aSecondSite(h *rig.Rig) {
 	changeForADay(o, 1)
 	o.scribble(32*mib, 12*mib)
 	changedBytes := int64(len(o.snapshot("two"))) * grain
-	o.scribble(150*mib, 4*kib)
+	o.scribble(36*mib+48*kib, 4*kib)
 	o.snapshot("three")
 	changeForADay(o, 2)
 	o.snapshot("four")
