@@ -32,7 +32,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "Pool {{ $labels.pool }} has lacked a copy for an hour"
+          summary: "Pool {{ $labels.pool }} has lacked a copy or its witness for an hour"
           description: "rmr-nbd status shows which member is away, in maintenance or still syncing."
 
       - alert: RMRMemberDown

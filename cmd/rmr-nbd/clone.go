@@ -89,9 +89,7 @@ func cloneFrom(c *urfave.Context, r gateway.Remote, name, newPool string) error 
 	for i, paths := range shape.Members {
 		say(c, "  member %d: %s", i+1, rtrs.FormatPaths(paths))
 	}
-	if shape.Witness != nil {
-		say(c, "  witness: %s", rtrs.FormatPaths(shape.Witness))
-	}
+	sayWitness(c, shape)
 	reportDisks(c, client, shape)
 	return nil
 }
@@ -105,6 +103,9 @@ func splitWitness(origin []rmr.MemberStatus, nodes [][]rtrs.Addr) (members [][]r
 		} else {
 			members = append(members, paths)
 		}
+	}
+	if len(members) != 2 {
+		return members, nil // A new pool gets a witness only beside two members.
 	}
 	return members, witness
 }

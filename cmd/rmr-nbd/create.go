@@ -32,6 +32,7 @@ func createCommand() *urfave.Command {
 			&urfave.StringFlag{Name: "block-size", Usage: "the sector `SIZE`: 512 or 4096", DefaultText: "512, or 4096 if a member's disk has such sectors"},
 			&urfave.IntFlag{Name: "min-copies", Usage: "write only while `W` members are up", DefaultText: "half of them, rounded up"},
 			copiesFlag(),
+			witnessFlag(),
 			unaskedYes(),
 		),
 		Action: poolAction(create),
@@ -43,14 +44,20 @@ func create(c *urfave.Context, pool string) error {
 	if err != nil {
 		return err
 	}
+	config.Witness, err = witnessPaths(c)
+	if err != nil {
+		return err
+	}
 	config.Name = pool
 	config.MinCopies = c.Int("min-copies")
 	return withMembers(c, pool, func(client *gateway.Client, given [][]rtrs.Addr) error {
-		members, err := place(c, client, config, given)
+		members, err := place(c, client, config, withoutWitness(given, config.Witness))
 		if err != nil {
 			return err
 		}
 		switch {
+		case config.Witness != nil && len(members) != 2:
+			return cli.Usagef("--witness needs exactly two members on other nodes, not %d", len(members))
 		case len(members) > maxMembers:
 			return cli.Usagef("a pool has 1 to %d members, not %d; commas join the paths of one member, and --copies chooses among more nodes", maxMembers, len(members))
 		case c.IsSet("min-copies") && (config.MinCopies < 1 || config.MinCopies > len(members)):
@@ -64,6 +71,7 @@ func create(c *urfave.Context, pool string) error {
 		for i, paths := range members {
 			say(c, "  member %d: %s", i+1, rtrs.FormatPaths(paths))
 		}
+		sayWitness(c, config)
 		reportDisks(c, client, config)
 		return nil
 	})

@@ -112,7 +112,11 @@ func poolTable(t table, pools []rmr.PoolSummary) (notes []string) {
 	}
 	t.row("POOL", "STATE", "SIZE", "USED", "COPIES", "HOLDER")
 	for _, p := range pools {
-		t.row(p.Pool, string(p.State), knownSize(p.Size), knownSize(p.UsedBytes), strconv.Itoa(p.Copies), cmp.Or(p.Holder, "-"))
+		copies := strconv.Itoa(p.Copies)
+		if p.Witness != "" {
+			copies += "+witness"
+		}
+		t.row(p.Pool, string(p.State), knownSize(p.Size), knownSize(p.UsedBytes), copies, cmp.Or(p.Holder, "-"))
 		hasNamesake := slices.ContainsFunc(pools, func(other rmr.PoolSummary) bool { return other.Pool == p.Pool && other.ID != p.ID })
 		if hasNamesake {
 			notes = append(notes, fmt.Sprintf("pool %s: one of that name has the id %s, and is on %s", p.Pool, p.ID, strings.Join(p.Nodes, " ")))

@@ -18,7 +18,11 @@ func memberCommand() *urfave.Command {
 			{
 				Name: "add", Usage: "add a member, which then fetches the data from its peers", ArgsUsage: "POOL ADDR",
 				Description: "It asks first if that node still holds a former member's copy, which it then overwrites.",
-				Flags:       poolFlags(cli.YesFlag()), Action: poolAction(addMember),
+				Flags: poolFlags(
+					&urfave.BoolFlag{Name: "witness", Usage: "beside two members, let the node vote and hold no data", DisableDefaultText: true},
+					cli.YesFlag(),
+				),
+				Action: poolAction(addMember),
 			},
 			{
 				Name: "remove", Usage: "take a member out for good", ArgsUsage: "POOL ID",
@@ -65,6 +69,9 @@ func addMember(c *urfave.Context, pool string) error {
 				return err
 			}
 		}
+		if c.Bool("witness") {
+			return addWitness(c, r, paths)
+		}
 		id, err := gateway.AddMember.Call(c.Context, r.Socket, paths, nil)
 		if err != nil {
 			return err
@@ -94,8 +101,10 @@ func wouldOverwrite(c *urfave.Context, r gateway.Remote, paths []rtrs.Addr) (str
 }
 
 func removeMember(c *urfave.Context, pool string, id int) error {
-	return withGateway(c, pool, confirmed(c, givesUp(pool, id),
-		send(c, gateway.RemoveMember, id, fmt.Sprintf("member %d is removed", id))))
+	remove := send(c, gateway.RemoveMember, id, fmt.Sprintf("member %d is removed", id))
+	return withGateway(c, pool, func(r gateway.Remote) error {
+		return confirmed(c, givesUp(pool, id, isWitness(c, r, id)), remove)(r)
+	})
 }
 
 func replaceMember(c *urfave.Context, pool string, id int) error {
@@ -103,14 +112,18 @@ func replaceMember(c *urfave.Context, pool string, id int) error {
 	if err != nil {
 		return err
 	}
-	replace := send(c, gateway.ReplaceMember, gateway.MemberPaths{Member: id, Paths: paths},
-		fmt.Sprintf("member %d is replaced; %s", id, syncHint(pool)))
 	return withGateway(c, pool, func(r gateway.Remote) error {
 		overwrites, err := wouldOverwrite(c, r, paths)
 		if err != nil {
 			return err
 		}
-		consequence := givesUp(pool, id)
+		witness := isWitness(c, r, id)
+		done := fmt.Sprintf("member %d is replaced", id)
+		if !witness {
+			done += "; " + syncHint(pool)
+		}
+		replace := send(c, gateway.ReplaceMember, gateway.MemberPaths{Member: id, Paths: paths}, done)
+		consequence := givesUp(pool, id, witness)
 		if overwrites != "" {
 			consequence += "; " + overwrites
 		}
@@ -125,6 +138,9 @@ func replaceMember(c *urfave.Context, pool string, id int) error {
 	})
 }
 
-func givesUp(pool string, id int) string {
+func givesUp(pool string, id int, witness bool) string {
+	if witness {
+		return fmt.Sprintf("this gives up the witness of pool %s, member %d, which holds no data", pool, id)
+	}
 	return fmt.Sprintf("this gives up member %d's copy of pool %s for good", id, pool)
 }

@@ -69,7 +69,7 @@ func (sc screen) pool(t table, s gateway.Status) {
 	}
 	if s.Size > 0 {
 		t.row("size", fmt.Sprintf("%s (blocks of %d, chunks of %s)", size.Format(s.Size), s.BlockSize, size.Exact(int64(s.ChunkSize))))
-		t.row("copies", fmt.Sprintf("%d of %d; writes need %d", s.Copies, len(s.Members), s.MinCopies))
+		t.row("copies", fmt.Sprintf("%d of %d; writes need %d", s.Copies, len(s.DataMembers()), s.MinCopies))
 		t.row("checksums", sc.checksums(s))
 		snapshotRows(t, s)
 	}
@@ -125,7 +125,7 @@ func (sc screen) checksums(s gateway.Status) string {
 		return "yes"
 	}
 	var with []int
-	for _, m := range s.Members {
+	for _, m := range s.DataMembers() {
 		if m.Checksums {
 			with = append(with, m.ID)
 		}
@@ -153,7 +153,11 @@ func (sc screen) members(t table, s gateway.Status) {
 			total := s.Size + s.SnapshotSpace
 			left = bar(max(total-m.DirtyBytes, 0), total) + " " + left
 		}
-		t.row(memberName(m), string(m.State), m.Address, safe, left)
+		name := memberName(m)
+		if m.Witness {
+			name += " (witness)"
+		}
+		t.row(name, string(m.State), m.Address, safe, left)
 	}
 }
 

@@ -52,16 +52,14 @@ func printInfo(w io.Writer, info node.Info) {
 	if info.State == "label" {
 		return
 	}
-	t.row("checksums", checksumState(info))
+	if info.State != stord.Witness {
+		t.row("checksums", checksumState(info))
+	}
 	t.row("pool id", info.PoolID)
 	t.row("store id", info.StoreID)
-	t.row("size", fmt.Sprintf("%s (%d bytes)", size.Format(info.Size), info.Size))
-	if info.SnapshotBytes > 0 {
-		t.row("for snapshots", fmt.Sprintf("%s (%d bytes), behind the pool's data", size.Format(info.SnapshotBytes), info.SnapshotBytes))
+	if info.State != stord.Witness {
+		printShape(t, info)
 	}
-	t.row("data offset", fmt.Sprint(info.DataOffset))
-	t.row("chunk size", size.Format(int64(info.ChunkSize)))
-	t.row("block size", fmt.Sprint(info.BlockSize))
 	t.row("view", info.View)
 	t.row("min copies", fmt.Sprint(info.MinCopies))
 	if info.Damaged {
@@ -80,4 +78,14 @@ func printInfo(w io.Writer, info node.Info) {
 			t.row("", fmt.Sprintf("  offset %d, length %d", r[0], r[1]))
 		}
 	}
+}
+
+func printShape(t *table, info node.Info) {
+	t.row("size", fmt.Sprintf("%s (%d bytes)", size.Format(info.Size), info.Size))
+	if info.SnapshotBytes > 0 {
+		t.row("for snapshots", fmt.Sprintf("%s (%d bytes), behind the pool's data", size.Format(info.SnapshotBytes), info.SnapshotBytes))
+	}
+	t.row("data offset", fmt.Sprint(info.DataOffset))
+	t.row("chunk size", size.Format(int64(info.ChunkSize)))
+	t.row("block size", fmt.Sprint(info.BlockSize))
 }

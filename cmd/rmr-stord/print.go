@@ -40,9 +40,12 @@ func printStores(w io.Writer, stores stord.Stores) {
 	} else {
 		t := newTable(w, "POOL", "STATE", "MEMBER", "SIZE", "TO FETCH", "PATH")
 		for _, s := range stores.Listed {
-			if s.Member == 0 {
+			switch {
+			case s.Member == 0:
 				t.row(s.Pool, s.State, "-", "-", "-", s.Path)
-			} else {
+			case s.State == stord.Witness:
+				t.row(s.Pool, s.State, fmt.Sprint(s.Member), "-", "-", s.Path)
+			default:
 				t.row(s.Pool, s.State, fmt.Sprint(s.Member), size.Format(s.Size), size.Format(s.DirtyBytes), s.Path)
 			}
 		}

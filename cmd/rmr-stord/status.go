@@ -43,10 +43,10 @@ func statusCommand() *urfave.Command {
 	}
 }
 
-// withData returns the stores that are attached and hold a pool.
+// withData returns the stores that are attached and hold a pool's data.
 func withData(listed []stord.Store) (stores []stord.Store) {
 	for _, s := range listed {
-		if s.Attached && s.State != "label" {
+		if s.Attached && s.State != "label" && s.State != stord.Witness {
 			stores = append(stores, s)
 		}
 	}

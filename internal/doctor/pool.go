@@ -35,6 +35,7 @@ func (p Pool) examine(ctx context.Context) []Finding {
 	defer client.Close()
 	status, addresses := p.examineAddresses(ctx, client)
 	findings = append(findings, addresses...)
+	findings = append(findings, p.judgeWitness(status)...)
 	findings = append(findings, p.judgeChecksums(status)...)
 	findings = append(findings, p.judgeSnapshots(status, time.Now())...)
 

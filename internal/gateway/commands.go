@@ -20,6 +20,7 @@ const (
 	WouldOverwrite = control.Method[[]rtrs.Addr, string]("member check")
 
 	AddMember     = control.Method[[]rtrs.Addr, int]("member add")
+	AddWitness    = control.Method[[]rtrs.Addr, int]("member add --witness")
 	RemoveMember  = control.Method[int, control.None]("member remove")
 	ReplaceMember = control.Method[MemberPaths, control.None]("member replace")
 	DisableMember = control.Method[int, control.None]("member disable")

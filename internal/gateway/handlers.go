@@ -39,6 +39,7 @@ func (v *volume) handlers() *control.Mux {
 		}
 		return p.AddMember(ctx, paths)
 	})
+	answer(v, mux, AddWitness, v.addWitness)
 	handle(v, mux, RemoveMember, serving(v, p.RemoveMember))
 	handle(v, mux, ReplaceMember, serving(v, func(ctx context.Context, m MemberPaths) error { return p.ReplaceMember(ctx, m.Member, m.Paths) }))
 	handle(v, mux, DisableMember, serving(v, p.DisableMember))
@@ -145,6 +146,13 @@ func (v *volume) rooms(ctx context.Context, paths []rtrs.Addr) ([]rmr.Room, erro
 		return nil, err
 	}
 	return rooms[:1], nil // The other members follow.
+}
+
+func (v *volume) addWitness(ctx context.Context, paths []rtrs.Addr) (id int, err error) {
+	if err := v.awaitServing(ctx); err != nil {
+		return 0, err
+	}
+	return v.pool.AddWitness(ctx, paths)
 }
 
 func (v *volume) grow(ctx context.Context, size int64) error {

@@ -16,18 +16,18 @@ func (g *Gateway) collect(sink metrics.Sink) {
 	for _, v := range g.list() {
 		if v.present() {
 			sink := sink.With("pool", v.config.Name)
-			collectPool(sink, v.status().Status)
+			collectPool(sink, v.status())
 			v.stats.collect(sink)
 		}
 	}
 }
 
-func collectPool(sink metrics.Sink, s rmr.Status) {
+func collectPool(sink metrics.Sink, s Status) {
 	for _, state := range poolStates {
 		sink.With("state", string(state)).Bool("pool_state", "1 for the state that the pool is in.", s.State == state)
 	}
 	sink.Gauge("pool_size_bytes", "Size of the pool.", float64(s.Size))
-	sink.Gauge("pool_members", "Members of the pool.", float64(len(s.Members)))
+	sink.Gauge("pool_members", "Members of the pool that hold data.", float64(len(s.DataMembers())))
 	sink.Gauge("pool_copies", "Members that are up and hold all data.", float64(s.Copies))
 	sink.Gauge("pool_min_copies", "Members that must take a write.", float64(s.MinCopies))
 	sink.Counter("pool_retries_total", "Requests that were sent to the members again.", s.Retries)
@@ -35,12 +35,13 @@ func collectPool(sink metrics.Sink, s rmr.Status) {
 	sink.Gauge("pool_sync_limit_bytes_per_second", "Limit on resync; 0 for none.", float64(s.SyncRate))
 	sink.Bool("pool_checksums", "1 if every member checks every block that it reads.", s.Checksums)
 	sink.Gauge("pool_unreadable_blocks", "Blocks that are known to be bad on every complete member, up to 16.", float64(len(s.BadOffsets)))
-	collectSnapshots(sink, s)
+	collectSnapshots(sink, s.Status)
 	for _, m := range s.Members {
 		sink := sink.With("member", strconv.Itoa(m.ID))
 		for _, state := range memberStates {
 			sink.With("state", string(state)).Bool("member_state", "1 for the state that the member is in.", m.State == state)
 		}
+		sink.Bool("member_witness", "1 if the member votes, and holds no data.", m.Witness)
 		sink.Gauge("member_dirty_bytes", "Bytes that the member has left to fetch.", float64(m.DirtyBytes))
 		sink.Counter("member_synced_bytes_total", "Bytes that the member has fetched from its peers.", uint64(m.SyncedBytes))
 		sink.Bool("member_safe_to_stop", "1 if the pool would go on without the member.", m.SafeToStop)

@@ -26,7 +26,7 @@ var (
 	}
 	relayedActions = []string{
 		string(ResetStats), string(Grow), string(Set), string(PauseSync),
-		string(AddMember), string(RemoveMember), string(ReplaceMember), string(DisableMember), string(EnableMember),
+		string(AddMember), string(AddWitness), string(RemoveMember), string(ReplaceMember), string(DisableMember), string(EnableMember),
 		string(AddPath), string(RemovePath), string(DisconnectPath), string(ReconnectPath),
 		string(Scrub), string(Recover), string(Upgrade),
 		string(CreateSnapshot), string(DeleteSnapshot), string(SetSnapshots), string(Rollback), string(AbandonRollback),

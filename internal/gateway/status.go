@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/rmr-nbd/rmr/internal/gateway/listen"
@@ -51,15 +52,32 @@ func (s Status) MemberAddrs() [][]rtrs.Addr {
 	return all
 }
 
+// DataMembers returns the members other than the witness.
+func (s Status) DataMembers() []rmr.MemberStatus {
+	return slices.DeleteFunc(slices.Clone(s.Members), func(m rmr.MemberStatus) bool { return m.Witness })
+}
+
+// Witness returns the member that holds no data, or one with the id 0.
+func (s Status) Witness() rmr.MemberStatus {
+	for _, m := range s.Members {
+		if m.Witness {
+			return m
+		}
+	}
+	return rmr.MemberStatus{}
+}
+
 // Summary is the state in one line.
 func (s Status) Summary() string {
 	line := fmt.Sprintf("pool %s: %s", s.Pool, s.State)
 	if !s.Serving() {
 		return strings.TrimSuffix(line+": "+s.Reason, ": ")
 	}
-	line += fmt.Sprintf(", %d of %d copies", s.Copies, len(s.Members))
+	line += fmt.Sprintf(", %d of %d copies", s.Copies, len(s.DataMembers()))
 	for _, m := range s.Members {
 		switch {
+		case m.Witness && m.State != rmr.MemberNormal:
+			line += fmt.Sprintf(", member %d (the witness) %s", m.ID, m.State)
 		case m.State != rmr.MemberNormal:
 			line += fmt.Sprintf(", member %d %s", m.ID, m.State)
 		case m.Slow:

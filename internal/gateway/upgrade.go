@@ -16,7 +16,7 @@ func (v *volume) checkUpgrade(ctx context.Context, _ none) (needed bool, err err
 	if v.config.holdsOnly() {
 		v.awaitHealthy(ctx)
 	}
-	lacksChecksums := func(m rmr.MemberStatus) bool { return !m.Checksums }
+	lacksChecksums := func(m rmr.MemberStatus) bool { return !m.Checksums && !m.Witness }
 	if !slices.ContainsFunc(v.pool.Status().Members, lacksChecksums) {
 		return false, nil
 	}

@@ -46,6 +46,7 @@ type Member struct {
 	DirtyBytes  int64  `json:"dirty_bytes"`
 	SyncedBytes int64  `json:"synced_bytes"`
 	SafeToStop  bool   `json:"safe_to_stop"`
+	Witness     bool   `json:"witness"`
 	Slow        bool   `json:"slow"`
 	Paths       []Path `json:"paths"`
 

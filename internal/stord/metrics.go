@@ -30,7 +30,7 @@ func (d *Daemon) collectNode(m metrics.Sink) {
 func collectStore(m metrics.Sink, s Store) {
 	m.Bool("store_attached", "Whether the listed store is in service.", s.Attached)
 	m.Bool("store_problem", "Whether the store reports a problem, which status names.", s.Problem != "")
-	for _, state := range []string{Unavailable, "label", "new", "syncing", "complete", replaced} {
+	for _, state := range []string{Unavailable, "label", "new", "syncing", "complete", Witness, replaced} {
 		m.With("state", state).Bool("store_state", "The state that the store itself knows of.", s.State == state)
 	}
 	if !s.Attached {

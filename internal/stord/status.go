@@ -14,6 +14,9 @@ import (
 // Unavailable is the state of a listed store that cannot be used.
 const Unavailable = "unavailable"
 
+// Witness is the state of a store that holds views, and no data.
+const Witness = "witness"
+
 // replaced is the state of a store that its pool has given up.
 const replaced = "replaced"
 

@@ -39,6 +39,8 @@ type PoolSummary struct {
 	Holder    string `json:"holder"`
 	// Nodes holds the address of each member.
 	Nodes []string `json:"nodes"`
+	// Witness is the one among Nodes that holds no data, if there is one.
+	Witness string `json:"witness,omitempty"`
 }
 
 // NodeState says whether a node has answered.
@@ -122,6 +124,9 @@ func newPoolSummary(pool *survey.ListedPool) PoolSummary {
 	summary.Holder = s.Holder
 	for _, m := range s.Members {
 		summary.Nodes = append(summary.Nodes, m.Address)
+		if m.Witness {
+			summary.Witness = m.Address
+		}
 	}
 	return summary
 }

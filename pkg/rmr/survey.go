@@ -34,7 +34,7 @@ func (c *Client) Reach(ctx context.Context, name string, members [][]rtrs.Addr) 
 // Room describes the disk that a pool's store on one node has, or would get.
 type Room struct {
 	Address string
-	// Known is false, and the rest zero, for a node that is out of reach or of release 1.
+	// Known is false, and the rest zero, for a node that is out of reach or of release 1, and for the pool's witness.
 	Known bool
 	// Free is what the file system has left, and Allocated what the store takes already.
 	Free, Allocated int64

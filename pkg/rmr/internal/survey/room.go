@@ -13,7 +13,7 @@ const DefaultChunkSize = 128 << 10
 type Room struct {
 	wire.Room
 	Address string
-	// Known is false for a node that is out of reach, or of release 1.
+	// Known is false for a node that is out of reach or of release 1, and for the witness, which needs no room.
 	Known bool
 }
 
@@ -21,10 +21,17 @@ type Room struct {
 func Rooms(ctx context.Context, cfg Config) (rooms []Room, err error) {
 	err = visit(ctx, cfg, func(s *Survey) error {
 		chunkSize := DefaultChunkSize
+		var witness *Node
 		if c, err := s.look(); err == nil {
 			chunkSize = c.Shape.ChunkSize
+			witness = s.Roster.Members[c.View.Witness].Node
 		}
 		rooms = s.rooms(chunkSize)
+		for i, n := range s.Nodes.All()[:len(rooms)] {
+			if n == witness {
+				rooms[i] = Room{Address: rooms[i].Address}
+			}
+		}
 		return s.Tasks.Err()
 	})
 	return rooms, err

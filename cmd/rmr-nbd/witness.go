@@ -1,0 +1,64 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	urfave "github.com/urfave/cli/v2"
+
+	"github.com/rmr-nbd/rmr/internal/cli"
+	"github.com/rmr-nbd/rmr/internal/control"
+	"github.com/rmr-nbd/rmr/internal/gateway"
+	"github.com/rmr-nbd/rmr/pkg/rmr"
+	"github.com/rmr-nbd/rmr/pkg/rtrs"
+)
+
+func witnessFlag() urfave.Flag {
+	return &urfave.StringSliceFlag{Name: "witness", Usage: "beside two members, let the node at `ADDR` vote and hold no data"}
+}
+
+// witnessPaths returns nil without --witness.
+func witnessPaths(c *urfave.Context) ([]rtrs.Addr, error) {
+	given := c.StringSlice("witness")
+	if len(given) == 0 {
+		return nil, nil
+	}
+	if len(given) > 1 {
+		return nil, cli.Usagef("a pool has one witness; commas join its paths")
+	}
+	paths, err := rtrs.ParsePaths(given[0])
+	if err != nil {
+		return nil, cli.Usagef("--witness: %w", err)
+	}
+	return paths, nil
+}
+
+// withoutWitness lets a config file list the witness among the members, as it should for `serve`.
+func withoutWitness(members [][]rtrs.Addr, witness []rtrs.Addr) [][]rtrs.Addr {
+	return slices.DeleteFunc(slices.Clone(members), func(paths []rtrs.Addr) bool { return slices.Equal(paths, witness) })
+}
+
+// sayWitness follows the list of a new pool's members.
+func sayWitness(c *urfave.Context, config rmr.CreateConfig) {
+	if config.Witness != nil {
+		say(c, "  member %d: %s (witness)", len(config.Members)+1, rtrs.FormatPaths(config.Witness))
+	}
+}
+
+func addWitness(c *urfave.Context, r gateway.Remote, paths []rtrs.Addr) error {
+	id, err := gateway.AddWitness.Call(c.Context, r.Socket, paths, nil)
+	if control.Is(err, control.ErrUnknownMethod) {
+		return fmt.Errorf("pool %s: its gateway, rmr-nbd on %s, is too old for a witness; upgrade and restart that first", r.Status.Pool, r.Status.Holder)
+	}
+	if err != nil {
+		return err
+	}
+	say(c, "pool %s: member %d is added as the witness; release 1 refuses the pool until that is removed", r.Status.Pool, id)
+	return nil
+}
+
+// isWitness only chooses words. It says no for a gateway that has not heard from the members yet.
+func isWitness(c *urfave.Context, r gateway.Remote, id int) bool {
+	s, err := gateway.GetStatus.Call(c.Context, r.Socket, control.None{}, nil)
+	return err == nil && s.Witness().ID == id
+}
