@@ -12,7 +12,7 @@ groups:
           description: "Read its log. A gateway that was fenced or lost writes has exited, and is not restarted."
 
       - alert: RMRPoolUnavailable
-        expr: sum without (state) (rmr_pool_state{state=~"waiting|fenced|failed"}) > 0
+        expr: sum without (state) (rmr_pool_state{state=~"waiting|fenced|failed"}) > 0 unless rmr_pool_standby == 1
         for: 30s
         labels: {severity: critical}
         annotations:

@@ -25,6 +25,9 @@ func deleteCommand() *urfave.Command {
 
 func deletePool(c *urfave.Context, pool string) error {
 	r, err := findGateway(c, pool)
+	if err == nil && r.Status.Standby {
+		return fmt.Errorf("pool %s has a standby on this host, process %d; stop that gateway first, and then the holder", pool, r.Status.Gateway.PID)
+	}
 	if err == nil && !r.Status.Ended() {
 		return fmt.Errorf("pool %s is being served by process %d on this host; stop that gateway first", pool, r.Status.Gateway.PID)
 	}

@@ -19,8 +19,12 @@ func detachCommand() *urfave.Command {
 	return &urfave.Command{
 		Name: "detach", Usage: "flush and remove a pool's /dev/nbdX", ArgsUsage: "POOL",
 		Description: "It needs no running gateway. One that has nothing else to serve exits.",
-		Flags:       poolFlags(forceDetachFlag(), unaskedYes()),
-		Action:      poolAction(detach),
+		Flags: poolFlags(
+			forceDetachFlag(),
+			&urfave.BoolFlag{Name: "orphaned", Usage: "refuse if a gateway serves it", DisableDefaultText: true},
+			unaskedYes(),
+		),
+		Action: poolAction(detach),
 	}
 }
 
@@ -37,6 +41,9 @@ func detach(c *urfave.Context, pool string) error {
 		return fmt.Errorf("pool %s has no device on this host; to stop serving a socket, stop the gateway", pool)
 	}
 	served := d.Served()
+	if served && c.Bool("orphaned") {
+		return fmt.Errorf("pool %s: a gateway serves %s; stop that first, or leave out --orphaned", pool, d.Path())
+	}
 	if err := d.Detach(c.Context, c.Bool("force")); err != nil {
 		return fmt.Errorf("pool %s: %w", pool, err)
 	}

@@ -82,7 +82,9 @@ func patient(c *urfave.Context, pool string) (doctor.Pool, error) {
 		return p, nil
 	}
 	r, err := gateway.Find(c.Context, pool, rmr.ID{})
-	p.Served = r.Status.Status
+	if !r.Status.Standby {
+		p.Served = r.Status.Status
+	}
 	if len(p.Members) > 0 {
 		if !c.IsSet("member") {
 			p.File = settings.File(c)

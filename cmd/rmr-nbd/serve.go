@@ -37,6 +37,7 @@ func serveCommand() *urfave.Command {
 			&urfave.StringFlag{Name: "device", Usage: "attach or resume `DEVICE`, /dev/nbdN or auto, and link /dev/rmr/POOL to it; no socket then without --listen"},
 			&urfave.StringFlag{Name: "grace", Usage: "have the device's I/O wait for `TIME` while no gateway runs", DefaultText: "2m"},
 			&urfave.BoolFlag{Name: "takeover", Usage: "fence the gateway that holds the pool", DisableDefaultText: true},
+			&urfave.BoolFlag{Name: "standby", Usage: "wait while another gateway holds the pool, and take it when that one is gone", DisableDefaultText: true},
 			&urfave.BoolFlag{Name: "read-only", Usage: "refuse writes", DisableDefaultText: true},
 			&urfave.StringFlag{Name: "queue-depth", Usage: "send each member up to `N` requests of a pool at once, at most 512", DefaultText: "128"},
 			&urfave.StringFlag{Name: "connections", Usage: "open `N` connections on each path, at most 16, so that more CPUs can share its traffic", DefaultText: "over TCP one for every four CPUs, up to 8; over RDMA 1"},
@@ -57,6 +58,9 @@ func serve(c *urfave.Context) error {
 	pools := c.Args().Slice()
 	if err := checkNames(pools...); err != nil {
 		return err
+	}
+	if c.Bool("standby") && c.Bool("takeover") {
+		return cli.Usagef("--standby waits for the holder, and --takeover fences it; give only one")
 	}
 	reloads := newReloader(c)
 	config, err := reloads.firstConfig(pools)

@@ -29,7 +29,7 @@ func statusCommand() *urfave.Command {
 		Description: "Without POOL it shows those served on this host or listed in the config file.\n" +
 			"Exit status: 0 healthy, 1 degraded, 2 worse or unknown.",
 		Flags: poolFlags(
-			cli.JSONFlag(),
+			cli.JSONFlag(), localFlag(),
 			&urfave.BoolFlag{Name: "watch", Usage: "keep showing it; with --json, one line each second", DisableDefaultText: true},
 			&urfave.BoolFlag{Name: "paths", Usage: "show every statistic of each path", DisableDefaultText: true},
 		),
@@ -73,9 +73,12 @@ func statusExit(all []gateway.Status, err error) error {
 
 // look asks the pool's gateway on this host, or else that on another, or else the members.
 func look(c *urfave.Context, pool string) (gateway.Status, error) {
+	if c.Bool("local") {
+		return lookHere(c, pool)
+	}
 	r, err := findGateway(c, pool)
 	if err == nil {
-		return r.Status, nil
+		return lookPast(c, r)
 	}
 	s, configErr := settings.Load(c, pool)
 	switch {
@@ -86,7 +89,7 @@ func look(c *urfave.Context, pool string) (gateway.Status, error) {
 		// A gateway that has started here meanwhile knows whether its socket is open yet.
 		if status.Holder != "" {
 			if r, err := gateway.Find(c.Context, pool, status.ID); err == nil {
-				return r.Status, nil
+				return lookPast(c, r)
 			}
 		}
 		return status, err

@@ -19,7 +19,7 @@ func waitCommand() *urfave.Command {
 	return &urfave.Command{
 		Name: "wait", Usage: "wait until a pool is healthy", ArgsUsage: "POOL",
 		Description: "It also waits for a gateway to start. If it gives up, its exit status is that of status.",
-		Flags:       poolFlags(&urfave.StringFlag{Name: "timeout", Usage: "give up after `TIME`, as in 30s or 5m", DefaultText: "never"}),
+		Flags:       poolFlags(&urfave.StringFlag{Name: "timeout", Usage: "give up after `TIME`, as in 30s or 5m", DefaultText: "never"}, localFlag()),
 		Action:      poolAction(wait),
 	}
 }
@@ -60,7 +60,7 @@ func wait(c *urfave.Context, pool string) error {
 		}
 		display.show(last, seen)
 		pause := 50 * time.Millisecond
-		if s.Gateway == nil && !errors.Is(err, errNoMembers) {
+		if s.Gateway == nil && !errors.Is(err, errNoMembers) && !c.Bool("local") {
 			pause = 500 * time.Millisecond // Each survey connects anew.
 		}
 		select {

@@ -14,6 +14,7 @@ var sections = []section{
 	{"join", "The pause when a member joins a 1 TiB pool", join},
 	{"slow", "One member that is delayed, or that stops and goes", slow},
 	{"crash", "The time with one copy after everything has crashed", crash},
+	{"failover", "The time until a standby serves, after a kill, a freeze and a partition; needs root", failover},
 	{"alloc", "Allocations under load", alloc},
 	{"idle", "CPU use when idle", idle},
 	{"scale", "Ten times the size, the pools or the clients", scale},

@@ -48,6 +48,8 @@ type PoolConfig struct {
 	WaitTimeout time.Duration
 	ReadOnly    bool
 	Takeover    bool
+	// Standby waits while another gateway holds the pool. Takeover goes before it.
+	Standby bool
 	// KeepSlowMembers is as in rmr.PoolConfig.
 	KeepSlowMembers bool
 }

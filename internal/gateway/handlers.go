@@ -20,6 +20,7 @@ func (v *volume) handlers() *control.Mux {
 	p := v.pool
 	GetStatus.Handle(mux, func(context.Context, none, control.Progress) (Status, error) { return v.status(), nil })
 	answer(v, mux, AwaitServing, func(ctx context.Context, _ none) (none, error) { return none{}, v.awaitServing(ctx) })
+	answer(v, mux, GetHolderStatus, v.holderStatus)
 	answer(v, mux, GetRooms, v.rooms)
 	answer(v, mux, forward, v.forward)
 	handle(v, mux, ResetStats, v.resetStats)

@@ -27,6 +27,11 @@ func collectPool(sink metrics.Sink, s Status) {
 		sink.With("state", string(state)).Bool("pool_state", "1 for the state that the pool is in.", s.State == state)
 	}
 	sink.Gauge("pool_size_bytes", "Size of the pool.", float64(s.Size))
+	sink.Bool("pool_standby", "1 while this gateway waits only because another holds the pool.", s.Standby)
+	if s.Standby {
+		collectStandbyPaths(sink, s)
+		return
+	}
 	sink.Gauge("pool_members", "Members of the pool that hold data.", float64(len(s.DataMembers())))
 	sink.Gauge("pool_copies", "Members that are up and hold all data.", float64(s.Copies))
 	sink.Gauge("pool_min_copies", "Members that must take a write.", float64(s.MinCopies))
@@ -50,6 +55,13 @@ func collectPool(sink metrics.Sink, s Status) {
 		sink.Bool("member_failing_disk", "1 if the member keeps finding bad blocks.", m.FailingDisk)
 		sink.Bool("member_slow", "1 if the member is far slower than the others, or set aside for that.", m.Slow)
 		sink.Paths(m.Paths)
+	}
+}
+
+// collectStandbyPaths is all that a standby says of the members. Their states are for the holder to judge.
+func collectStandbyPaths(sink metrics.Sink, s Status) {
+	for _, m := range s.Members {
+		sink.With("member", strconv.Itoa(m.ID)).Paths(m.Paths)
 	}
 }
 

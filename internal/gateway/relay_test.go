@@ -12,7 +12,7 @@ import (
 )
 
 // localMethods are those that name a device or a file of the gateway's host, serve a command that does, or would relay a command again.
-var localMethods = []string{string(AttachSnapshot), string(PrepareSnapshot), string(CreateFrozenSnapshot), string(forward)}
+var localMethods = []string{string(AttachSnapshot), string(PrepareSnapshot), string(CreateFrozenSnapshot), string(forward), string(GetHolderStatus)}
 
 // anyCall takes a request as it is.
 type anyCall = control.Method[json.RawMessage, json.RawMessage]

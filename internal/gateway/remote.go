@@ -58,6 +58,7 @@ func sockets(pool string) ([]control.Socket, error) {
 
 func ask(ctx context.Context, s control.Socket) (Remote, error) {
 	status, err := GetStatus.Call(ctx, s, control.None{}, nil)
+	status.ServedHere = status.isServedHere() // Release 1 does not say.
 	return Remote{s, status}, err
 }
 

@@ -15,7 +15,9 @@ import (
 // Status is what `rmr-nbd status --json` prints for a pool.
 type Status struct {
 	rmr.Status
-	Gateway *Process `json:"gateway,omitempty"` // nil unless it is on this host
+	// ServedHere says that a gateway on this host offers the pool to clients, and answers their I/O.
+	ServedHere bool     `json:"served_here"`
+	Gateway    *Process `json:"gateway,omitempty"` // nil unless it is on this host
 	// RemoteGateway is the holder on another host, if the status has been relayed from there.
 	RemoteGateway *Process `json:"remote_gateway,omitempty"`
 }
@@ -34,6 +36,8 @@ type Process struct {
 
 // Serving reports whether the pool answers I/O.
 func (s Status) Serving() bool { return s.State == rmr.Healthy || s.State == rmr.Degraded }
+
+func (s Status) isServedHere() bool { return s.Serving() && s.Gateway != nil && !s.Gateway.Command }
 
 // rollbackIsStuck reports whether the pool waits for that alone.
 func (s Status) rollbackIsStuck() bool { return s.Snapshots != nil && s.Snapshots.RollbackStuck }
@@ -106,6 +110,7 @@ func (v *volume) status() Status {
 		s.State = rmr.Waiting
 		s.Reason = "the gateway is opening its socket or device"
 	}
+	s.ServedHere = s.isServedHere()
 	return s
 }
 
@@ -116,7 +121,7 @@ func (g *Gateway) health() error {
 		return errors.New("no pool is served")
 	}
 	for _, s := range all {
-		if !s.Serving() {
+		if !s.Serving() && !s.Standby {
 			problems = append(problems, errors.New(s.Summary()))
 		}
 	}

@@ -109,7 +109,7 @@ func (v *volume) check(ctx context.Context) (err error) {
 func (v *volume) open(client *Client) (err error) {
 	c := rmr.PoolConfig{
 		Name: v.config.Name, Members: v.config.Members, Takeover: v.config.Takeover, WaitTimeout: v.config.WaitTimeout,
-		KeepSlowMembers: v.config.KeepSlowMembers,
+		KeepSlowMembers: v.config.KeepSlowMembers, Standby: v.config.standsBy(),
 	}
 	listChanged := make(chan struct{}, 1)
 	c.OnSnapshots = func() { signal(listChanged) }
@@ -200,7 +200,9 @@ func (v *volume) serve(ctx context.Context, idle chan<- struct{}, usable func())
 		if err := v.offer(v.orphan.PoolID, v.orphan.Size, v.orphan.BlockSize, idle); err != nil {
 			return err
 		}
-		usable()
+		if !v.config.standsBy() {
+			usable()
+		}
 		var stop context.CancelFunc
 		ctx, stop = v.untilDetached(ctx)
 		defer stop()

@@ -80,3 +80,10 @@ func (p *Pool) AwaitMember(id int, states ...string) Member {
 	what := "member " + strconv.Itoa(id) + " is " + states[0]
 	return p.Await(what, func(s PoolStatus) bool { return slices.Contains(states, s.Member(id).State) }).Member(id)
 }
+
+// StandBy starts a standby, and waits until it has found the holder.
+func (p *Pool) StandBy(args ...string) *Pool {
+	p.Host.T.Helper()
+	p.Launch(append(args, "--standby")...).Await("it stands by", func(s PoolStatus) bool { return s.Standby && s.Holder != "" })
+	return p
+}

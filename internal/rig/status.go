@@ -23,6 +23,9 @@ type PoolStatus struct {
 	Checksums  bool     `json:"checksums"`
 	BadOffsets []int64  `json:"bad_offsets"`
 
+	Standby    bool `json:"standby"`
+	ServedHere bool `json:"served_here"`
+
 	SnapshotSpace int64 `json:"snapshot_space"`
 }
 

@@ -122,6 +122,7 @@ func (s Settings) pool(name string) (p gateway.PoolConfig, err error) {
 	p = gateway.PoolConfig{
 		Name: name, Listen: s.Listen, Device: s.Device.Path,
 		Grace: s.Grace.Duration, WaitTimeout: s.WaitTimeout.Duration, ReadOnly: s.ReadOnly, KeepSlowMembers: s.KeepSlow,
+		Standby: s.Standby,
 	}
 	p.Members, err = s.MemberAddrs(name)
 	if err != nil {

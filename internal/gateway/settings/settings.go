@@ -29,6 +29,7 @@ type Settings struct {
 	Grace       config.Duration `toml:"grace"`
 	WaitTimeout config.Duration `toml:"wait-timeout"`
 	ReadOnly    bool            `toml:"read-only"`
+	Standby     bool            `toml:"standby"`
 	KeepSlow    bool            `toml:"keep-slow-members"`
 
 	// Where they came from, for messages.
@@ -153,6 +154,7 @@ func (s Settings) WhyNoMembers(pool string) string {
 
 func (s *Settings) override(c *urfave.Context) error {
 	cli.Override(c, "read-only", c.Bool, &s.ReadOnly)
+	cli.Override(c, "standby", c.Bool, &s.Standby)
 	cli.Override(c, "keep-slow-members", c.Bool, &s.KeepSlow)
 	cli.Override(c, "socket-group", c.String, &s.SocketGroup)
 	cli.Override(c, "tls-cert", c.String, &s.TLSCert)

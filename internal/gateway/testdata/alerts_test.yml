@@ -21,7 +21,10 @@ tests:
     input_series:
       - {series: 'rmr_pool_state{pool="a",state="waiting"}', values: 0 1 0x3}
       - {series: 'rmr_pool_state{pool="a",state="fenced"}', values: 0 0 1x3}
+      - {series: 'rmr_pool_standby{pool="a"}', values: 0x5}
       - {series: 'rmr_pool_state{pool="b",state="healthy"}', values: 1x5}
+      - {series: 'rmr_pool_state{pool="standby",state="waiting"}', values: 1x5}
+      - {series: 'rmr_pool_standby{pool="standby"}', values: 1x5}
     promql_expr_test:
       - expr: count by (alertname, pool, member, path) (ALERTS{alertstate="firing"})
         eval_time: 1m
