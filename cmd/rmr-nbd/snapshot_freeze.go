@@ -92,7 +92,7 @@ func checkOnPool(c *urfave.Context, s gateway.Status, mount *freeze.Mount) error
 	disks, err := mount.Disks()
 	if err != nil {
 		warnOf(c, s.Pool, unsure+": "+err.Error())
-		return nil
+		return nil //nolint:nilerr // Freezing another file system does no harm, so doubt is only a warning.
 	}
 	hasSockets := len(s.Gateway.Listen) > 0
 	// nbd-client, or a loop device on a file of nbdfuse, may lead to the pool's socket.

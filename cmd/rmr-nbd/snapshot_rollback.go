@@ -54,7 +54,7 @@ func rollback(c *urfave.Context, pool, name string) error {
 		say(c, "pool %s: rolled back to snapshot %s", pool, name)
 		return nil
 	}
-	cutShort := c.Context.Err() != nil || errors.Is(err, control.ErrWentAway) || control.Is(err, gateway.ErrStopping)
+	cutShort := c.Err() != nil || errors.Is(err, control.ErrWentAway) || control.Is(err, gateway.ErrStopping)
 	if !asked || !cutShort {
 		return err
 	}

@@ -72,7 +72,7 @@ func Guard() error {
 	errno := ioctl(mount, fiFreeze)
 	tell(report{Step: stepFrozen, Errno: errno})
 	if errno != 0 {
-		return nil
+		return nil //nolint:nilerr // The report has told the caller.
 	}
 	last := report{Step: stepThawed}
 	select {
