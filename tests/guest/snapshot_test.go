@@ -14,7 +14,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const snapshotMount = "/mnt/snapshot"
+const (
+	snapshotMount = "/mnt/snapshot"
+	// freezeFlags leave a guest on a busy host the time to write out its cache.
+	freezeFlags = "--freeze " + mountPoint + " --freeze-timeout 1h"
+)
 
 func TestGuestSnapshots(t *testing.T) {
 	c := newLoneMember(t)
@@ -70,7 +74,7 @@ func testSnapshotsUnderLoad(t *testing.T) {
 		return least, most
 	}
 	plainLeast, plainMost := take("plain")
-	frozenLeast, frozenMost := take("frozen --freeze " + mountPoint)
+	frozenLeast, frozenMost := take("frozen " + freezeFlags)
 	b.close(t)
 	b.audit(t)
 

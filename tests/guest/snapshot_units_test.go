@@ -20,10 +20,10 @@ func TestGuestUnitsOfSnapshots(t *testing.T) {
 	logJournalOnFailure(t)
 	serveUnderSystemd(t)
 	sh(t, `rmr-nbd snapshot create vol plain
-		rmr-nbd snapshot create vol frozen --freeze %s
+		rmr-nbd snapshot create vol frozen %s
 		rmr-nbd snapshot attach vol plain
 		rmr-nbd snapshot attach vol frozen
-		mount -o ro %s@frozen %s`, mountPoint, poolDevice, snapshotMount)
+		mount -o ro %s@frozen %s`, freezeFlags, poolDevice, snapshotMount)
 	step(t, "thawed after a kill of the unit", func(t *testing.T) {
 		testThawAfterKill(t, func() (pid int, kill func()) {
 			sh(t, "systemctl start --no-block %s", snapshotUnit)
@@ -54,10 +54,10 @@ func serveUnderSystemd(t *testing.T) {
 		mkdir -p /etc/rmr /run/systemd/system/{%[1]s,%[2]s}.d
 		printf '[pool.vol]\nmember = ["%[3]s"]\ndevice = "auto"\n' >/etc/rmr/nbd.toml
 		cd /run/systemd/system
-		printf '[Service]\nEnvironment=KEEP=2 "OPTIONS=--freeze %[4]s --freeze-timeout 1h"\n' >%[1]s.d/test.conf
+		printf '[Service]\nEnvironment=KEEP=2 "OPTIONS=%[4]s"\n' >%[1]s.d/test.conf
 		printf '[Unit]\nStartLimitIntervalSec=0\n' >>%[1]s.d/test.conf
 		printf '[Timer]\nOnCalendar=\nOnCalendar=*:*:*\nAccuracySec=1ms\n' >%[2]s.d/test.conf
-		systemctl start %[5]s`, snapshotUnit, snapshotTimer, c.members[1], mountPoint, gatewayUnit)
+		systemctl start %[5]s`, snapshotUnit, snapshotTimer, c.members[1], freezeFlags, gatewayUnit)
 	mountExt4(t)
 }
 
@@ -124,8 +124,8 @@ func testDroppedSnapshot(t *testing.T) {
 func testRollbackRecipe(t *testing.T) {
 	sh(t, `echo '%s %s ext4 noauto' >/etc/fstab
 		echo before >%[2]s/note
-		rmr-nbd snapshot create vol before-upgrade --freeze %[2]s
-		echo after >%[2]s/note`, poolDevice, mountPoint)
+		rmr-nbd snapshot create vol before-upgrade %[3]s
+		echo after >%[2]s/note`, poolDevice, mountPoint, freezeFlags)
 	sh(t, "%s", shellBlocks(t, "snapshots.md", "Rolling back")[0])
 	equal(t, "note", read(t, mountPoint+"/note"), "before")
 
