@@ -141,3 +141,18 @@ func TestASmallZeroingIsNotStarvedByTrims(t *testing.T) {
 		}
 	})
 }
+
+func TestZeroingABadBlockOnAFullDiskCostsOnlyThatRequest(t *testing.T) {
+	withCluster(t, 1, func(c *cluster) {
+		p := c.serve(0)
+		c.spoilEverywhere(0) // which was never written, so that its page of the table has no space
+		c.hosts[0].medium.SetLimit(1) // others take what the zeroing frees
+		if _, err := p.ReadAt(make([]byte, 4096), 0); !errors.Is(err, syscall.EIO) {
+			c.Fatalf("the bad block reads with %v", err)
+		}
+		if err := p.Zero(0, 4096); !errors.Is(err, syscall.ENOSPC) {
+			c.Fatalf("the zeroing ends with %v", err)
+		}
+		c.expect(p, make([]byte, chunk), 4096)
+	})
+}

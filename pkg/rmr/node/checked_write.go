@@ -108,7 +108,7 @@ func (c *checkedData) clear(size, off, n int64, zero func(off, n int64) error) e
 	if t == nil {
 		return zero(off, n)
 	}
-	for end := off + n; off < end; {
+	for start, end := off, off+n; off < end; {
 		rest := sums.SpanOf(off, end-off)
 		page := rest.FirstPage()
 		zeros := rest.From + t.ZeroRun(rest)
@@ -118,6 +118,12 @@ func (c *checkedData) clear(size, off, n int64, zero func(off, n int64) error) e
 			err = zero(off, to-off)
 		} else {
 			err = c.withLocked(page, func(b *blocks) error {
+				// Overwriting a bad block writes to the table at once. A refusal must come before any change.
+				if off == start && hasBad(b.entries) {
+					if err := b.table.Reserve(b.span); err != nil {
+						return c.tableError(err)
+					}
+				}
 				b.end = min(b.end, size)
 				return b.change(off, to-off, nil, func() error { return zero(off, to-off) })
 			})
