@@ -102,7 +102,8 @@ func (p *pool) openElsewhere(r role) *attachment {
 func (a *attachment) claim() {
 	a.claimed = true
 	a.w.spawn(func() {
-		if _, err := a.open.ReadAt(make([]byte, sectorSize), 0); err != nil && !a.isRefusedForSnapshots(err) && !a.pool.causes.corrupted {
+		_, err := a.open.ReadAt(make([]byte, sectorSize), 0)
+		if err != nil && !a.pool.causes.corrupted {
 			a.explain(err)
 		}
 	})

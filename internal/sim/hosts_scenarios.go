@@ -168,7 +168,8 @@ func (w *world) moveThereAndBack() {
 func (a *attachment) moveTo(next *attachment) {
 	w := a.w
 	p := a.pool
-	if healthy := w.poll(time.Minute, func() bool { return a.status().State == rmr.Healthy }); !healthy {
+	healthy := w.poll(time.Minute, func() bool { return a.status().State == rmr.Healthy })
+	if !healthy {
 		p.stuck("it does not heal")
 		return
 	}

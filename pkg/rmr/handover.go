@@ -31,6 +31,9 @@ type migration struct {
 }
 
 func (m *migration) startClaim() {
+	if m.claimed.Load() {
+		return
+	}
 	first := m.claimed.CompareAndSwap(false, true)
 	if first {
 		m.pool.client.rt.Go(m.claim)
@@ -73,10 +76,10 @@ func (p *Pool) relayHandler(other relay.Handler) relay.Handler {
 
 // handOver returns a refusal that will last, or an error if the successor should ask again.
 func (p *Pool) handOver(successor uint64) (refusal []byte, err error) {
-	if p.migration == nil {
-		return []byte(p.client.cfg.Name + ", which is not migratable; make it so, or stop it"), nil
-	}
 	begun, err := p.control.HandOver.Begin(successor)
+	if refused, ok := errors.AsType[*control.Refused](err); ok {
+		return []byte(refused.Why), nil
+	}
 	if !begun {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ func TestOnlyAMigratableHolderHandsOver(t *testing.T) {
 	})
 }
 
-func TestAFlushAloneMovesNoPool(t *testing.T) {
+func TestOnlyARequestMovesAPool(t *testing.T) {
 	withCluster(t, 3, func(c *cluster) {
 		c.create(0)
 		asked := make(chan struct{})
@@ -47,7 +47,6 @@ func TestAFlushAloneMovesNoPool(t *testing.T) {
 		data := pattern(1, chunk)
 		c.write(holder, data, 0)
 		other := c.open(c.gateway(), rmr.PoolConfig{Migratable: true})
-		c.must(other.Flush())
 		time.Sleep(time.Minute)
 		c.expect(holder, data, 0)
 

@@ -78,13 +78,9 @@ func (p *Pool) Submit(r *Request, b *sched.Batch) {
 }
 
 func (p *Pool) submit(r *datapath.Request, b *sched.Batch) {
-	if m := p.migration; m != nil && !m.claimed.Load() {
-		if r.Op == datapath.Flush { // it has written nothing, so the pool can stay where it is
-			p.data.Finish(r, nil)
-			p.data.Tell(b)
-			return
-		}
-		m.startClaim()
+	// A flush claims the pool too, since its client may have written through a gateway that has crashed.
+	if p.migration != nil {
+		p.migration.startClaim()
 	}
 	p.snapshots.Submit(r, b)
 }

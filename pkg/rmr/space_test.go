@@ -145,7 +145,7 @@ func TestASmallZeroingIsNotStarvedByTrims(t *testing.T) {
 func TestZeroingABadBlockOnAFullDiskCostsOnlyThatRequest(t *testing.T) {
 	withCluster(t, 1, func(c *cluster) {
 		p := c.serve(0)
-		c.spoilEverywhere(0) // which was never written, so that its page of the table has no space
+		c.spoilEverywhere(0)          // which was never written, so that its page of the table has no space
 		c.hosts[0].medium.SetLimit(1) // others take what the zeroing frees
 		if _, err := p.ReadAt(make([]byte, 4096), 0); !errors.Is(err, syscall.EIO) {
 			c.Fatalf("the bad block reads with %v", err)

@@ -42,9 +42,9 @@ func TestOneMemberGoesOnAloneOnlyWithTheWitness(t *testing.T) {
 	withCluster(t, 3, func(c *cluster) {
 		p := c.serveWithWitness()
 		c.hosts[2].kill()
-		s := c.await(p, rmr.Degraded)
+		c.await(p, rmr.Degraded)
 		time.Sleep(time.Second)
-		if s = p.Status(); s.Members[0].SafeToStop || s.Members[1].SafeToStop {
+		if s := p.Status(); s.Members[0].SafeToStop || s.Members[1].SafeToStop {
 			c.Fatalf("a member is called safe to stop: %+v", s)
 		}
 		c.refused(p.DisableMember(ctx, 2), "while the witness is out")

@@ -166,14 +166,15 @@ func (c *control) release(req *wire.Grant) (wire.Message, error) {
 }
 
 // probe keeps up the hold of a gateway that is not polling, as while it waits for other members.
-func (c *control) probe(gateway uint64, from *rtrs.Peer) (wire.Message, error) {
+func (c *control) probe(req *wire.Probe, from *rtrs.Peer) (wire.Message, error) {
 	if c.admission.missing != nil {
 		return nil, c.admission.missing
 	}
-	if gateway != 0 && gateway == c.holder.gateway {
-		c.holder.renew(gateway, from, c.mon.rt.Now())
+	if req.Gateway != 0 && req.Gateway == c.holder.gateway && !req.Passive {
+		c.holder.renew(req.Gateway, from, c.mon.rt.Now())
+		c.holder.blocked = req.Blocked
 	}
-	return c.reporter.report(gateway, c.busy), nil
+	return c.reporter.report(req.Gateway, c.busy), nil
 }
 
 // aside runs, without the lock, a request that may block and that a stop need not wait for.

@@ -18,6 +18,7 @@ type holder struct {
 	peer    *rtrs.Peer
 	heard   time.Time
 	beats   uint64
+	blocked bool          // as it said last
 	can     wire.Features // as it said when it was granted the member, or began its join
 }
 
@@ -46,7 +47,7 @@ func (h *holder) lapsed(gateway uint64, now time.Time) bool {
 
 // yields reports whether a request for an epoch may end the hold of a live holder.
 func (h *holder) yields(req *wire.Grant) bool {
-	return req.Takeover && (req.Beats == 0 || req.Beats == h.beats)
+	return req.Takeover && (req.Beats == 0 || req.Beats == h.beats || h.blocked)
 }
 
 // other names the holder, if there is a live one and it is not the given gateway.

@@ -72,6 +72,7 @@ func (rp *reporter) report(gateway uint64, busy bool) *wire.Report {
 		Busy:       busy,
 		Holder:     rp.holder.other(gateway, rp.mon.rt.Now()),
 		Lapsed:     rp.holder.lapsed(gateway, rp.mon.rt.Now()),
+		Blocked:    rp.holder.blocked,
 		Beats:      rp.holder.beats,
 		Health:     *rp.health(),
 	}

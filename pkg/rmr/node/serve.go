@@ -137,7 +137,7 @@ func (n *Node) probe(id wire.ID, req *wire.Probe, from *rtrs.Peer) (wire.Message
 	if m == nil || !id.IsZero() && id != m.meta.id {
 		return nil, wire.Refuse(wire.NoStore, "the node has no store of this pool")
 	}
-	return m.serve(func() (wire.Message, error) { return m.control.probe(req.Gateway, from) })
+	return m.serve(func() (wire.Message, error) { return m.control.probe(req, from) })
 }
 
 func (n *Node) command(m *member, req *wire.Command) (wire.Message, error) {

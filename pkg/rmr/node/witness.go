@@ -59,7 +59,11 @@ func (w *witness) poll(view wire.ViewID, req *wire.Poll, from *rtrs.Peer) error 
 		return w.admission.refusal()
 	}
 	w.noteHolder(req.Gateway, from)
-	w.meta.view().Members.Raise(&req.Members)
+	// The marks are what shows an old image of one member, when the other is gone.
+	raised := w.meta.view().Members.Raise(&req.Members)
+	if raised {
+		return w.durable.saveState()
+	}
 	return nil
 }
 

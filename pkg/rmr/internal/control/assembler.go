@@ -10,6 +10,7 @@ package control
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/plan"
@@ -25,10 +26,11 @@ type assembler struct {
 	joins   *recruiter
 	lookout *lookout
 
-	holders [wire.MaxMembers + 1]heartbeat
-	tried   time.Time // when an epoch was last asked for
-	hurried int       // attempts in quick succession
-	forcing forcing
+	holders  [wire.MaxMembers + 1]heartbeat
+	tried    time.Time // when an epoch was last asked for
+	hurried  int       // attempts in quick succession
+	forcing  forcing
+	building bool // an attempt has gone beyond its probes
 }
 
 // forcing is what the assembler knows of recoveries.
@@ -71,6 +73,7 @@ func (a *assembler) try() {
 	o := &a.outage
 	o.attempts++
 	o.reason = err.Error()
+	a.Calls.Blocked = o.blocked
 	o.needed = 0
 	o.standingBy = errors.Is(err, plan.ErrStandingBy)
 	if o.standingBy && !a.claim.made {
@@ -122,6 +125,9 @@ func (a *assembler) attempt() error {
 		return a.heed(choice)
 	}
 
+	a.Calls.Blocked = false
+	a.building = true
+	defer func() { a.building = false }()
 	granted, refusal, err := a.askForEpoch(probed, nodes, choice)
 	if err != nil {
 		return err
@@ -140,7 +146,20 @@ func (a *assembler) attempt() error {
 	if d.Why != nil {
 		return a.heed(d)
 	}
+	// A witness that is there, and was not needed, gets the view in the background.
+	if unasked := probed.Present &^ choice.Asked &^ d.View.Disabled &^ g.Failed; unasked.Has(d.View.Witness) {
+		d.View.WitnessOut = false
+	}
 	return a.build(granted, d)
+}
+
+// tick keeps up the hold on the members that an attempt has left waiting for a slow one. A standby would take them for abandoned.
+func (a *assembler) tick() {
+	if !a.building {
+		return
+	}
+	held := slices.DeleteFunc(slices.Clone(a.Nodes.All()), func(n *survey.Node) bool { return !n.Held })
+	a.Nodes.StartProbes(held)
 }
 
 // heed follows a decision not to go on.
@@ -289,7 +308,7 @@ func (a *assembler) build(c *plan.Census, d plan.Decision) error {
 	}
 	// The source comes last. It is the view's only complete member, so whoever later
 	// finds the view on it may take the view for committed.
-	for _, on := range [...]wire.Set{plan.FirstStorers(v) &^ wire.One(d.Source), wire.One(d.Source)} {
+	for _, on := range [...]wire.Set{d.FirstStorers() &^ wire.One(d.Source), wire.One(d.Source)} {
 		a.outage.failed, err = a.views.install(v, on, a.blame)
 		if err != nil {
 			return err

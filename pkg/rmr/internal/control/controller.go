@@ -167,6 +167,7 @@ func (c *Controller) keepTime() {
 	c.pool.Tasks.Every(c.pool.Clock.Period, func() {
 		c.watch.tick()
 		c.judge.tick()
+		c.assembler.tick()
 		c.expire()
 	})
 }

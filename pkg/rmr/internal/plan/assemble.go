@@ -141,10 +141,11 @@ func chooseMembers(c *Census, g Gateway) Decision {
 	// doubtful ones as the pool can do without; they join once it serves.
 	maintenance := c.View.Disabled &^ g.Enabled
 	for _, leftOut := range [...]wire.Set{
-		g.Failed | c.busy() | maintenance, // ask only those that are well, idle and in service
-		g.Failed | maintenance,            // or busy ones too
-		g.Failed,                          // or those in maintenance too, for their votes
-		maintenance,                       // or else the failed ones, but not those in maintenance
+		g.Failed | c.busy() | maintenance | c.View.Witnesses(), // ask only those that are well, idle, in service and hold data
+		g.Failed | c.busy() | maintenance,                      // or the witness too
+		g.Failed | maintenance,                                 // or busy ones too
+		g.Failed,                                               // or those in maintenance too, for their votes
+		maintenance,                                            // or else the failed ones, but not those in maintenance
 	} {
 		if d := Assemble(c.Without(leftOut), g); d.Outcome == Go {
 			return d

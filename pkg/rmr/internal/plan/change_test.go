@@ -115,7 +115,7 @@ func assemble(reports []*wire.Report) (storers []*wire.Report) {
 	if d.Outcome != Go {
 		return nil
 	}
-	for id := range FirstStorers(&d.View).All() {
+	for id := range d.FirstStorers().All() {
 		storers = append(storers, c.Reports[id])
 	}
 	return storers

@@ -65,7 +65,9 @@ func (c *Census) Quorum(here, voteOnly wire.Set) *Shortfall {
 	if active&c.Trusted&v.Complete == 0 {
 		return &Shortfall{v.Complete, 1, "no member that is here has a complete copy"}
 	}
-	seesNewest := missing.Len() < least || c.allHoldView(v.Complete, voters)
+	// With a witness, the view that the complete members hold may be one that the others have overtaken.
+	completeDecide := !witnessCounts(v) || knockout.Off(knockout.AloneCannotStart)
+	seesNewest := missing.Len() < least || completeDecide && c.allHoldView(v.Complete, voters)
 	if !seesNewest && !knockout.Off(knockout.QuorumSeesNewest) {
 		return &Shortfall{missing, missing.Len() - least + 1, "newer data may exist elsewhere"}
 	}
@@ -73,7 +75,7 @@ func (c *Census) Quorum(here, voteOnly wire.Set) *Shortfall {
 		return &Shortfall{v.Data() &^ active, v.W - active.Len(), fmt.Sprintf("writes need %d copies", v.W)}
 	}
 	if (storers&electors).Len() < least && !knockout.Off(knockout.AloneCannotStart) {
-		return &Shortfall{electors &^ storers, 1, "the others may have gone on without the member that is here"}
+		return &Shortfall{electors &^ storers, 1, "one member cannot start alone; enable the other, or the witness"}
 	}
 	return nil
 }

@@ -17,24 +17,24 @@ import (
 // ErrStandingBy is why a standby waits while the pool is another gateway's.
 var ErrStandingBy = errors.New("standing by")
 
-// Patience is how long a standby lets a member go without hearing from the holder.
-type Patience struct {
+// Grace is how long a standby lets a member go without hearing from the holder.
+type Grace struct {
 	// Silence applies while the holder's session is open, and to a member that has restarted.
 	Silence time.Duration
 	// Lapse applies when that session has ended, as it does when the holder is killed.
 	Lapse time.Duration
 }
 
-// For returns the patience with one member. It is 0 if the holder has let go of it.
-func (p Patience) For(r *wire.Report) time.Duration {
+// For returns the grace for one member. It is 0 if the holder has let go of it.
+func (g Grace) For(r *wire.Report) time.Duration {
 	hasHeardNobody := r.Beats == 0 && r.State.View.Gateway != 0
 	switch {
 	case knockout.Off(knockout.StandbyWaitsForSilence):
 		return 0
 	case r.Holder != "" || hasHeardNobody:
-		return p.Silence
+		return g.Silence
 	case r.Lapsed:
-		return p.Lapse
+		return g.Lapse
 	}
 	return 0
 }
@@ -65,8 +65,8 @@ func standBy(c *Census, otherwise string) Decision {
 	return wait(fmt.Errorf("%w: %s", ErrStandingBy, otherwise))
 }
 
-// CouldTake reports whether a standby could assemble the pool without the members that still hear from its holder.
-func CouldTake(c *Census, g Gateway) bool {
+// CouldTake reports whether a standby could assemble the pool without some members.
+func CouldTake(c *Census, g Gateway, without wire.Set) bool {
 	g.RecoverFrom = 0
-	return Assemble(c.Without(g.Heard), g).Outcome == Go
+	return Assemble(c.Without(without), g).Outcome == Go
 }

@@ -34,7 +34,7 @@ func Drop(v wire.View, gone wire.Set) (wire.View, error) {
 	return next, cmp.Or(Viable(&next), checkWitness(&v, &next))
 }
 
-// CanDrop reports whether the pool can go on without some of its active members.
+// CanDrop reports whether the pool can go on without some of its active members, or its witness.
 func CanDrop(v *wire.View, gone wire.Set) bool {
 	_, err := Drop(*v, gone)
 	return err == nil

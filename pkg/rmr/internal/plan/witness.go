@@ -39,12 +39,14 @@ func Storers(committed, next *wire.View) wire.Set {
 	return next.Active
 }
 
-// FirstStorers returns the members that must store the first view of an epoch.
-func FirstStorers(v *wire.View) wire.Set {
-	if v.WitnessOut || knockout.Off(knockout.WitnessStoresFirstView) {
+// FirstStorers returns the members that must store the first view of an epoch. A witness that has been
+// asked for its vote is among them.
+func (d *Decision) FirstStorers() wire.Set {
+	v := &d.View
+	if knockout.Off(knockout.WitnessStoresFirstView) {
 		return v.Active
 	}
-	return v.Active | v.Witnesses()
+	return v.Active | v.Witnesses()&d.Asked&^v.Disabled
 }
 
 func checkWitness(committed, next *wire.View) error {

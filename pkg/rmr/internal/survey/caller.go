@@ -15,6 +15,8 @@ type Caller struct {
 	clock   *link.Clock
 	pool    string
 	gateway uint64
+	// Blocked tells the members that this gateway waits for others of them.
+	Blocked bool
 }
 
 // Target is a store, and the way to it.
@@ -80,7 +82,8 @@ func (c *Caller) probe(n *Node, timeout time.Duration, abort func() bool) (*wire
 	report := new(wire.Report)
 	asked := c.clock.Tick
 	err := n.Link.Do(&c.tasks.Monitor, &link.Call{
-		Header: wire.Header{Op: wire.OpProbe}, Body: &wire.Probe{Name: c.pool, Gateway: c.gateway}, Answer: report,
+		Header: wire.Header{Op: wire.OpProbe}, Answer: report,
+		Body:    &wire.Probe{Name: c.pool, Gateway: c.gateway, Passive: !n.Held, Blocked: c.Blocked},
 		Timeout: timeout, Abort: abort,
 	})
 	if err != nil {

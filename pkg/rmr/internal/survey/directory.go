@@ -108,9 +108,7 @@ func (d *Directory) hangUp(n *Node) {
 // report, if any, that has come since the cursor, which it moves on. So a slow
 // member's answer counts in the next round.
 func (d *Directory) Canvass(nodes []*Node, since *Cursor, grace time.Duration) []*wire.Report {
-	for _, n := range nodes {
-		d.startProbe(n)
-	}
+	d.StartProbes(nodes)
 	d.tasks.Within(grace, func() bool { return !slices.ContainsFunc(nodes, func(n *Node) bool { return n.probing }) })
 	reports := make([]*wire.Report, len(nodes))
 	for i, n := range nodes {
@@ -122,6 +120,13 @@ func (d *Directory) Canvass(nodes []*Node, since *Cursor, grace time.Duration) [
 	dropOtherPools(nodes, reports, cmp.Or(d.required, meantPool(nodes, reports), d.seen))
 	dropCopies(nodes, reports)
 	return reports
+}
+
+// StartProbes probes the nodes that are not being probed, and does not wait.
+func (d *Directory) StartProbes(nodes []*Node) {
+	for _, n := range nodes {
+		d.startProbe(n)
+	}
 }
 
 func (d *Directory) startProbe(n *Node) {

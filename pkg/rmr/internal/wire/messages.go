@@ -1,14 +1,18 @@
 package wire
 
-// Probe asks a node about its store of a pool, and changes nothing.
+// Probe asks a node about its store of a pool. It changes nothing, but keeps up the gateway's hold, if it has one.
 type Probe struct {
 	Name    string
 	Gateway uint64
+
+	Passive bool // it does not want a hold kept up
+	Blocked bool // it cannot serve with the members that it reaches
 }
 
 func (m *Probe) code(c *codec) {
 	c.text(&m.Name, MaxName)
 	c.uint(&m.Gateway)
+	c.options(nil, flagOption(1, &m.Passive), flagOption(2, &m.Blocked))
 }
 
 // Report answers a probe and a grant.
@@ -30,6 +34,8 @@ type Report struct {
 	Can Features // empty for release 1
 	// Lapsed says that another gateway has held it, and has gone without letting go.
 	Lapsed bool
+	// Blocked says that its holder cannot serve with the members that it reaches.
+	Blocked bool
 }
 
 // Mark returns the mark that the store shows.
@@ -50,7 +56,7 @@ func (m *Report) code(c *codec) {
 	c.uint(&m.Beats)
 	nested(c, &m.State)
 	nested(c, &m.Health)
-	c.options(nil, featuresOption(1, &m.Can), flagOption(2, &m.Lapsed))
+	c.options(nil, featuresOption(1, &m.Can), flagOption(2, &m.Lapsed), flagOption(3, &m.Blocked))
 }
 
 // nested puts a length before m, so that m too can gain fields.

@@ -26,8 +26,8 @@ var (
 	health = Health{Mark{ViewID{7, 9}, 11}, 12, true, [5]int64{1, 2, 3, 4, 5}, 13, "no space", false, false, false, Sums{}}
 
 	messages = []Message{
-		&Probe{"vol", 5}, &Create{shape, ID{4}, Mark{ViewID{1, 2}, 3}}, &Delete{true}, &Grant{Gateway: 5, Takeover: true}, &view, &state, &health,
-		&Report{1, 2, shape, ID{1}, state, 3, 4, true, true, true, true, "other", 6, health, "", false},
+		&Probe{Name: "vol", Gateway: 5}, &Create{shape, ID{4}, Mark{ViewID{1, 2}, 3}}, &Delete{true}, &Grant{Gateway: 5, Takeover: true}, &view, &state, &health,
+		&Report{1, 2, shape, ID{1}, state, 3, 4, true, true, true, true, "other", 6, health, "", false, false},
 		&Join{5, 6, 1 << 30, true, Mark{ViewID{1, 2}, 3}, ""}, &MapPage{6, 2, 100, 7, []byte{1, 0, 8}, true},
 		&Poll{5, 99, true, members}, &Grow{1 << 41, true},
 		&Reach{0b11, true, 6, members, [5]string{2: "down"}, true}, &Command{[]byte("hello")},
