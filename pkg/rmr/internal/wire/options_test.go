@@ -82,3 +82,16 @@ func TestFeatures(t *testing.T) {
 		t.Errorf("the union is %q", got)
 	}
 }
+
+func TestAWitnessIsAMemberThatIsNotActive(t *testing.T) {
+	v := view
+	v.Active, v.Disabled = One(1), 0
+	for witness, valid := range map[int]bool{1: false, 3: true, 4: false} {
+		v.Witness, v.WitnessOut, v.Attachment = witness, true, 1<<63
+		var got View
+		err := Decode(Encode(&v), &got)
+		if valid != (err == nil) || valid && got != v {
+			t.Errorf("witness %d: %v, %+v", witness, err, got)
+		}
+	}
+}

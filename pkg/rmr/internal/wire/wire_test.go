@@ -143,6 +143,8 @@ func TestTheLargestStateFitsASuperblock(t *testing.T) {
 		s.View.Members[id] = Member{ID{1}, strings.Repeat("a", MaxAddr), Mark{ViewID{most, most}, most}}
 	}
 	s.View.GatewayNeeds, s.View.MemberNeeds, s.Replaced = Features(strings.Repeat("g", maxViewOptions/2)), Features(strings.Repeat("m", maxViewOptions/2)), true
+	s.View.Alternates, s.View.Current, s.View.Witness, s.View.Attachment = Everyone, Everyone, MaxMembers, most
+	s.View.Snapshots = SnapshotLayout{1 << 50, 1 << 50, true, true, Range{1 << 50, 1 << 50}, MaxGrain, most}
 	if n := len(Encode(&s)); n > room {
 		t.Errorf("%d bytes, and there is room for %d", n, room)
 	}
