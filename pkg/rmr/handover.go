@@ -8,6 +8,7 @@ package rmr
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/relay"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
 // ErrHandedOver ends a migratable pool that has let another gateway have it. All its writes are durable.
@@ -42,7 +44,7 @@ func (m *migration) startClaim() {
 
 func (m *migration) claim() {
 	handOver := m.pool.control.HandOver
-	s, err := survey.Open(m.where)
+	s, err := survey.Open(m.whereNow())
 	if err != nil {
 		handOver.GiveUp(err)
 		return
@@ -59,6 +61,22 @@ func (m *migration) claim() {
 		}
 		return err
 	})
+}
+
+// whereNow adds what the pool has learnt since it was opened, since the named members may be gone.
+func (m *migration) whereNow() survey.Config {
+	where := m.where
+	where.Members = slices.Clone(where.Members)
+	s := m.pool.Status()
+	if s.Standby {
+		where.ID = wire.ID(s.ID)
+	}
+	for _, member := range s.Members {
+		if paths, err := rtrs.ParsePaths(member.Address); err == nil {
+			where.Members = append(where.Members, paths)
+		}
+	}
+	return where
 }
 
 // relayHandler takes the requests for a hand-over, and passes other commands on.

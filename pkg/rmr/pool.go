@@ -3,6 +3,7 @@ package rmr
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/control"
@@ -67,6 +68,7 @@ type Pool struct {
 	// snapshots lies between all clients' requests and data.
 	snapshots *snapshot.Layer
 	stopRelay func()
+	leaveSeat sync.Once
 	migration *migration // nil unless it is migratable
 }
 
@@ -135,11 +137,10 @@ func (p *Pool) Ended(ctx context.Context) error { return p.control.Ended(ctx) }
 func (p *Pool) Close() error {
 	p.stopRelay()
 	p.snapshots.Drain(p.errorf("%w", ErrClosed), link.MaxExtensions*p.client.cfg.IOTimeout)
-	first, err := p.control.Close()
+	err := p.control.Close()
 	p.snapshots.Close()
-	if first {
-		p.client.seats.give(p.seat)
-	}
+	// A hand-over closes the pool too. Whichever call returns first, the pool can be opened again.
+	p.leaveSeat.Do(func() { p.client.seats.give(p.seat) })
 	return err
 }
 

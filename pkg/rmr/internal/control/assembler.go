@@ -79,6 +79,9 @@ func (a *assembler) try() {
 	if o.standingBy && !a.claim.made {
 		o.since = a.now() // no request is waiting
 	}
+	if o.standingBy && a.cfg.Migratable {
+		a.Nodes.Require(a.shape.Pool) // it has clients from now on
+	}
 	if short, ok := errors.AsType[*plan.Shortfall](err); ok {
 		o.reason = short.Naming(a.name)
 		o.needed = short.Needed

@@ -211,12 +211,11 @@ func (c *Controller) Picture() (picture *survey.Picture) {
 }
 
 // Close finishes the requests that it can, flushes, and lets go of the members. It
-// returns an error if acknowledged writes are left unflushed. Only the first call
-// reports true, and later ones wait for it.
-func (c *Controller) Close() (first bool, err error) {
+// returns an error if acknowledged writes are left unflushed. Later calls wait for the first.
+func (c *Controller) Close() error {
 	p := c.pool
 	p.Tasks.Lock()
-	first = !p.closing
+	first := !p.closing
 	p.closing = true
 	successor := p.successor
 	p.Tasks.Unlock()
@@ -226,7 +225,7 @@ func (c *Controller) Close() (first bool, err error) {
 	p.Tasks.Lock()
 	defer p.Tasks.Unlock()
 	p.Tasks.Until(func() bool { return c.closed })
-	return first, c.closeErr
+	return c.closeErr
 }
 
 func (c *Controller) close(successor uint64) {
