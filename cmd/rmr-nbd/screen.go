@@ -91,6 +91,9 @@ func (sc screen) pool(t table, s gateway.Status) {
 		if g.ReadOnly && ways != nil {
 			ways = append(ways, "read-only")
 		}
+		if g.Migratable {
+			ways = append(ways, "migratable")
+		}
 		if s.RemoteGateway != nil && ways != nil {
 			ways = append(ways, "on the holder's host")
 		}

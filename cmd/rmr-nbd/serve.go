@@ -38,6 +38,7 @@ func serveCommand() *urfave.Command {
 			&urfave.StringFlag{Name: "grace", Usage: "have the device's I/O wait for `TIME` while no gateway runs", DefaultText: "2m"},
 			&urfave.BoolFlag{Name: "takeover", Usage: "fence the gateway that holds the pool", DisableDefaultText: true},
 			&urfave.BoolFlag{Name: "standby", Usage: "wait while another gateway holds the pool, and take it when that one is gone", DisableDefaultText: true},
+			&urfave.BoolFlag{Name: "migratable", Usage: "for live migration: serve the socket on several hosts, and move the pool to the one that gets a request; never mount it on two", DisableDefaultText: true},
 			&urfave.BoolFlag{Name: "read-only", Usage: "refuse writes", DisableDefaultText: true},
 			&urfave.StringFlag{Name: "queue-depth", Usage: "send each member up to `N` requests of a pool at once, at most 512", DefaultText: "128"},
 			&urfave.StringFlag{Name: "connections", Usage: "open `N` connections on each path, at most 16, so that more CPUs can share its traffic", DefaultText: "over TCP one for every four CPUs, up to 8; over RDMA 1"},

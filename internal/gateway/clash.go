@@ -30,6 +30,9 @@ func checkBeside(others []PoolConfig, p PoolConfig) error {
 	if err := rmr.CheckName(p.Name); err != nil {
 		return err
 	}
+	if err := p.checkMigratable(); err != nil {
+		return err
+	}
 	if len(others) >= MaxPools {
 		return fmt.Errorf("pool %s: %w", p.Name, ErrTooMany)
 	}

@@ -50,6 +50,8 @@ type PoolConfig struct {
 	Takeover    bool
 	// Standby waits while another gateway holds the pool. Takeover goes before it.
 	Standby bool
+	// Migratable offers the pool while another gateway holds it too, and asks that one for it at a request.
+	Migratable bool
 	// KeepSlowMembers is as in rmr.PoolConfig.
 	KeepSlowMembers bool
 }

@@ -58,7 +58,7 @@ func (s copyStreams) overwrite(ctx context.Context, request OverwriteRequest) (c
 		return nil, err
 	}
 	server := nbd.NewServer(nbd.Config{Log: s.log})
-	if _, err := nbd.AddExport(server, nbd.ExportConfig{Name: s.config.Name, Size: s.pool.Size(), Alignment: 1}, s.adapter); err != nil {
+	if _, err := nbd.AddExport(server, nbd.ExportConfig{Name: s.config.Name, Size: s.pool.Present().Size(), Alignment: 1}, s.adapter); err != nil {
 		return nil, err
 	}
 	var live reservable = s.export
@@ -73,7 +73,7 @@ func (s copyStreams) overwrite(ctx context.Context, request OverwriteRequest) (c
 		server.ServeConn(conn)
 		release()
 		// As after any last client: nobody counts on what a killed command has left unflushed.
-		if err := s.pool.Flush(); err != nil && ctx.Err() == nil {
+		if err := s.pool.Present().Flush(); err != nil && ctx.Err() == nil {
 			s.log.Warn().Err(err).Msg("cannot flush after a copy")
 		}
 	}, nil

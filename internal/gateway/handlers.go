@@ -17,7 +17,7 @@ type none = control.None
 
 func (v *volume) handlers() *control.Mux {
 	mux := new(control.Mux)
-	p := v.pool
+	p := v.pool.Present
 	GetStatus.Handle(mux, func(context.Context, none, control.Progress) (Status, error) { return v.status(), nil })
 	answer(v, mux, AwaitServing, func(ctx context.Context, _ none) (none, error) { return none{}, v.awaitServing(ctx) })
 	answer(v, mux, GetHolderStatus, v.holderStatus)
@@ -26,36 +26,36 @@ func (v *volume) handlers() *control.Mux {
 	handle(v, mux, ResetStats, v.resetStats)
 	handle(v, mux, Set, v.set)
 	handle(v, mux, Grow, serving(v, v.grow))
-	handle(v, mux, PauseSync, serving(v, p.PauseSync))
+	handle(v, mux, PauseSync, serving(v, onPresent(v, (*rmr.Pool).PauseSync)))
 
 	answer(v, mux, WouldOverwrite, func(ctx context.Context, paths []rtrs.Addr) (string, error) {
 		if err := v.awaitServing(ctx); err != nil {
 			return "", err
 		}
-		return p.WouldOverwrite(ctx, paths)
+		return p().WouldOverwrite(ctx, paths)
 	})
 	answer(v, mux, AddMember, func(ctx context.Context, paths []rtrs.Addr) (int, error) {
 		if err := v.awaitServing(ctx); err != nil {
 			return 0, err
 		}
-		return p.AddMember(ctx, paths)
+		return p().AddMember(ctx, paths)
 	})
 	answer(v, mux, AddWitness, v.addWitness)
-	handle(v, mux, RemoveMember, serving(v, p.RemoveMember))
-	handle(v, mux, ReplaceMember, serving(v, func(ctx context.Context, m MemberPaths) error { return p.ReplaceMember(ctx, m.Member, m.Paths) }))
-	handle(v, mux, DisableMember, serving(v, p.DisableMember))
-	handle(v, mux, EnableMember, p.EnableMember)
+	handle(v, mux, RemoveMember, serving(v, onPresent(v, (*rmr.Pool).RemoveMember)))
+	handle(v, mux, ReplaceMember, serving(v, func(ctx context.Context, m MemberPaths) error { return p().ReplaceMember(ctx, m.Member, m.Paths) }))
+	handle(v, mux, DisableMember, serving(v, onPresent(v, (*rmr.Pool).DisableMember)))
+	handle(v, mux, EnableMember, onPresent(v, (*rmr.Pool).EnableMember))
 
-	handle(v, mux, AddPath, eachPath(p.AddPath))
-	handle(v, mux, RemovePath, eachPath(p.RemovePath))
-	handle(v, mux, DisconnectPath, eachPath(func(_ context.Context, id int, a rtrs.Addr) error { return p.DisconnectPath(id, a) }))
-	handle(v, mux, ReconnectPath, eachPath(func(_ context.Context, id int, a rtrs.Addr) error { return p.ReconnectPath(id, a) }))
+	handle(v, mux, AddPath, eachPath(func(ctx context.Context, id int, a rtrs.Addr) error { return p().AddPath(ctx, id, a) }))
+	handle(v, mux, RemovePath, eachPath(func(ctx context.Context, id int, a rtrs.Addr) error { return p().RemovePath(ctx, id, a) }))
+	handle(v, mux, DisconnectPath, eachPath(func(_ context.Context, id int, a rtrs.Addr) error { return p().DisconnectPath(id, a) }))
+	handle(v, mux, ReconnectPath, eachPath(func(_ context.Context, id int, a rtrs.Addr) error { return p().ReconnectPath(id, a) }))
 
 	Scrub.Handle(mux, v.scrub)
 	answer(v, mux, CheckUpgrade, v.checkUpgrade)
 	Upgrade.Handle(mux, v.upgrade)
-	answer(v, mux, PlanRecovery, p.PlanRecovery)
-	handle(v, mux, Recover, p.Recover)
+	answer(v, mux, PlanRecovery, func(ctx context.Context, from int) (string, error) { return p().PlanRecovery(ctx, from) })
+	handle(v, mux, Recover, onPresent(v, (*rmr.Pool).Recover))
 	registerSnapshotCommands(v, mux)
 	copyStreams{v}.register(mux)
 	return mux
@@ -113,6 +113,9 @@ func (v *volume) awaitServingOr(ctx context.Context, willDo func(Status) bool) e
 		if s.Ended() || ctx.Err() != nil {
 			return fmt.Errorf("%s; nothing was changed", s.Summary())
 		}
+		if v.migration != nil {
+			v.migration.takeIfFree()
+		}
 		pause(ctx)
 	}
 }
@@ -129,7 +132,7 @@ func eachPath(f func(context.Context, int, rtrs.Addr) error) func(context.Contex
 }
 
 func (v *volume) resetStats(context.Context, none) error {
-	v.pool.ResetStats()
+	v.pool.Present().ResetStats()
 	if v.stats != nil {
 		v.stats.reset()
 	}
@@ -153,11 +156,11 @@ func (v *volume) addWitness(ctx context.Context, paths []rtrs.Addr) (id int, err
 	if err := v.awaitServing(ctx); err != nil {
 		return 0, err
 	}
-	return v.pool.AddWitness(ctx, paths)
+	return v.pool.Present().AddWitness(ctx, paths)
 }
 
 func (v *volume) grow(ctx context.Context, size int64) error {
-	if err := v.pool.Grow(ctx, size); err != nil {
+	if err := v.pool.Present().Grow(ctx, size); err != nil {
 		return err
 	}
 	if err := v.fit(ctx); err != nil {
@@ -168,20 +171,20 @@ func (v *volume) grow(ctx context.Context, size int64) error {
 
 // set begins with what the pool may refuse, so that a refusal changes nothing.
 func (v *volume) set(ctx context.Context, t Tuning) error {
-	if err := setStored(ctx, v, v.pool.SetMinCopies, t.MinCopies); err != nil {
+	if err := setStored(ctx, v, onPresent(v, (*rmr.Pool).SetMinCopies), t.MinCopies); err != nil {
 		return err
 	}
-	if err := setStored(ctx, v, v.pool.SetSyncDepth, t.SyncDepth); err != nil {
+	if err := setStored(ctx, v, onPresent(v, (*rmr.Pool).SetSyncDepth), t.SyncDepth); err != nil {
 		return err
 	}
-	if err := setStored(ctx, v, v.pool.SetSyncRate, t.SyncRate); err != nil {
+	if err := setStored(ctx, v, onPresent(v, (*rmr.Pool).SetSyncRate), t.SyncRate); err != nil {
 		return err
 	}
 	if t.Policy != nil {
-		v.pool.SetPathPolicy(*t.Policy)
+		v.pool.Present().SetPathPolicy(*t.Policy)
 	}
 	if t.MaxReconnects != nil {
-		v.pool.SetMaxReconnects(*t.MaxReconnects)
+		v.pool.Present().SetMaxReconnects(*t.MaxReconnects)
 	}
 	return nil
 }
@@ -198,6 +201,6 @@ func (v *volume) scrub(ctx context.Context, r ScrubRequest, progress control.Pro
 	if err := v.awaitServing(ctx); err != nil {
 		return rmr.ScrubResult{}, v.explain(err)
 	}
-	result, err := v.pool.Scrub(ctx, rmr.ScrubConfig{Repair: r.Repair, Trust: r.Trust, Progress: progress})
+	result, err := v.pool.Present().Scrub(ctx, rmr.ScrubConfig{Repair: r.Repair, Trust: r.Trust, Progress: progress})
 	return result, v.explain(err)
 }

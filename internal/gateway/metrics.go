@@ -17,6 +17,7 @@ func (g *Gateway) collect(sink metrics.Sink) {
 		if v.present() {
 			sink := sink.With("pool", v.config.Name)
 			collectPool(sink, v.status())
+			sink.Counter("pool_handovers_total", "Times that this gateway has handed the pool over to another migratable one.", v.handOvers())
 			v.stats.collect(sink)
 		}
 	}

@@ -49,7 +49,7 @@ func registerSnapshotCommands(v *volume, mux *control.Mux) {
 
 // create returns when the snapshot's export exists.
 func (s *snapshotCommands) create(ctx context.Context, name string) error {
-	if err := s.oneCreation(ctx, func() error { return s.pool.CreateSnapshot(ctx, name) }); err != nil {
+	if err := s.oneCreation(ctx, func() error { return s.pool.Present().CreateSnapshot(ctx, name) }); err != nil {
 		return err
 	}
 	return s.snapshots.update(ctx)
@@ -75,14 +75,14 @@ func (s *snapshotCommands) list(ctx context.Context, _ none) ([]rmr.SnapshotInfo
 			return nil, err
 		}
 	}
-	return s.pool.Snapshots(ctx)
+	return s.pool.Present().Snapshots(ctx)
 }
 
 func (s *snapshotCommands) delete(ctx context.Context, name string) error {
 	if err := s.devices.checkDetached(ctx, name); err != nil {
 		return err
 	}
-	if err := s.pool.DeleteSnapshot(ctx, name); err != nil {
+	if err := s.pool.Present().DeleteSnapshot(ctx, name); err != nil {
 		return err
 	}
 	return s.snapshots.update(ctx)
@@ -91,6 +91,9 @@ func (s *snapshotCommands) delete(ctx context.Context, name string) error {
 func (s *snapshotCommands) attachDevice(ctx context.Context, name string) (AttachedSnapshot, error) {
 	if s.config.holdsOnly() {
 		return AttachedSnapshot{}, errors.New("only a command holds it, which cannot serve a device; start `rmr-nbd serve` first")
+	}
+	if s.config.Migratable {
+		return AttachedSnapshot{}, errNoSnapshotDevice
 	}
 	if err := s.awaitServing(ctx); err != nil {
 		return AttachedSnapshot{}, err
@@ -106,18 +109,18 @@ func (s *snapshotCommands) set(ctx context.Context, settings SnapshotSettings) e
 		return err
 	}
 	if damaged(Status{Status: s.pool.Status()}) {
-		if err := s.pool.SetSnapshotPolicy(ctx, *settings.Full); err != nil {
+		if err := s.pool.Present().SetSnapshotPolicy(ctx, *settings.Full); err != nil {
 			return err
 		}
 		settings.Full = nil
 	}
-	if err := setStored(ctx, s.volume, s.pool.SetSnapshotSpace, settings.Space); err != nil {
+	if err := setStored(ctx, s.volume, onPresent(s.volume, (*rmr.Pool).SetSnapshotSpace), settings.Space); err != nil {
 		return err
 	}
 	if settings.Full == nil {
 		return nil
 	}
-	return s.pool.SetSnapshotPolicy(ctx, *settings.Full)
+	return s.pool.Present().SetSnapshotPolicy(ctx, *settings.Full)
 }
 
 // poolStatus is the pool's own status, with the command that rmr's hint about a damaged index or a stuck rollback means.

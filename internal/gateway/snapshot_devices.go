@@ -37,7 +37,7 @@ type AttachedSnapshot struct {
 // serves, and outlasts its snapshot, whose reads then fail at once.
 type snapshotDevices struct {
 	poolName string
-	pool     *rmr.Pool
+	pool     servedPool
 	arena    *rtrs.Endpoint
 	server   *nbd.Server
 	grace    time.Duration
@@ -86,7 +86,7 @@ func (s *snapshotDevices) serves(found device.Snapshot) bool {
 
 // open looks a snapshot up, and says what identifies it.
 func (s *snapshotDevices) open(ctx context.Context, name string) (*rmr.Snapshot, device.SnapshotID, error) {
-	snapshot, err := s.pool.OpenSnapshot(ctx, name)
+	snapshot, err := s.pool.Present().OpenSnapshot(ctx, name)
 	if err != nil {
 		return nil, device.SnapshotID{}, err
 	}

@@ -25,7 +25,7 @@ func SnapshotExportName(pool, snapshot string) string { return pool + "@" + snap
 // snapshotExports keeps a read-only export for each of a pool's snapshots.
 type snapshotExports struct {
 	poolName    string
-	pool        *rmr.Pool
+	pool        servedPool
 	arena       *rtrs.Endpoint
 	server      *nbd.Server
 	log         zerolog.Logger
@@ -71,7 +71,7 @@ func (s *snapshotExports) start(ctx context.Context) {
 }
 
 func (s *snapshotExports) updateOrLog(ctx context.Context) {
-	if err := s.update(ctx); err != nil && ctx.Err() == nil {
+	if err := s.update(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, rmr.ErrClosed) {
 		s.log.Error().Err(err).Msg("the exports do not match the snapshots")
 	}
 }
@@ -79,16 +79,18 @@ func (s *snapshotExports) updateOrLog(ctx context.Context) {
 // update returns when the exports match the pool's snapshots. The clients of one that has
 // gone are disconnected, and its kernel device is handed over.
 func (s *snapshotExports) update(ctx context.Context) error {
+	pool := s.pool.Present()
 	// This waits for the index without the lock, which a stop needs.
-	if _, err := s.pool.Snapshots(ctx); err != nil {
+	if _, err := pool.Snapshots(ctx); err != nil {
 		return err
 	}
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	if s.drained {
+	handedOver := pool != s.pool.Present()
+	if s.drained || handedOver {
 		return nil
 	}
-	wanted, err := s.pool.Snapshots(ctx)
+	wanted, err := pool.Snapshots(ctx)
 	if err != nil {
 		return err
 	}
@@ -97,12 +99,19 @@ func (s *snapshotExports) update(ctx context.Context) error {
 		if s.find(info.Name) != nil {
 			continue
 		}
-		err := s.add(ctx, info.Name)
+		err := s.add(ctx, pool, info.Name)
 		if err != nil && !errors.Is(err, rmr.ErrNoSnapshot) { // It may have been dropped meanwhile.
 			return err
 		}
 	}
 	return nil
+}
+
+// withdrawAll follows a hand-over, after which only the new holder can read the snapshots.
+func (s *snapshotExports) withdrawAll() {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	s.withdrawAllBut(nil)
 }
 
 func (s *snapshotExports) withdrawAllBut(wanted []rmr.SnapshotInfo) {
@@ -132,8 +141,8 @@ func (s *snapshotExports) remove(ctx context.Context, exports []*snapshotExport)
 	removing.Wait()
 }
 
-func (s *snapshotExports) add(ctx context.Context, name string) error {
-	snapshot, err := s.pool.OpenSnapshot(ctx, name)
+func (s *snapshotExports) add(ctx context.Context, pool *rmr.Pool, name string) error {
+	snapshot, err := pool.OpenSnapshot(ctx, name)
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ func TestExportsFollowTheSnapshots(t *testing.T) {
 
 	live := dial(t, socket, "vol")
 	check(t, live.Do(nbdtest.Write, []byte("first"), 0))
-	check(t, v.pool.CreateSnapshot(t.Context(), "mon"))
+	check(t, v.pool.Present().CreateSnapshot(t.Context(), "mon"))
 	eventually(t, "the snapshot is exported", exported)
 	check(t, live.Do(nbdtest.Write, []byte("later"), 0))
 	first := dial(t, socket, "vol@mon")
@@ -33,7 +33,7 @@ func TestExportsFollowTheSnapshots(t *testing.T) {
 
 	// No update sees the list without the name.
 	v.snapshots.changing.Lock()
-	err := errors.Join(v.pool.DeleteSnapshot(t.Context(), "mon"), v.pool.CreateSnapshot(t.Context(), "mon"))
+	err := errors.Join(v.pool.Present().DeleteSnapshot(t.Context(), "mon"), v.pool.Present().CreateSnapshot(t.Context(), "mon"))
 	v.snapshots.changing.Unlock()
 	check(t, err)
 	check(t, v.snapshots.update(t.Context()))
@@ -47,7 +47,7 @@ func TestExportsFollowTheSnapshots(t *testing.T) {
 	<-g.Usable()
 	v = g.volumes[0]
 	expect(t, dial(t, socket, "vol@mon"), []byte("later"), 0)
-	check(t, v.pool.DeleteSnapshot(t.Context(), "mon"))
+	check(t, v.pool.Present().DeleteSnapshot(t.Context(), "mon"))
 	eventually(t, "the export is gone", func() bool { return !exported() })
 	if _, err := v.snapshots.lookup(t.Context(), "mon"); !errors.Is(err, rmr.ErrNoSnapshot) {
 		t.Errorf("looking up a deleted snapshot gave %v", err)

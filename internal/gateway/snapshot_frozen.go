@@ -27,11 +27,11 @@ func (s *snapshotCommands) prepare(ctx context.Context, name string) error {
 	if s.pool.Status().SnapshotSpace > 0 {
 		return nil
 	}
-	return s.pool.SetSnapshotSpace(ctx, 0)
+	return s.pool.Present().SetSnapshotSpace(ctx, 0)
 }
 
 func (s *snapshotCommands) checkUnused(ctx context.Context, name string) error {
-	_, err := s.pool.OpenSnapshot(ctx, name)
+	_, err := s.pool.Present().OpenSnapshot(ctx, name)
 	if errors.Is(err, rmr.ErrNoSnapshot) {
 		return nil
 	}
@@ -55,7 +55,7 @@ func (s *snapshotCommands) createInTime(ctx context.Context, name string) error 
 	if err := s.checkUnused(ctx, name); err != nil {
 		return err
 	}
-	err := s.pool.CreateSnapshot(ctx, name)
+	err := s.pool.Present().CreateSnapshot(ctx, name)
 	if err == nil {
 		err = s.snapshots.update(ctx)
 	}
@@ -63,7 +63,7 @@ func (s *snapshotCommands) createInTime(ctx context.Context, name string) error 
 		return err
 	}
 	// The pool goes on with a snapshot that it has begun, and deletes it after that.
-	err = s.pool.DeleteSnapshot(context.WithoutCancel(ctx), name)
+	err = s.pool.Present().DeleteSnapshot(context.WithoutCancel(ctx), name)
 	if err != nil && !errors.Is(err, rmr.ErrNoSnapshot) {
 		return fmt.Errorf("snapshot %s was not taken in time, and cannot be deleted: %w", name, err)
 	}

@@ -23,7 +23,7 @@ func (s *snapshotCommands) rollback(ctx context.Context, name string) error {
 	defer release()
 	// The rollback goes on if the caller hangs up, and may not have begun by then. So the reservation
 	// must last. After an error the pool itself makes all requests wait until it has finished.
-	err = s.pool.Rollback(context.WithoutCancel(ctx), name)
+	err = s.pool.Present().Rollback(context.WithoutCancel(ctx), name)
 	if err != nil && s.status().rollbackIsStuck() {
 		return fmt.Errorf("%w: %s", err, s.abandonCommand())
 	}
@@ -31,7 +31,7 @@ func (s *snapshotCommands) rollback(ctx context.Context, name string) error {
 }
 
 func (s *snapshotCommands) abandonRollback(ctx context.Context, _ none) error {
-	return s.pool.AbandonRollback(ctx)
+	return s.pool.Present().AbandonRollback(ctx)
 }
 
 func (v *volume) abandonCommand() string { return "rmr-nbd snapshot abandon " + v.config.Name }

@@ -32,6 +32,9 @@ type Process struct {
 	Snapshots []AttachedSnapshot `json:"attached_snapshots,omitempty"`
 	// Command says that the process is not `serve`, but a command that holds the pool while it runs.
 	Command bool `json:"command,omitempty"`
+	// Migratable says that it hands the pool over when it is asked, and HandOvers how often it has.
+	Migratable bool   `json:"migratable,omitempty"`
+	HandOvers  uint64 `json:"handovers,omitempty"`
 }
 
 // Serving reports whether the pool answers I/O.
@@ -94,6 +97,8 @@ func (s Status) Summary() string {
 func (v *volume) status() Status {
 	p := &Process{PID: os.Getpid(), Listen: v.front.bound(), ReadOnly: v.config.ReadOnly, Command: v.config.holdsOnly()}
 	p.Snapshots = v.devices.status()
+	p.Migratable = v.config.Migratable
+	p.HandOvers = v.handOvers()
 	if k := v.kernel.Load(); k != nil {
 		p.Device = k.device.Path()
 	}

@@ -20,7 +20,7 @@ func (v *volume) checkUpgrade(ctx context.Context, _ none) (needed bool, err err
 	if !slices.ContainsFunc(v.pool.Status().Members, lacksChecksums) {
 		return false, nil
 	}
-	return true, v.pool.CheckUpgrade(ctx)
+	return true, v.pool.Present().CheckUpgrade(ctx)
 }
 
 // awaitHealthy gives the members of a pool that has only just been opened some time to catch up.
@@ -36,7 +36,7 @@ func (v *volume) upgrade(ctx context.Context, _ none, progress control.Progress)
 	if err := v.awaitServing(ctx); err != nil {
 		return rmr.ScrubResult{}, v.explain(err)
 	}
-	result, err := v.pool.Upgrade(ctx, progress)
+	result, err := v.pool.Present().Upgrade(ctx, progress)
 	v.log.Info().Str("command", string(Upgrade)).Err(err).Msg("took a command")
 	if err != nil && result.Unrepaired > 0 {
 		// The next run goes on behind these ranges, and does not list them again.

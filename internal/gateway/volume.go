@@ -38,7 +38,8 @@ type volume struct {
 
 	// Set by open, before opened.
 	client    *Client
-	pool      *rmr.Pool
+	pool      servedPool
+	migration *migratablePool // pool, if it is one
 	adapter   *adapter
 	snapshots *snapshotExports
 	devices   *snapshotDevices
@@ -122,8 +123,7 @@ func (v *volume) open(client *Client) (err error) {
 	}
 	relayed := new(relayedCommands)
 	c.OnRelay = relayed.answer
-	v.pool, err = client.Open(c)
-	if err != nil {
+	if err := v.openPool(client, c); err != nil {
 		return err
 	}
 	v.client = client
@@ -147,7 +147,7 @@ func (v *volume) run(ctx context.Context, usable func()) error {
 		end()
 	}()
 	go v.flushWhenIdle(serving, idle)
-	if !v.config.holdsOnly() {
+	if !v.config.holdsOnly() && !v.config.Migratable {
 		v.devices.resumeAll(serving)
 	}
 
@@ -230,7 +230,7 @@ func (v *volume) serve(ctx context.Context, idle chan<- struct{}, usable func())
 	if err := v.fit(ctx); err != nil && ctx.Err() == nil {
 		v.log.Error().Err(err).Msg("clients do not see the pool's full size; run grow again")
 	}
-	v.snapshots.start(ctx)
+	v.startSnapshotExports(ctx)
 	displace := v.displaces(ctx, s.ID)
 	if err := v.front.listen(ctx, displace, v.config.SocketGroup); err != nil {
 		return err
@@ -303,7 +303,7 @@ func (v *volume) flushWhenIdle(ctx context.Context, idle <-chan struct{}) {
 		case <-ctx.Done():
 			return
 		case <-idle:
-			if err := v.pool.Flush(); err != nil && ctx.Err() == nil {
+			if err := v.pool.Present().Flush(); err != nil && ctx.Err() == nil && !errors.Is(err, rmr.ErrClosed) {
 				v.log.Warn().Err(err).Msg("cannot flush after the last client left")
 			}
 		}
@@ -334,7 +334,7 @@ func (v *volume) growExport() error {
 // displaces reports whether the rivals have just lost this very pool to us, so
 // that their sockets are ours. One that does not answer is taken to be frozen.
 func (v *volume) displaces(ctx context.Context, id rmr.ID) bool {
-	if len(v.rivals) == 0 {
+	if len(v.rivals) == 0 || v.config.Migratable { // A migratable gateway fences none that is alive.
 		return false
 	}
 	if err := v.front.check(false); err == nil {

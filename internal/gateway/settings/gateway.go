@@ -95,6 +95,9 @@ func (p Process) gateway(c *urfave.Context, pools []gateway.PoolConfig) (g gatew
 	for i := range g.Pools {
 		g.Pools[i].Takeover = c.Bool("takeover")
 	}
+	if err := gateway.CheckPools(g.Pools); err != nil {
+		return g, cli.Exit(cli.ExitUsage, err)
+	}
 	g.TLS, err = p.tls()
 	if err != nil {
 		return g, cli.Exit(cli.ExitUsage, err)
@@ -124,6 +127,7 @@ func (s Settings) pool(name string) (p gateway.PoolConfig, err error) {
 		Grace: s.Grace.Duration, WaitTimeout: s.WaitTimeout.Duration, ReadOnly: s.ReadOnly, KeepSlowMembers: s.KeepSlow,
 		Standby: s.Standby,
 	}
+	p.Migratable = s.Migratable
 	p.Members, err = s.MemberAddrs(name)
 	if err != nil {
 		return p, err

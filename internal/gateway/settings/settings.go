@@ -30,6 +30,7 @@ type Settings struct {
 	WaitTimeout config.Duration `toml:"wait-timeout"`
 	ReadOnly    bool            `toml:"read-only"`
 	Standby     bool            `toml:"standby"`
+	Migratable  bool            `toml:"migratable"`
 	KeepSlow    bool            `toml:"keep-slow-members"`
 
 	// Where they came from, for messages.
@@ -156,6 +157,7 @@ func (s *Settings) override(c *urfave.Context) error {
 	cli.Override(c, "read-only", c.Bool, &s.ReadOnly)
 	cli.Override(c, "standby", c.Bool, &s.Standby)
 	cli.Override(c, "keep-slow-members", c.Bool, &s.KeepSlow)
+	cli.Override(c, "migratable", c.Bool, &s.Migratable)
 	cli.Override(c, "socket-group", c.String, &s.SocketGroup)
 	cli.Override(c, "tls-cert", c.String, &s.TLSCert)
 	cli.Override(c, "tls-key", c.String, &s.TLSKey)
