@@ -20,6 +20,7 @@ var sections = []section{
 	{"scale", "Ten times the size, the pools or the clients", scale},
 	{"cores", "What is serial for a whole pool, in daemons that are told of 16 CPUs", cores},
 	{"start", "Start time and memory for a 64 TiB pool on tmpfs", start},
+	{"handover", "The time of a hand-over between two migratable gateways, with a key on a real file system", handOver},
 	{"restart", "The stall under /dev/nbdX when the gateway is restarted or killed, in an emulated guest", restart},
 	{"rdma", "/dev/nbdX over Soft-RoCE in an emulated guest, against md RAID1 over NVMe-oF", rdma},
 }
