@@ -303,6 +303,9 @@ func (v *volume) flushWhenIdle(ctx context.Context, idle <-chan struct{}) {
 		case <-ctx.Done():
 			return
 		case <-idle:
+			if v.pool.Status().Standby {
+				continue // It has written nothing since a hand-over, and a flush would fetch the pool back.
+			}
 			if err := v.pool.Present().Flush(); err != nil && ctx.Err() == nil && !errors.Is(err, rmr.ErrClosed) {
 				v.log.Warn().Err(err).Msg("cannot flush after the last client left")
 			}

@@ -47,7 +47,7 @@ func TestMigratableGatewaysTakeTurns(t *testing.T) {
 	metrics := rig.Loopback() + ":9100"
 	a, im := serveThree(h, size, "--migratable", "--io-timeout", "1m", "--metrics", metrics)
 	b := joinAsMigratable(t, a, "--io-timeout", "1m")
-	h.Must(b.Connect().Flush())
+	b.Connect().Close()
 	im.write(0, size)
 	if n := a.Gateway.Count(handedOver); n != 0 {
 		t.Fatalf("%d hand-overs before the other host has had a request", n)
