@@ -6,10 +6,10 @@ import (
 	"time"
 )
 
-// A live migration makes its source hand the pool over twice at most, since the destination
-// may read a sector early. So this many within the window mean that two hosts use the disk.
+// A live migration makes its source hand the pool over three times, since QEMU reads a sector early on
+// the destination and flushes late on the source. So this many within the window mean that two hosts use the disk.
 const (
-	oftenCount  = 6
+	oftenCount  = 10
 	oftenWindow = time.Minute
 )
 
