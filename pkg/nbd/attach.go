@@ -58,6 +58,7 @@ type Attachment struct {
 	beginDrain context.CancelFunc
 	beginAbort context.CancelFunc
 	resizes    chan resizeCall
+	timeouts   chan timeoutCall
 	done       chan struct{}
 	err        error // set before done
 }
@@ -72,7 +73,7 @@ func (e *Export) Attach(config AttachConfig) (*Attachment, error) {
 	config.Connections = min(positiveOr(config.Connections, 4), runtime.NumCPU(), maxKernelConns)
 	config.Grace = positiveOr(config.Grace, 2*time.Minute)
 	config.Timeout = positiveOr(config.Timeout, 5*time.Second)
-	a := &Attachment{export: e, config: config, resizes: make(chan resizeCall), done: make(chan struct{})}
+	a := &Attachment{export: e, config: config, resizes: make(chan resizeCall), timeouts: make(chan timeoutCall), done: make(chan struct{})}
 	a.aborted, a.beginAbort = context.WithCancel(context.Background())
 	a.leaving, a.beginDrain = context.WithCancel(a.aborted)
 	if err := a.start(); err != nil {

@@ -19,15 +19,16 @@ const connReserve = 128 << 10
 // It returns nil if the connection stops first.
 func (c *conn) admit(size int) *Command {
 	cost := minBuffer << class(size)
-	if cmd, _ := c.tryAdmit(cost, false); cmd != nil {
+	a := c.export.account()
+	if cmd, _ := c.tryAdmit(a, cost, false); cmd != nil {
 		return cmd
 	}
 	c.batch.Flush()
 	s := c.export.server
-	defer s.budget.leaveQueue(c)
+	defer a.budget.leaveQueue(c)
 	var tick <-chan time.Time
 	for {
-		cmd, short := c.tryAdmit(cost, true)
+		cmd, short := c.tryAdmit(a, cost, true)
 		if cmd != nil {
 			return cmd
 		}
@@ -41,7 +42,7 @@ func (c *conn) admit(size int) *Command {
 		case <-c.wake:
 		case <-tick:
 			tick = nil
-			s.dropStalled(nil)
+			s.dropStalled(c.export.rivals(a))
 		}
 		c.abortIfLost()
 	}
@@ -61,7 +62,7 @@ func (c *conn) stallTimer() <-chan time.Time {
 
 // tryAdmit reports as short that it is the server's memory that is lacking.
 // With willWait, a refusal is followed by a wake-up.
-func (c *conn) tryAdmit(cost int, willWait bool) (cmd *Command, short bool) {
+func (c *conn) tryAdmit(a *account, cost int, willWait bool) (cmd *Command, short bool) {
 	if c.stopping.Load() {
 		return nil, false
 	}
@@ -76,12 +77,12 @@ func (c *conn) tryAdmit(cost int, willWait bool) (cmd *Command, short bool) {
 	if c.requests > 0 && c.bytes+cost > s.limits.ConnBytes {
 		return nil, false
 	}
-	charged := 0
+	var charged *account
 	if c.bytes+cost > connReserve {
-		if !s.budget.take(c, cost, willWait) {
+		if !a.take(c, cost, willWait) {
 			return nil, true
 		}
-		charged = cost
+		charged = a
 	}
 	c.waiting = false
 	c.requests++
@@ -102,7 +103,27 @@ func (c *conn) tryAdmit(cost int, willWait bool) (cmd *Command, short bool) {
 	return cmd, false
 }
 
-// budget shares the server's bytes in flight, first come first served.
+// SetThrottled says whether the device holds requests back on purpose. While it does, they
+// count against a budget of their own, as large as one connection's, and get no memory from
+// its [Allocator]. So they take nothing that the other exports need.
+func (e *Export) SetThrottled(throttled bool) { e.throttled.Store(throttled) }
+
+func (e *Export) account() *account {
+	if e.throttled.Load() {
+		return &e.own
+	}
+	return &e.shared
+}
+
+// rivals returns the export whose clients share the budget of an account, or nil if all do.
+func (e *Export) rivals(a *account) *Export {
+	if a == &e.own {
+		return e
+	}
+	return nil
+}
+
+// budget shares bytes in flight, first come first served.
 type budget struct {
 	mu      sync.Mutex
 	limit   int
@@ -110,16 +131,23 @@ type budget struct {
 	waiters []*conn
 }
 
-func (b *budget) take(c *conn, n int, queue bool) bool {
+// account is what one export has of a budget.
+type account struct {
+	budget  *budget
+	charged int // guarded by the budget
+}
+
+func (a *account) take(c *conn, n int, queue bool) bool {
+	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	turn := len(b.waiters) == 0 || b.waiters[0] == c
 	fits := b.used+n <= b.limit
 	// One export's device may hold everything for minutes; the others must still move.
-	exportHasNothing := c.export.charged == 0
+	exportHasNothing := a.charged == 0
 	if (turn && fits) || exportHasNothing {
 		b.used += n
-		c.export.charged += n
+		a.charged += n
 		return true
 	}
 	if queue && !slices.Contains(b.waiters, c) {
@@ -142,18 +170,22 @@ func (b *budget) leaveQueue(c *conn) {
 	}
 }
 
-// give returns n bytes of an export. It wakes the first waiter and, if the export
-// now has nothing, that export's waiters, who need not wait for their turn.
-func (b *budget) give(e *Export, n int) {
+// give returns n bytes. It wakes the first waiter and, if the export now has
+// nothing, that export's waiters, who need not wait for their turn.
+func (a *account) give(n int) {
+	if n == 0 {
+		return
+	}
+	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.used -= n
-	e.charged -= n
+	a.charged -= n
 	for i, c := range b.waiters {
-		if i > 0 && e.charged > 0 {
+		if i > 0 && a.charged > 0 {
 			break
 		}
-		if i == 0 || c.export == e {
+		if i == 0 || &c.export.shared == a || &c.export.own == a {
 			c.signal()
 		}
 	}

@@ -15,10 +15,10 @@ type slot struct {
 	kind    uint16
 	cookie  uint64
 
-	cost    int    // counted against the connection
-	charged int    // counted against the server
-	buf     []byte // the memory under Data
-	lent    bool   // buf is the device's
+	cost    int      // counted against the connection
+	charged *account // that its cost is counted against too, or nil
+	buf     []byte   // the memory under Data
+	lent    bool     // buf is the device's
 
 	// What is left to send of the reply.
 	head, body []byte
@@ -49,7 +49,7 @@ func (c *Command) fill(h header) {
 
 func (c *Command) allocate(n int) {
 	e := c.conn.export
-	if e.allocator != nil {
+	if e.allocator != nil && !e.throttled.Load() {
 		c.buf = e.allocator.Alloc(n)
 	}
 	c.lent = c.buf != nil

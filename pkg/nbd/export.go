@@ -61,14 +61,15 @@ type client interface {
 
 // Export is a device that a server offers under a name.
 type Export struct {
-	server     *Server
-	config     ExportConfig
-	size       atomic.Int64
-	newCommand func() *Command
-	allocator  Allocator // or nil
-	mapper     Mapper    // or nil
-	tracker    Tracker   // or nil
-	charged    int       // guarded by server.budget
+	server      *Server
+	config      ExportConfig
+	size        atomic.Int64
+	newCommand  func() *Command
+	allocator   Allocator // or nil
+	mapper      Mapper    // or nil
+	tracker     Tracker   // or nil
+	shared, own account   // in the server's budget, and in the one for while it is throttled
+	throttled   atomic.Bool
 
 	// Guarded by server.mu.
 	clients  map[client]struct{}
@@ -87,6 +88,8 @@ func AddExport[S any](s *Server, config ExportConfig, dev Device[S]) (*Export, e
 	}
 	e := &Export{server: s, config: config, clients: map[client]struct{}{}, gone: make(chan struct{})}
 	e.size.Store(config.Size)
+	e.shared.budget = &s.budget
+	e.own.budget = &budget{limit: s.limits.ConnBytes}
 	e.allocator, _ = dev.(Allocator)
 	e.mapper, _ = dev.(Mapper)
 	e.tracker, _ = dev.(Tracker)

@@ -117,15 +117,20 @@ func (o *output) advance() bool {
 	}
 	done := o.taken[o.sent:end]
 	o.sent = end
-	var cost, charged int
+	e := c.export
+	var cost, shared, own int
 	for _, cmd := range done {
 		cmd.freePayload()
 		cost += cmd.cost
-		charged += cmd.charged
+		switch cmd.charged {
+		case &e.shared:
+			shared += cmd.cost
+		case &e.own:
+			own += cmd.cost
+		}
 	}
-	if charged > 0 {
-		c.export.server.budget.give(c.export, charged)
-	}
+	e.shared.give(shared)
+	e.own.give(own)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -80,12 +80,9 @@ func (s *supervisor) resize(ctx context.Context) error {
 	if err := s.setTimers(long); err != nil {
 		return err
 	}
-	// The second round is for short timers on requests that were waiting for room in a socket.
-	for range 2 {
-		if !g.awaitAnswers(stop) {
-			s.longUntil = time.Now().Add(long)
-			return errNotAnswering
-		}
+	if !s.outlastShortTimers(ctx) {
+		s.longUntil = time.Now().Add(long)
+		return errNotAnswering
 	}
 	if err := s.driver.reconfigure(s.device, settings{size: size, timeout: s.timeout}); err != nil {
 		return err

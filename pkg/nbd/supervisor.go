@@ -49,9 +49,11 @@ func (s *supervisor) supervise() error {
 			g.start()
 		}
 		var resizes chan resizeCall
+		var timeouts chan timeoutCall
 		var probationOver <-chan time.Time
 		if !g.started.IsZero() {
 			resizes = s.resizes
+			timeouts = s.timeouts
 			if s.timeout != s.config.Timeout {
 				probationOver = time.After(s.probation())
 			}
@@ -64,6 +66,8 @@ func (s *supervisor) supervise() error {
 			s.setTimeout(s.timeout)
 		case call := <-resizes:
 			call.result <- s.resize(call.ctx)
+		case call := <-timeouts:
+			call.result <- s.changeTimeout(call.ctx, call.timeout)
 		case <-s.leaving.Done():
 			s.handOver()
 			return nil
