@@ -107,6 +107,9 @@ func (sc screen) pool(t table, s gateway.Status) {
 			t.row("attached", describeAttached(s.Pool, attached))
 		}
 	}
+	if limits := describeLimits(s.Status); limits != "" {
+		t.row("limits", limits)
+	}
 	switch {
 	case s.SyncPaused:
 		t.row("resync", "paused")

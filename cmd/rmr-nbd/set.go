@@ -15,10 +15,13 @@ import (
 func setCommand() *urfave.Command {
 	return &urfave.Command{
 		Name: "set", Usage: "change a pool's settings", ArgsUsage: "POOL",
-		Description: "The pool keeps --min-copies, --sync-rate, --sync-depth, --snapshot-space and --snapshot-full.\n" +
+		Description: "The pool keeps --min-copies, --max-iops, --max-bandwidth, --sync-rate,\n" +
+			"--sync-depth, --snapshot-space and --snapshot-full.\n" +
 			"--path-policy and --max-reconnects last until the gateway stops.",
 		Flags: poolFlags(
 			&urfave.StringFlag{Name: "min-copies", Usage: "write only while `W` members are up"},
+			&urfave.StringFlag{Name: "max-iops", Usage: "limit the clients to `N` operations each second; 0 lifts the limit"},
+			&urfave.StringFlag{Name: "max-bandwidth", Usage: "limit their reads and writes to `SIZE` each second; 0 lifts the limit"},
 			&urfave.StringFlag{Name: "sync-rate", Usage: "limit resync to `SIZE` each second; 0 lifts the limit"},
 			&urfave.StringFlag{Name: "sync-depth", Usage: "fetch `N` chunks at once, at most 32; 0 is the default"},
 			&urfave.StringFlag{Name: "snapshot-space", Usage: "let the snapshots use up to `SIZE`; 0 is the default, a quarter of the pool"},
@@ -42,19 +45,26 @@ func set(c *urfave.Context, pool string) error {
 	if err != nil {
 		return err
 	}
+	limits, err := limitsOf(c)
+	if err != nil {
+		return err
+	}
 	t := gateway.Tuning{
 		MinCopies: ifSet(c, "min-copies", copies.N), SyncRate: ifSet(c, "sync-rate", rate.Bytes), SyncDepth: ifSet(c, "sync-depth", depth.N),
 		Policy: ifSet(c, "path-policy", policy.Value), MaxReconnects: ifSet(c, "max-reconnects", reconnects.N),
 	}
 	snapshots := gateway.SnapshotSettings{Space: ifSet(c, "snapshot-space", space.Bytes), Full: ifSet(c, "snapshot-full", full)}
 	step := func(r gateway.Remote) error {
+		if err := setLimits(c, r, limits); err != nil {
+			return err
+		}
 		if err := setSnapshots(c, r, snapshots); err != nil {
 			return err
 		}
 		return send(c, gateway.Set, t, "settings changed")(r)
 	}
 	switch {
-	case t == gateway.Tuning{} && snapshots == gateway.SnapshotSettings{}:
+	case t == gateway.Tuning{} && snapshots == gateway.SnapshotSettings{} && limits == gateway.LimitSettings{}:
 		return cli.Usagef("nothing to set; see '%s --help'", c.Command.HelpName)
 	case t.Policy != nil || t.MaxReconnects != nil:
 		return withRunning(c, pool, step)

@@ -25,6 +25,7 @@ func (v *volume) handlers() *control.Mux {
 	answer(v, mux, forward, v.forward)
 	handle(v, mux, ResetStats, v.resetStats)
 	handle(v, mux, Set, v.set)
+	handle(v, mux, SetLimits, v.limits.set)
 	handle(v, mux, Grow, serving(v, v.grow))
 	handle(v, mux, PauseSync, serving(v, onPresent(v, (*rmr.Pool).PauseSync)))
 

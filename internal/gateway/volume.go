@@ -43,6 +43,7 @@ type volume struct {
 	adapter   *adapter
 	snapshots *snapshotExports
 	devices   *snapshotDevices
+	limits    *limitKeeper
 	control   *control.Server
 	opened    atomic.Bool
 
@@ -114,6 +115,8 @@ func (v *volume) open(client *Client) (err error) {
 	}
 	listChanged := make(chan struct{}, 1)
 	c.OnSnapshots = func() { signal(listChanged) }
+	v.limits = newLimitKeeper(v)
+	c.OnLimits = v.limits.notify
 	if v.orphan != nil {
 		c.ID = v.orphan.PoolID
 		c.Resumed = true
@@ -195,6 +198,8 @@ func (v *volume) advise(err error) error {
 
 // serve returns when ctx ends, or when nothing is left to serve.
 func (v *volume) serve(ctx context.Context, idle chan<- struct{}, usable func()) error {
+	// A device's time-out suits the limits only once they are known.
+	restoreLimits := v.pool.Present().WaiveLimits()
 	if v.orphan != nil {
 		// The device cannot wait for the members: its grace period is running.
 		if err := v.offer(v.orphan.PoolID, v.orphan.Size, v.orphan.BlockSize, idle); err != nil {
@@ -227,6 +232,8 @@ func (v *volume) serve(ctx context.Context, idle chan<- struct{}, usable func())
 		ctx, stop = v.untilDetached(ctx)
 		defer stop()
 	}
+	v.limits.start(ctx)
+	restoreLimits()
 	if err := v.fit(ctx); err != nil && ctx.Err() == nil {
 		v.log.Error().Err(err).Msg("clients do not see the pool's full size; run grow again")
 	}
@@ -322,6 +329,9 @@ func (v *volume) fit(ctx context.Context) error {
 	if k == nil {
 		return nil
 	}
+	// The driver holds up the host's other devices until this one's requests are answered.
+	restoreLimits := v.pool.Present().WaiveLimits()
+	defer restoreLimits()
 	return k.Resize(ctx)
 }
 
@@ -357,6 +367,7 @@ func (v *volume) displaces(ctx context.Context, id rmr.ID) bool {
 // drain answers what clients have sent, for as long as the pool can.
 func (v *volume) drain() {
 	v.front.leave()
+	v.pool.Present().WaiveLimits()
 	if v.export == nil {
 		return
 	}

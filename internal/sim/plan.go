@@ -1,6 +1,10 @@
 package sim
 
-import "time"
+import (
+	"time"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr"
+)
 
 // plan is what a seed decides at the outset. Each run has only some kinds of
 // fault, so that rare mixes get their turn.
@@ -32,6 +36,8 @@ type plan struct {
 	snapshots bool
 	// severalHosts has standbys, and perhaps witnesses and migratable gateways too.
 	severalHosts, witnesses, migrating bool
+	// limits are those that an operator may give the pools.
+	limits []rmr.Limits
 
 	// prelude, if set, is a scripted scenario that comes before the storm.
 	prelude func(*world)

@@ -18,9 +18,11 @@ func (w *world) play() {
 		(*world).limitSyncRate,
 		p.prelude,
 		(*world).beginAlbums,
+		(*world).imposeLimits,
 		(*world).storm,
 		(*world).finishOperations,
 		(*world).lastBlackout,
+		(*world).checkLimits,
 		(*world).emptyAlbums,
 	}
 	for _, step := range steps {

@@ -101,6 +101,7 @@ func (p *Pool) handOver(successor uint64) (refusal []byte, err error) {
 	if !begun {
 		return nil, err
 	}
+	p.limiter.Close()
 	if p.migration.onHandOver != nil {
 		p.migration.onHandOver()
 	}

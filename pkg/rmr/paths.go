@@ -51,5 +51,6 @@ func (p *Pool) SetMaxReconnects(attempts int) {
 // ResetStats zeroes the counters of the pool and its paths.
 func (p *Pool) ResetStats() {
 	p.data.ResetStats()
+	p.limiter.ResetStats()
 	p.control.Paths.ResetStats()
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/datapath"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/limit"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/snapshot"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
@@ -51,6 +52,8 @@ type PoolConfig struct {
 	// OnSnapshots is called after a snapshot has been taken, deleted or dropped, on a
 	// goroutine of its own. It must not call Close.
 	OnSnapshots func()
+	// OnLimits is called when [Pool.Limits] has changed. It must neither block nor use the pool.
+	OnLimits func()
 	// OnRelay answers the commands that other clients send with [Relay.Send] while this
 	// one holds the pool. It may block, for less than a minute, and has at most 16 at a
 	// time. It may call the pool's Close: its answer is delivered all the same. Only the
@@ -67,6 +70,8 @@ type Pool struct {
 	data    *datapath.Path
 	// snapshots lies between all clients' requests and data.
 	snapshots *snapshot.Layer
+	// limiter lies above snapshots.
+	limiter   *limit.Limiter
 	stopRelay func()
 	leaveSeat sync.Once
 	migration *migration // nil unless it is migratable
@@ -105,11 +110,13 @@ func (c *Client) openWith(cfg PoolConfig, feature wire.Features) (*Pool, error) 
 	if cfg.OnChange != nil {
 		how.OnChange = func(picture *survey.Picture) { cfg.OnChange(p.statusOf(picture)) }
 	}
+	how.OnLimits = p.followLimits(cfg.OnLimits)
 	p.control = control.New(s, how)
 	p.data = p.control.Data
 	p.snapshots = snapshot.Start(snapshot.Config{
 		Name: cfg.Name, Runtime: c.rt, Log: c.cfg.Log, Data: p.data, Pool: p.control.Layout, OnChange: cfg.OnSnapshots,
 	})
+	p.limiter = limit.New(c.rt, p.snapshots)
 	if cfg.Migratable {
 		p.migration = &migration{pool: p, where: where, onHandOver: cfg.OnHandOver}
 	}
@@ -136,6 +143,7 @@ func (p *Pool) Ended(ctx context.Context) error { return p.control.Ended(ctx) }
 // It returns an error if acknowledged writes are left unflushed.
 func (p *Pool) Close() error {
 	p.stopRelay()
+	p.limiter.Close()
 	p.snapshots.Drain(p.errorf("%w", ErrClosed), link.MaxExtensions*p.client.cfg.IOTimeout)
 	err := p.control.Close()
 	p.snapshots.Close()

@@ -82,7 +82,7 @@ func (p *Pool) submit(r *datapath.Request, b *sched.Batch) {
 	if p.migration != nil {
 		p.migration.startClaim()
 	}
-	p.snapshots.Submit(r, b)
+	p.limiter.Submit(r, b)
 }
 
 func (p *Pool) do(r *datapath.Request) error {

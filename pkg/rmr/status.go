@@ -51,6 +51,11 @@ type Status struct {
 	SyncRate   int64  `json:"sync_rate"`
 	SyncDepth  int    `json:"sync_depth"`
 	SyncPaused bool   `json:"sync_paused"`
+	// MaxIOPS and MaxBandwidth are the pool's [Limits]. DelayedRequests counts those that have
+	// waited for them, which only the pool's gateway knows.
+	MaxIOPS         int64  `json:"max_iops"`
+	MaxBandwidth    int64  `json:"max_bandwidth"`
+	DelayedRequests uint64 `json:"delayed_requests"`
 	// Retries counts the requests that were sent again.
 	Retries uint64         `json:"retries"`
 	Members []MemberStatus `json:"members"`
@@ -108,6 +113,7 @@ func (p *Pool) Status() Status { return p.statusOf(p.control.Picture()) }
 
 func (p *Pool) statusOf(picture *survey.Picture) Status {
 	s := newStatus(p.name, picture)
+	_, s.DelayedRequests = p.limiter.State()
 	s.addSnapshots(p.snapshots.Catalog.Summary(), p.client.rt.Now())
 	return s
 }
@@ -120,6 +126,7 @@ func newStatus(name string, p *survey.Picture) Status {
 		State: State(state), Reason: reason, Needed: slices.Collect(p.Needed.All()), Holder: p.Holder, Standby: p.StandingBy,
 		View: v.ID.String(), MinCopies: v.W, Copies: (v.Complete & p.Up).Len(),
 		SyncRate: v.Sync.Rate, SyncDepth: v.Sync.Depth, SyncPaused: v.Sync.Paused,
+		MaxIOPS: v.Limits.IOPS, MaxBandwidth: v.Limits.Bandwidth,
 		Retries: p.Retries, Members: []MemberStatus{}, Checksums: p.Checksums(), BadOffsets: p.BadEverywhere(),
 		SnapshotSpace: v.Snapshots.Space, SnapshotFull: DropOldest,
 	}

@@ -167,6 +167,7 @@ func (c *committer) adopt(v *wire.View) {
 		route.Links[id] = node.Link
 		route.Activity[id] = &node.Activity
 	}
+	c.cfg.OnLimits(v.Limits)
 	c.data.SetRoute(&route)
 }
 
@@ -209,5 +210,6 @@ func (c *committer) end(why error) {
 	c.Tasks.Stop(why)
 	c.deactivateAll()
 	c.data.End(why)
+	c.cfg.OnLimits(wire.Limits{}) // so that the requests which wait fail at once
 	c.news.announce()
 }

@@ -35,6 +35,8 @@ type Config struct {
 	KeepSlowMembers     bool
 	OnChange            func(*survey.Picture)
 	CanAlso             wire.Features // beyond wire.GatewayFeatures
+	// OnLimits is given the limits of each committed view, and none at the end. It runs under the lock.
+	OnLimits func(wire.Limits)
 }
 
 // Controller holds one pool. Its methods, and those of its commands, are safe for concurrent use.

@@ -40,7 +40,7 @@ const UnfinishedClone Features = "unfinished-clone"
 // What this release can do.
 const (
 	MemberFeatures  = WholeViews + "," + TellsRanges + "," + NotesReplacement + "," + KeepsSums + "," + Relays + "," + KnowsWitness
-	GatewayFeatures = KeepsSnapshots + "," + Relays + "," + KnowsWitness
+	GatewayFeatures = KeepsSnapshots + "," + KeepsLimits + "," + Relays + "," + KnowsWitness
 )
 
 func (f Features) names() []string {

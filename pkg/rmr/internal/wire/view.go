@@ -186,6 +186,7 @@ type View struct {
 	// since. They have missed no write, and sync only to remove their doubt.
 	Current   Set
 	Snapshots SnapshotLayout
+	Limits    Limits
 	// Witness is the id of the member that holds no data and is never active, or 0. WitnessOut says that
 	// the gateway cannot count on it.
 	Witness    int
@@ -251,6 +252,7 @@ func (v *View) codeOptions(c *codec) {
 		option{3, v.Alternates != 0, func(c *codec) { number(c, &v.Alternates, Everyone) }},
 		option{4, v.Current != 0, func(c *codec) { number(c, &v.Current, Everyone) }},
 		option{5, v.Snapshots != SnapshotLayout{}, v.Snapshots.code},
+		option{6, !v.Limits.IsZero(), v.Limits.code},
 		option{7, v.Witness != 0, v.codeWitness},
 		numberOption(8, &v.Attachment))
 	c.require(v.Witnesses()&^v.All() == 0 && v.Witnesses()&v.Active == 0)

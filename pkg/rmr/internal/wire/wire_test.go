@@ -20,7 +20,7 @@ var (
 		1: {ID{1}, "tcp://a:1234,rdma://b:1234", Mark{ViewID{3, 4}, 5}},
 		3: {ID{15: 3}, "[::1]:7", Mark{ViewID{1 << 62, 1}, 1 << 40}},
 	}
-	view   = View{ViewID{7, 9}, 0xfeed, "compute", 64 << 40, 1, true, 0b101, 0b001, 0b100, members, SyncSettings{1 << 20, 4, true}, "", "", 0, 0, SnapshotLayout{}, 0, false, 0, ""}
+	view   = View{ViewID{7, 9}, 0xfeed, "compute", 64 << 40, 1, true, 0b101, 0b001, 0b100, members, SyncSettings{1 << 20, 4, true}, "", "", 0, 0, SnapshotLayout{}, Limits{}, 0, false, 0, ""}
 	shape  = Shape{"vol", ID{9}, 64 << 40, 128 << 10, 4096}
 	state  = State{8, view, ID{2, 2}, true, true, false}
 	health = Health{Mark{ViewID{7, 9}, 11}, 12, true, [5]int64{1, 2, 3, 4, 5}, 13, "no space", false, false, false, Sums{}}
