@@ -1,9 +1,6 @@
 package main
 
-import (
-	"fmt"
-	"time"
-)
+import "fmt"
 
 func idle(b *bench) {
 	const target = 1.0 // per cent of a core
@@ -11,15 +8,9 @@ func idle(b *bench) {
 	s.pool.Connect()
 	s.cool()
 
-	// One long run, since what costs is rare: heartbeats, polls and garbage collections.
-	var before []time.Duration
-	for _, p := range s.daemons {
-		before = append(before, p.CPU())
-	}
-	span := elapsed(func() { time.Sleep(time.Duration(b.rounds) * b.time) })
 	g := grid{{"daemon", "share of a core", "target"}}
-	for i, p := range s.daemons {
-		name, share := "gateway", 100*float64(p.CPU()-before[i])/float64(span)
+	for i, share := range b.restingShares(s.daemons) {
+		name := "gateway"
 		if i > 0 {
 			name = fmt.Sprint("member ", i)
 		}

@@ -18,6 +18,8 @@ var sections = []section{
 	{"alloc", "Allocations under load", alloc},
 	{"idle", "CPU use when idle", idle},
 	{"scale", "Ten times the size, the pools or the clients", scale},
+	{"pools", "256 pools at rest, and one busy pool among 255 idle ones", pools},
+	{"limits", "The accuracy of limits, and another pool beside a limited one", limits},
 	{"cores", "What is serial for a whole pool, in daemons that are told of 16 CPUs", cores},
 	{"start", "Start time and memory for a 64 TiB pool on tmpfs", start},
 	{"handover", "The time of a hand-over between two migratable gateways, with a key on a real file system", handOver},
