@@ -17,14 +17,27 @@ func ConfigFlag(name string) urfave.Flag {
 
 // LoadConfig reads the file of [ConfigFlag]. Its errors have the status [ExitUsage].
 func LoadConfig[T any](c *urfave.Context, name string, into *T) error {
-	var file config.FileName
-	if err := OverrideText(c, "config", &file); err != nil {
+	f, err := ReadConfig(c, name)
+	if err != nil {
 		return err
 	}
-	if err := config.Load(file.Path, name, into); err != nil {
+	if err := config.Decode(f, into); err != nil {
 		return Exit(ExitUsage, err)
 	}
 	return nil
+}
+
+// ReadConfig is [LoadConfig] without the decoding.
+func ReadConfig(c *urfave.Context, name string) (config.File, error) {
+	var file config.FileName
+	if err := OverrideText(c, "config", &file); err != nil {
+		return config.File{}, err
+	}
+	f, err := config.Read(file.Path, name)
+	if err != nil {
+		return config.File{}, Exit(ExitUsage, err)
+	}
+	return f, nil
 }
 
 // ConfigWarning is a warning if --config names an empty file, as a failed copy leaves, and else "".

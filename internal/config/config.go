@@ -33,28 +33,49 @@ func Path(path, name string) string { return cmp.Or(path, filepath.Join(Dir(), n
 // alone those that it does not mention. With an empty path it reads the file
 // called name in [Dir], if there is one.
 func Load[T any](path, name string, into *T) error {
+	f, err := Read(path, name)
+	if err != nil {
+		return err
+	}
+	return Decode(f, into)
+}
+
+// File is what one reading has found, whatever becomes of the file afterwards.
+type File struct {
+	Path    string
+	Missing bool
+	text    []byte
+}
+
+// Empty reports whether the file held nothing but white space.
+func (f File) Empty() bool { return !f.Missing && len(bytes.TrimSpace(f.text)) == 0 }
+
+// Read is the first half of [Load].
+func Read(path, name string) (File, error) {
 	file := Path(path, name)
 	text, err := read(file)
 	switch {
 	case path == "" && errors.Is(err, fs.ErrNotExist):
-		return nil
+		return File{Path: file, Missing: true}, nil
 	case err != nil:
-		return fmt.Errorf("config file: %w", err)
+		return File{}, fmt.Errorf("config file: %w", err)
 	}
-	if err := decode(text, into); err != nil {
-		return explain[T](file, text, err)
+	return File{Path: file, text: text}, nil
+}
+
+// Decode is the second half of [Load].
+func Decode[T any](f File, into *T) error {
+	if f.Missing {
+		return nil
+	}
+	if err := decode(f.text, into); err != nil {
+		return explain[T](f.Path, f.text, err)
 	}
 	return nil
 }
 
 func decode[T any](text []byte, into *T) error {
 	return toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(into)
-}
-
-// Missing reports whether there is no such file.
-func Missing(file string) bool {
-	_, err := os.Stat(file)
-	return errors.Is(err, fs.ErrNotExist)
 }
 
 // Empty reports whether a file holds nothing but white space.

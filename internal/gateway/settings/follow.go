@@ -6,7 +6,6 @@ import (
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
-	"github.com/rmr-nbd/rmr/internal/config"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 )
 
@@ -51,9 +50,9 @@ func readAll(c *urfave.Context) (Process, []gateway.PoolConfig, error) {
 	}
 	const cure = "name the pools to serve, or give each a table [pool.NAME] in that file"
 	switch {
-	case config.Missing(File(c)):
+	case f.source.Missing:
 		return Process{}, nil, cli.Usagef("%s does not exist; %s", File(c), cure)
-	case config.Empty(File(c)):
+	case f.source.Empty():
 		return Process{}, nil, cli.Usagef("%s is empty; %s", File(c), cure)
 	case c.IsSet("member"):
 		return Process{}, nil, cli.Usagef("%s has no pool; %s", File(c), cure)

@@ -53,3 +53,41 @@ func TestFollow(t *testing.T) {
 		t.Errorf("without the file: %v", err)
 	}
 }
+
+func TestReloadSeesOneVersionOfTheFile(t *testing.T) {
+	const whole = "member = ['top']\n[pool.a]\nmember = ['own']"
+	err := with(t, whole, "", func(c *urfave.Context) error {
+		f, _, err := Follow(c)
+		if err != nil {
+			return err
+		}
+		path := File(c)
+		rewritten := make(chan error, 1)
+		go func() { rewritten <- alternate(path, whole, "") }()
+		for len(rewritten) == 0 && !t.Failed() {
+			pools, err := f.Pools()
+			refused := err != nil && strings.Contains(err.Error(), "is empty")
+			isWhole := len(pools) == 1 && fmt.Sprint(pools[0].Members) == "[[own:1234]]"
+			if !refused && !isWhole {
+				t.Errorf("no version of the file gives %+v, %v", pools, err)
+			}
+		}
+		return <-rewritten
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// alternate replaces a file with each of the texts in turn, many times.
+func alternate(path string, texts ...string) error {
+	for i := range 200 {
+		if err := os.WriteFile(path+".new", []byte(texts[i%len(texts)]), 0o600); err != nil {
+			return err
+		}
+		if err := os.Rename(path+".new", path); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -34,7 +34,7 @@ type Settings struct {
 	KeepSlow    bool            `toml:"keep-slow-members"`
 
 	// Where they came from, for messages.
-	file   string
+	source config.File
 	tables []string
 }
 
@@ -59,13 +59,13 @@ type file struct {
 	Pool map[string]Settings `toml:"pool"`
 }
 
-func read(c *urfave.Context, f *file) error {
-	if err := cli.LoadConfig(c, fileName, f); err != nil {
-		return err
+func decode(source config.File, f *file) error {
+	if err := config.Decode(source, f); err != nil {
+		return cli.Exit(cli.ExitUsage, err)
 	}
 	for name := range f.Pool {
 		if err := rmr.CheckName(name); err != nil {
-			return cli.Usagef("%s: table [pool.%q]: %w", File(c), name, err)
+			return cli.Usagef("%s: table [pool.%q]: %w", source.Path, name, err)
 		}
 	}
 	return nil
@@ -76,9 +76,8 @@ func File(c *urfave.Context) string { return config.Path(c.String("config"), fil
 
 // Pools lists the pools that have a table in the config file.
 func Pools(c *urfave.Context) ([]string, error) {
-	var f file
-	err := read(c, &f)
-	return slices.Sorted(maps.Keys(f.Pool)), err
+	f, err := readLayers(c)
+	return f.names, err
 }
 
 // Load returns a pool's settings: the flags, over its table, over the top of
@@ -93,14 +92,20 @@ func Load(c *urfave.Context, pool string) (Settings, error) {
 
 // layers is a config file in which each pool's table lies over the top.
 type layers struct {
+	source config.File
 	top    Settings
 	tables map[string]Settings
 	names  []string // of the tables, sorted
 }
 
+// readLayers reads the file only once, since somebody may be rewriting it.
 func readLayers(c *urfave.Context) (layers, error) {
+	source, err := cli.ReadConfig(c, fileName)
+	if err != nil {
+		return layers{}, err
+	}
 	var first file
-	if err := read(c, &first); err != nil {
+	if err := decode(source, &first); err != nil {
 		return layers{}, err
 	}
 	// Reading a table onto the top's values lets it set one back to false or zero.
@@ -108,10 +113,10 @@ func readLayers(c *urfave.Context) (layers, error) {
 	for name := range first.Pool {
 		again.Pool[name] = first.clone()
 	}
-	if err := read(c, &again); err != nil {
+	if err := decode(source, &again); err != nil {
 		return layers{}, err
 	}
-	return layers{top: first.Settings, tables: again.Pool, names: slices.Sorted(maps.Keys(first.Pool))}, nil
+	return layers{source: source, top: first.Settings, tables: again.Pool, names: slices.Sorted(maps.Keys(first.Pool))}, nil
 }
 
 // settings lays the flags over a pool's table, or over the top if it has none.
@@ -120,7 +125,7 @@ func (f layers) settings(c *urfave.Context, pool string) (Settings, error) {
 	if !ok {
 		s = f.top.clone()
 	}
-	s.file = File(c)
+	s.source = f.source
 	s.tables = f.names
 	err := s.override(c)
 	return s, err
@@ -141,16 +146,16 @@ func (s Settings) clone() Settings {
 func (s Settings) WhyNoMembers(pool string) string {
 	table := config.Table("pool", pool)
 	switch {
-	case config.Missing(s.file):
-		return s.file + " does not exist"
-	case config.Empty(s.file):
-		return s.file + " is empty"
+	case s.source.Missing:
+		return s.source.Path + " does not exist"
+	case s.source.Empty():
+		return s.source.Path + " is empty"
 	case slices.Contains(s.tables, pool):
-		return s.file + " has no member under " + table
+		return s.source.Path + " has no member under " + table
 	case len(s.tables) > 0:
-		return s.file + " has no table " + table + ", only for " + strings.Join(s.tables, ", ")
+		return s.source.Path + " has no table " + table + ", only for " + strings.Join(s.tables, ", ")
 	}
-	return s.file + " has no table " + table
+	return s.source.Path + " has no table " + table
 }
 
 func (s *Settings) override(c *urfave.Context) error {
