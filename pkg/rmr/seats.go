@@ -61,7 +61,50 @@ func (cfg ClientConfig) session(pools int) rtrs.SessionConfig {
 }
 
 // take fills one dialer before it uses the next, since each session costs the nodes memory.
+// While it has a choice it passes over a share that holds permits, which a new pool would lack.
 func (s *seating) take() (_ seat, found bool) {
+	for _, t := range s.vacant() {
+		if t.holdsPermits() {
+			continue
+		}
+		claimed := s.claim(t)
+		if claimed {
+			return t, true
+		}
+	}
+	return s.takeFirst()
+}
+
+func (t seat) holdsPermits() bool {
+	return slices.ContainsFunc(t.dialer.Links(), func(l *link.Link) bool { return l.Held(t.share) > 0 })
+}
+
+func (s *seating) vacant() []seat {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var all []seat
+	for i, shares := range s.free {
+		for _, share := range shares {
+			all = append(all, seat{dialer: s.dialers[i], share: share})
+		}
+	}
+	return all
+}
+
+// claim fails if another pool has taken the seat meanwhile.
+func (s *seating) claim(t seat) (claimed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.Index(s.dialers, t.dialer)
+	at := slices.Index(s.free[i], t.share)
+	if at < 0 {
+		return false
+	}
+	s.free[i] = slices.Delete(s.free[i], at, at+1)
+	return true
+}
+
+func (s *seating) takeFirst() (_ seat, found bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, shares := range s.free {

@@ -100,6 +100,16 @@ func (s *Session) Release(p Permit) {
 	flushWith(nil, out)
 }
 
+// Held returns how many I/O permits a share holds, with those of canceled requests that the server has not answered.
+func (s *Session) Held(share int) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if share < 0 || share >= len(s.permits.io.shares) {
+		return 0
+	}
+	return s.permits.io.shares[share].held
+}
+
 // spend uses up a permit on r, or on nothing if r is nil. It returns the
 // connection to flush, if any.
 func (s *Session) spend(p Permit, r *Request) transport.Conn {
