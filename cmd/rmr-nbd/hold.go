@@ -148,7 +148,7 @@ func release(own *gateway.Gateway, failure error) error {
 // holderLeft reports whether a call has failed because it went to another
 // command's gateway, which is ending. It then waits until that has let go of the pool.
 func holderLeft(ctx context.Context, r gateway.Remote, failure error) bool {
-	if !r.Status.Gateway.Command || ctx.Err() != nil {
+	if !r.Status.Gateway.Command || ctx.Err() != nil || errors.Is(failure, control.ErrPanicked) {
 		return false
 	}
 	gone := errors.Is(failure, control.ErrNotRunning) || errors.Is(failure, control.ErrWentAway)

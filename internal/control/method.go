@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net"
 	"strings"
+
+	"github.com/rs/zerolog"
 )
 
 // Method names a call and fixes the types of its request and answer, which travel as JSON:
@@ -32,6 +34,8 @@ type Progress func(done, total int64)
 
 // Mux holds a daemon's handlers. Its zero value is ready; fill it before [Listen].
 type Mux struct {
+	Log zerolog.Logger // for a handler's panic
+
 	handlers map[string]handler
 	streams  map[string]streamHandler
 }
@@ -47,6 +51,16 @@ type reply struct {
 	Progress *[2]int64       `json:"progress,omitempty"`
 	Error    *string         `json:"error,omitempty"`
 	Answer   json.RawMessage `json:"answer,omitempty"`
+	// OutcomeUnknown goes with an Error, if the handler has panicked.
+	OutcomeUnknown bool `json:"outcome_unknown,omitempty"`
+}
+
+// err needs an Error.
+func (r reply) err() error {
+	if r.OutcomeUnknown {
+		return unknownOutcome(*r.Error)
+	}
+	return errors.New(*r.Error)
 }
 
 // Handle has f answer the method. Its context ends when the caller hangs up or
@@ -81,7 +95,7 @@ func (m Method[Request, Answer]) Call(ctx context.Context, s Socket, request Req
 		return answer, err
 	}
 	if last.Error != nil {
-		return answer, errors.New(*last.Error)
+		return answer, last.err()
 	}
 	err = json.Unmarshal(last.Answer, &answer)
 	return answer, err

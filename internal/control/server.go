@@ -109,7 +109,7 @@ func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 	}
 	_ = conn.SetReadDeadline(time.Time{})
 	if handle, ok := s.mux.streams[c.Method]; ok {
-		serveStream(ctx, conn, c, handle, send)
+		s.mux.serveStream(ctx, conn, c, handle, send)
 		return
 	}
 	s.running.Go(func() {
@@ -150,7 +150,8 @@ func (s *Server) run(ctx context.Context, c call, progress Progress) reply {
 	return s.mux.run(ctx, c, progress)
 }
 
-func (mux *Mux) run(ctx context.Context, c call, progress Progress) reply {
+func (mux *Mux) run(ctx context.Context, c call, progress Progress) (result reply) {
+	defer mux.survive(c.Method, func(r reply) { result = r })
 	handle, ok := mux.handlers[c.Method]
 	if !ok {
 		return failure(unknownMethod(c.Method))

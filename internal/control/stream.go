@@ -3,7 +3,6 @@ package control
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -34,7 +33,7 @@ func (m Stream[Request]) Handle(mux *Mux, f func(context.Context, Request) (Sess
 	}
 }
 
-func serveStream(ctx context.Context, conn *net.UnixConn, c call, handle streamHandler, send func(reply)) {
+func (mux *Mux) serveStream(ctx context.Context, conn *net.UnixConn, c call, handle streamHandler, send func(reply)) {
 	// The session may close conn early. With this second descriptor the caller sees the
 	// end only when the session has returned, and so has let go of all that it held.
 	duplicate, err := conn.File()
@@ -43,16 +42,25 @@ func serveStream(ctx context.Context, conn *net.UnixConn, c call, handle streamH
 		return
 	}
 	defer duplicate.Close()
-	session, err := handle(ctx, c.Request)
-	if err != nil {
-		send(reply{Error: new(err.Error())})
+	session, answer := mux.acceptStream(ctx, c, handle)
+	send(answer)
+	if answer.Error != nil {
 		return
 	}
-	send(reply{})
 	_ = conn.SetWriteDeadline(time.Time{})
 	stopWatching := context.AfterFunc(ctx, func() { conn.Close() })
 	defer stopWatching()
+	defer mux.survive(c.Method, func(reply) {}) // The connection now carries another protocol, so it only ends.
 	session(conn)
+}
+
+func (mux *Mux) acceptStream(ctx context.Context, c call, handle streamHandler) (_ Session, answer reply) {
+	defer mux.survive(c.Method, func(r reply) { answer = r })
+	session, err := handle(ctx, c.Request)
+	if err != nil {
+		return nil, failure(err)
+	}
+	return session, reply{}
 }
 
 // Open starts a stream with the daemon at s. ctx bounds only the opening.
@@ -75,7 +83,7 @@ func (m Stream[Request]) Open(ctx context.Context, s Socket, request Request) (n
 	case err != nil:
 		err = fmt.Errorf("%w (%w); see its log, and run the command again", ErrWentAway, err)
 	case answer.Error != nil:
-		err = errors.New(*answer.Error)
+		err = answer.err()
 	default:
 		return conn, nil
 	}

@@ -16,7 +16,7 @@ const commandPatience = 10 * time.Second
 type none = control.None
 
 func (v *volume) handlers() *control.Mux {
-	mux := new(control.Mux)
+	mux := &control.Mux{Log: v.log}
 	p := v.pool.Present
 	GetStatus.Handle(mux, func(context.Context, none, control.Progress) (Status, error) { return v.status(), nil })
 	answer(v, mux, AwaitServing, func(ctx context.Context, _ none) (none, error) { return none{}, v.awaitServing(ctx) })

@@ -50,7 +50,7 @@ func (e edit[Answer]) run(ctx context.Context, dir folder, r storeRequest) (answ
 }
 
 func (d *Daemon) methods() *control.Mux {
-	mux := new(control.Mux)
+	mux := &control.Mux{Log: d.cfg.Log}
 	admitEdit.handle(mux, d.catalog)
 	reachEdit.handle(mux, d.catalog)
 	enlistEdit.handle(mux, d.catalog)
