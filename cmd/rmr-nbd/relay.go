@@ -77,6 +77,11 @@ func findThroughStandby(ctx context.Context, standby gateway.Remote) (distantHol
 	if err != nil {
 		return distantHolder{}, fmt.Errorf("%w; %w", err, errOnlyStandby)
 	}
+	ours := standby.Status.ID
+	if ours != (rmr.ID{}) && holder.Status.ID != ours {
+		return distantHolder{}, fmt.Errorf("pool %s: the holder that answered serves another pool of this name (%s, not %s), and %w; check the members' addresses",
+			standby.Status.Pool, holder.Status.ID, ours, errOnlyStandby)
+	}
 	return distantHolder{holder, relay.Close}, nil
 }
 
