@@ -30,7 +30,7 @@ func serveCommand() *urfave.Command {
 			"takes on the pools that the file has gained and lets go of those that it has lost.\n" +
 			"On SIGTERM it finishes what is in flight, and leaves a device for the next gateway.\n" +
 			"Exit status: 2 for bad settings; 3 if it was fenced, another gateway holds the pool,\n" +
-			"writes were lost, or the pool needs a feature that this release lacks.",
+			"writes were lost, the pool is an unfinished clone, or it needs a feature that this release lacks.",
 		Flags: slices.Concat(poolFlags(
 			listenFlag(),
 			&urfave.StringFlag{Name: "socket-group", Usage: "let the users in `GROUP`, such as an unprivileged QEMU, connect to the Unix sockets for NBD"},
@@ -63,6 +63,9 @@ func serve(c *urfave.Context) error {
 	if c.Bool("standby") && c.Bool("takeover") {
 		return cli.Usagef("--standby waits for the holder, and --takeover fences it; give only one")
 	}
+	if c.Bool("takeover") && len(pools) == 0 {
+		return cli.Usagef("--takeover would fence the holder of every pool in the config file; name the pools to take over")
+	}
 	reloads := newReloader(c)
 	config, err := reloads.firstConfig(pools)
 	if err != nil {
@@ -94,6 +97,8 @@ func serve(c *urfave.Context) error {
 	case <-g.Usable():
 		systemd.Status(statusLine(g))
 		systemd.Ready()
+	case <-g.StartFailed():
+		_ = g.Close() // Wait returns the same.
 	case <-g.Done():
 	}
 	err = g.Wait()

@@ -58,6 +58,7 @@ func (v *volume) checkDevice(ctx context.Context) error {
 		return fmt.Errorf("it is still attached as %s; resume that with --device auto, or run `rmr-nbd detach %s` first", d.Path(), d.Pool)
 	}
 	v.orphan = d
+	v.resuming.Store(true)
 	return nil
 }
 

@@ -23,3 +23,6 @@ func (c *course) hasEnded() bool {
 
 // isFinal reports whether the volume has ended for a reason that a new start must not paper over.
 func (c *course) isFinal() bool { return c.hasEnded() && Final(c.err) }
+
+// hasFailed reports whether the volume has ended other than by a stop, a detach or a removal.
+func (c *course) hasFailed() bool { return c.hasEnded() && c.err != nil }

@@ -18,6 +18,7 @@ var (
 	// ErrNotServed means that the gateway has no pool of that name.
 	ErrNotServed = errors.New("this gateway does not serve it")
 
+	errResuming   = errors.New("it is still resuming its device, which may be in use; try again in a moment")
 	errNotDynamic = errors.New("this gateway serves only the pools that it was started with")
 )
 
@@ -106,7 +107,7 @@ func (g *Gateway) Await(ctx context.Context, pool string) (Remote, error) {
 // Remove lets go of a pool, in a gateway that is [Config.Dynamic]. It detaches the devices of
 // the pool and its snapshots, answers what the sockets' clients have sent, disconnects them, and flushes.
 //
-// If a device is in use, or cannot be flushed before ctx ends, the pool stays. With force
+// If a device is in use, is being resumed, or cannot be flushed before ctx ends, the pool stays. With force
 // it goes regardless, and the device's users get I/O errors.
 func (g *Gateway) Remove(ctx context.Context, pool string, force bool) error {
 	if !g.config.Dynamic {
@@ -118,6 +119,9 @@ func (g *Gateway) Remove(ctx context.Context, pool string, force bool) error {
 	}
 	if g.life.Err() != nil {
 		return v.wrap(ErrStopping) // Its device is for the successor.
+	}
+	if v.resuming.Load() && !force {
+		return v.wrap(errResuming)
 	}
 	if err := v.detach(ctx, force); err != nil {
 		return v.wrap(err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -173,4 +174,41 @@ func TestChangesRaceWithTheStop(t *testing.T) {
 	if len(left) > 0 {
 		t.Errorf("%v are left behind", left)
 	}
+}
+
+func TestAPoolThatResumesItsDeviceGoesOnlyByForce(t *testing.T) {
+	newRunDir(t)
+	g := start(t, Config{Dynamic: true})
+	p := newPool(t, "vol", newMember(t))
+	add(t, g, p)
+	g.find("vol").resuming.Store(true)
+	wantIs(t, g.Remove(t.Context(), "vol", false), errResuming)
+	check(t, dial(t, p.Listen[0], "vol").Do(nbdtest.Write, []byte("on"), 0))
+	check(t, g.Remove(t.Context(), "vol", true))
+	wantPools(t, g)
+}
+
+func TestAPoolThatFailsStaysInView(t *testing.T) {
+	newRunDir(t)
+	m := newMember(t)
+	p := newPool(t, "vol", m)
+	m.stop()
+	g := start(t, Config{Dynamic: true, Pools: []PoolConfig{p}})
+	squatter, err := net.Listen("unix", p.Listen[0].Address)
+	check(t, err)
+	defer squatter.Close()
+	m.start()
+	select {
+	case <-g.StartFailed():
+	case <-g.Usable():
+		t.Fatal("the pool is served at an address that was taken")
+	}
+	wantPools(t, g, "vol")
+	if err := g.health(); err == nil || !strings.Contains(err.Error(), "pool vol: failed: ") {
+		t.Errorf("the health is %v", err)
+	}
+
+	check(t, squatter.Close())
+	add(t, g, p)
+	check(t, g.health())
 }

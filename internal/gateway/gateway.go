@@ -24,20 +24,23 @@ type Gateway struct {
 	volumes  []*volume
 	running  sync.WaitGroup
 
-	life       context.Context // ends when the gateway stops
-	stop       context.CancelFunc
-	usable     chan struct{}
-	markUsable func()
-	done       chan struct{}
-	err        error // set before done
+	life            context.Context // ends when the gateway stops
+	stop            context.CancelFunc
+	usable          chan struct{}
+	markUsable      func()
+	startFailed     chan struct{}
+	markStartFailed func()
+	done            chan struct{}
+	err             error // set before done
 }
 
 // Start checks what can be checked without the members, and then serves in the
 // background until ctx ends or [Gateway.Close] is called. Unless it is
 // [Config.Dynamic], it also stops when no pool is left.
 func Start(ctx context.Context, c Config) (*Gateway, error) {
-	g := &Gateway{config: c, usable: make(chan struct{}), done: make(chan struct{})}
+	g := &Gateway{config: c, usable: make(chan struct{}), startFailed: make(chan struct{}), done: make(chan struct{})}
 	g.markUsable = sync.OnceFunc(func() { close(g.usable) })
+	g.markStartFailed = sync.OnceFunc(func() { close(g.startFailed) })
 	if err := g.prepare(ctx); err != nil {
 		g.release()
 		return nil, err
@@ -120,7 +123,19 @@ func (g *Gateway) launch(v *volume) {
 		defer stop()
 		v.course.err = v.run(ctx, usable)
 		close(v.course.ended)
+		if v.course.hasFailed() && len(g.live()) == 0 && !g.hasBeenUsable() {
+			g.markStartFailed()
+		}
 	})
+}
+
+func (g *Gateway) hasBeenUsable() bool {
+	select {
+	case <-g.usable:
+		return true
+	default:
+		return false
+	}
 }
 
 func (g *Gateway) run() {
@@ -185,6 +200,10 @@ func (g *Gateway) list() []*volume {
 // Usable is closed once the first pool's socket or device can be used, or at once if it starts without pools.
 func (g *Gateway) Usable() <-chan struct{} { return g.usable }
 
+// StartFailed is closed if the last pool fails before any has been usable. A gateway that is
+// [Config.Dynamic] runs on until it is closed.
+func (g *Gateway) StartFailed() <-chan struct{} { return g.startFailed }
+
 // Done is closed once everything has stopped.
 func (g *Gateway) Done() <-chan struct{} { return g.done }
 
@@ -205,11 +224,16 @@ func (g *Gateway) Close() error {
 func (g *Gateway) Status() []Status {
 	var all []Status
 	for _, v := range g.list() {
-		if v.present() {
+		if g.shows(v) {
 			all = append(all, v.status())
 		}
 	}
 	return all
+}
+
+// shows keeps a pool that has failed in view in a dynamic gateway, which is still meant to serve it.
+func (g *Gateway) shows(v *volume) bool {
+	return v.present() || g.config.Dynamic && v.course.hasFailed()
 }
 
 // Remote returns the way to command the i-th pool of the config, until a pool is removed.

@@ -14,7 +14,7 @@ var (
 
 func (g *Gateway) collect(sink metrics.Sink) {
 	for _, v := range g.list() {
-		if v.present() {
+		if g.shows(v) {
 			sink := sink.With("pool", v.config.Name)
 			collectPool(sink, v.status())
 			sink.Counter("pool_handovers_total", "Times that this gateway has handed the pool over to another migratable one.", v.handOvers())

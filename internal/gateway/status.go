@@ -107,6 +107,10 @@ func (v *volume) status() Status {
 		s.Holder = holderName(s.Holder)
 	}
 	switch {
+	case v.course.hasFailed() && !v.course.isFinal():
+		s.State = rmr.Failed
+		s.Reason = strings.TrimPrefix(v.course.err.Error(), "pool "+v.config.Name+": ")
+		s.Standby = false
 	case v.stopping.Load() && s.State != rmr.Fenced:
 		s.State = rmr.Waiting
 		s.Reason = ErrStopping.Error()

@@ -51,9 +51,10 @@ type volume struct {
 	offering sync.Mutex // held while the export and the device are made or resized
 	export   *nbd.Export
 	kernel   atomic.Pointer[attached]
+	resuming atomic.Bool // from check until the attempt to resume the orphan is over
 	offered  atomic.Bool // clients can connect
 	stopping atomic.Bool
-	released atomic.Bool // stopped or detached, with nothing to report
+	released atomic.Bool // it has ended for a reason that is not final
 }
 
 // waitingPatience is how long a stop gives a pool that waits for members.
@@ -202,7 +203,9 @@ func (v *volume) serve(ctx context.Context, idle chan<- struct{}, usable func())
 	restoreLimits := v.pool.Present().WaiveLimits()
 	if v.orphan != nil {
 		// The device cannot wait for the members: its grace period is running.
-		if err := v.offer(v.orphan.PoolID, v.orphan.Size, v.orphan.BlockSize, idle); err != nil {
+		err := v.offer(v.orphan.PoolID, v.orphan.Size, v.orphan.BlockSize, idle)
+		v.resuming.Store(false)
+		if err != nil {
 			return err
 		}
 		if !v.config.standsBy() {

@@ -36,7 +36,7 @@ func TestPoolsComeAndGoOnHangup(t *testing.T) {
 	passing.write(0, mib)
 	load.advance()
 
-	hangUp(gateway, top+"[pool.stays]\nread-onyl = true", `nothing was changed: .*line 3`)
+	hangUp(gateway, top+"[pool.stays]\nno-such-key = true", `nothing was changed: .*line 3`)
 	hangUp(gateway, "", `nothing was changed: .*is empty`)
 	hangUp(gateway, top+"[pool.other]\nlisten = ['tcp://0.0.0.0:0']", `nothing was changed: .*beyond loopback`)
 	passing.check()
