@@ -23,9 +23,10 @@ type attachment struct {
 	// device is the number of the attachment with which its client began.
 	device int
 	role   role
-	// claimed says that it is migratable and has had a request. handedOver has the floors when it was asked for the pool.
-	claimed    bool
-	handedOver []int
+	// claimed says that it is migratable and has had a request. noteFlushed makes durable what it had
+	// acknowledged when it was asked for the pool.
+	claimed     bool
+	noteFlushed func()
 
 	assembled      bool
 	serving, ended bool

@@ -118,9 +118,9 @@ func (a *attachment) standsBy() bool { return !a.claimed && !a.serving && a.stat
 // beginHandOver notes what the client is owed, if the hand-over succeeds.
 func (a *attachment) beginHandOver() {
 	a.w.note("%s hands over", a.name)
-	if o := a.pool.oracle; a.pool.current == a {
-		a.handedOver = o.floors(0, len(o.sectors))
-	}
+	o := a.pool.oracle // a rollback replaces it
+	floors := o.floors(0, len(o.sectors))
+	a.noteFlushed = func() { o.flushed(floors) }
 }
 
 // endHandOver takes a hand-over for a flush.
@@ -130,7 +130,7 @@ func (a *attachment) endHandOver(why error) {
 	}
 	a.w.count("hand-overs")
 	if a.pool.current == a {
-		a.pool.oracle.flushed(a.handedOver)
+		a.noteFlushed()
 	}
 }
 
