@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -92,16 +93,24 @@ func (c *conn) serve() {
 	if err != nil && !c.stopping.Load() && !errors.Is(err, io.EOF) {
 		c.abort(err)
 	}
+	// Only a connection that we have interrupted can go on elsewhere.
+	interrupted := !c.sawDisc && (err == nil || errors.Is(err, os.ErrDeadlineExceeded))
 	close(c.readDone)
 	c.await(func() bool { return c.held == 0 })
 	close(c.completed)
 	c.await(func() bool { return c.requests == 0 && !c.out.sending })
 	c.out.stop()
 
-	if cause := context.Cause(c.ctx); cause == nil {
-		c.linger()
-	} else {
+	cause := context.Cause(c.ctx)
+	suspended := false
+	if cause == nil && interrupted {
+		suspended = c.offerToSuspension()
+	}
+	switch {
+	case cause != nil:
 		c.reportAbort(cause)
+	case !suspended:
+		c.linger()
 	}
 	c.cancel(nil)
 	c.sock.Close()

@@ -3,7 +3,8 @@
 // knows nothing of what stands behind a [Device].
 //
 // Make a [Server], give it devices with [AddExport], and call [Server.Serve]
-// for each listener or [Export.Attach] for a kernel device.
+// for each listener or [Export.Attach] for a kernel device. [Export.Suspend] and
+// [Export.Resume] carry live connections from one server to the next.
 //
 // One goroutine reads each connection. It submits all that has arrived under
 // one [sched.Batch], and flushes that before it blocks. Replies are queued by

@@ -77,6 +77,8 @@ type Export struct {
 	removed  bool
 	reserved *reservation  // or nil
 	gone     chan struct{} // closed once removed and without clients
+
+	suspension suspension
 }
 
 // AddExport offers dev to the clients of s, which may already be serving.

@@ -2,6 +2,7 @@ package nbd
 
 import (
 	"io"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -39,8 +40,11 @@ func (in *input) read(p []byte) (int, error) {
 // fill reads more, up to limit bytes, and returns how many.
 func (in *input) fill(limit int) (int, error) {
 	rest := in.buf[in.start:in.end]
-	if in.end == len(in.buf) && len(in.buf) < maxReadBuffer {
-		in.buf = make([]byte, max(2*len(in.buf), minReadBuffer))
+	switch {
+	case len(in.buf) > maxReadBuffer: // only after prepend
+		in.buf = make([]byte, maxReadBuffer)
+	case in.end == len(in.buf) && len(in.buf) < maxReadBuffer:
+		in.buf = make([]byte, min(max(2*len(in.buf), minReadBuffer), maxReadBuffer))
 	}
 	in.start = 0
 	in.end = copy(in.buf, rest)
@@ -75,18 +79,27 @@ func (in *input) take(dst []byte) []byte {
 	return dst[n:]
 }
 
-// payload fills dst.
-func (in *input) payload(dst []byte) error {
+// unread returns the bytes that are buffered.
+func (in *input) unread() []byte { return in.buf[in.start:in.end] }
+
+// prepend puts bytes before those that are buffered.
+func (in *input) prepend(first, second []byte) {
+	in.buf = slices.Concat(first, second, in.unread())
+	in.start = 0
+	in.end = len(in.buf)
+}
+
+// payload fills dst. If it fails, it returns how many bytes are left to read.
+func (in *input) payload(dst []byte) (left int, err error) {
 	in.large = len(dst) >= directPayload
 	dst = in.take(dst)
 	if len(dst) == 0 {
-		return nil
+		return 0, nil
 	}
 	in.pace.begin()
 	defer in.pace.end()
 	for len(dst) > 0 {
 		var n int
-		var err error
 		if in.large {
 			n, err = in.read(dst)
 			dst = dst[n:]
@@ -95,24 +108,24 @@ func (in *input) payload(dst []byte) error {
 			dst = in.take(dst)
 		}
 		if err != nil {
-			return err
+			return len(dst), err
 		}
 		in.pace.moved(n)
 	}
-	return nil
+	return 0, nil
 }
 
-// skip discards the payload of a refused write.
-func (in *input) skip(n int64) error {
+// skip discards the payload of a refused write. If it fails, it returns how many bytes are left to read.
+func (in *input) skip(n int64) (left int64, err error) {
 	for {
 		have := min(n, int64(in.end-in.start))
 		in.start += int(have)
 		n -= have
 		if n == 0 {
-			return nil
+			return 0, nil
 		}
 		if _, err := in.fill(maxReadBuffer); err != nil {
-			return err
+			return n, err
 		}
 	}
 }

@@ -116,10 +116,7 @@ func (p *peer) structured(name string) *peer {
 	return p.enter(name)
 }
 
-func (h header) bytes() []byte {
-	b := be.AppendUint16(be.AppendUint16(be.AppendUint32(nil, magicRequest), h.flags), h.kind)
-	return be.AppendUint32(be.AppendUint64(be.AppendUint64(b, h.cookie), h.offset), h.length)
-}
+func (h header) bytes() []byte { return h.append(nil) }
 
 // send sends a request, and for a write a payload of fill bytes.
 func (p *peer) send(h header, fill byte) {

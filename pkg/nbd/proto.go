@@ -156,6 +156,15 @@ func parseHeader(b []byte) (h header, ok bool) {
 	}, be.Uint32(b) == magicRequest
 }
 
+func (h header) append(b []byte) []byte {
+	b = be.AppendUint32(b, magicRequest)
+	b = be.AppendUint16(b, h.flags)
+	b = be.AppendUint16(b, h.kind)
+	b = be.AppendUint64(b, h.cookie)
+	b = be.AppendUint64(b, h.offset)
+	return be.AppendUint32(b, h.length)
+}
+
 func (h header) changesData() bool {
 	return h.kind == cmdWrite || h.kind == cmdTrim || h.kind == cmdZero
 }

@@ -35,16 +35,19 @@ func (c *conn) request(h header) error {
 	cmd := c.admit(size)
 	if cmd == nil { // the connection is stopping
 		if c.kernel == nil {
+			c.putBack(h, nil)
 			return nil
 		}
-		return c.in.skip(h.payload())
+		_, err := c.in.skip(h.payload())
+		return err
 	}
 	cmd.fill(h)
 
 	empty := h.length == 0 && h.kind != cmdFlush
 	if refusal != 0 || empty {
 		// Some clients cannot take an answer while they are still sending.
-		if err := c.in.skip(h.payload()); err != nil {
+		if left, err := c.in.skip(h.payload()); err != nil {
+			c.putBack(h.refusedRest(refusal, left), nil)
 			cmd.discard()
 			return err
 		}
@@ -65,7 +68,8 @@ func (c *conn) request(h header) error {
 		cmd.allocate(size)
 	}
 	if h.kind == cmdWrite {
-		if err := c.in.payload(cmd.Data); err != nil {
+		if left, err := c.in.payload(cmd.Data); err != nil {
+			c.putBack(h, cmd.Data[:size-left])
 			cmd.discard()
 			return err
 		}

@@ -28,6 +28,9 @@ func (e *Export) reserve(reason string, allowed client) (release func(), err err
 	s := e.server
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if e.removed { // Its clients may be suspended.
+		return nil, fmt.Errorf("export %q: %w", e.config.Name, ErrClosed)
+	}
 	if e.reserved != nil {
 		return nil, e.reserved.refusal
 	}

@@ -8,7 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -87,7 +87,20 @@ func vacate(path string, displace bool) error {
 // unixListener removes its file only if a successor has not replaced it.
 type unixListener struct {
 	*net.UnixListener
-	unlink func()
+	file     FileID
+	unlinked atomic.Bool
+}
+
+// FileID tells a socket's file from a later one at the same path.
+type FileID struct {
+	Device uint64 `json:"device"`
+	Inode  uint64 `json:"inode"`
+}
+
+func fileID(path string) (FileID, error) {
+	var st unix.Stat_t
+	err := unix.Lstat(path, &st)
+	return FileID{Device: st.Dev, Inode: st.Ino}, err
 }
 
 func listenUnix(path string) (net.Listener, error) {
@@ -100,21 +113,25 @@ func listenUnix(path string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours, err := os.Lstat(path)
+	ours, err := fileID(path)
 	if err != nil {
 		opened.Close()
 		return nil, err
 	}
 	l := opened.(*net.UnixListener)
 	l.SetUnlinkOnClose(false)
-	return unixListener{l, sync.OnceFunc(func() {
-		if now, err := os.Lstat(path); err == nil && os.SameFile(ours, now) {
-			_ = os.Remove(path)
-		}
-	})}, nil
+	return &unixListener{UnixListener: l, file: ours}, nil
 }
 
-func (l unixListener) Close() error {
-	l.unlink()
+func (l *unixListener) hasFile() bool {
+	now, err := fileID(l.Addr().String())
+	return err == nil && now == l.file
+}
+
+func (l *unixListener) Close() error {
+	already := l.unlinked.Swap(true)
+	if !already && l.hasFile() {
+		_ = os.Remove(l.Addr().String())
+	}
 	return l.UnixListener.Close()
 }
