@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/rmr-nbd/rmr/internal/cli"
 	"github.com/rmr-nbd/rmr/internal/gateway"
+	"github.com/rmr-nbd/rmr/internal/gateway/shelf"
 	"github.com/rmr-nbd/rmr/internal/systemd"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
@@ -29,6 +31,7 @@ func serveCommand() *urfave.Command {
 			"Without POOL it serves each pool that has a table in the config file, and on SIGHUP\n" +
 			"takes on the pools that the file has gained and lets go of those that it has lost.\n" +
 			"On SIGTERM it finishes what is in flight, and leaves a device for the next gateway.\n" +
+			"On SIGUSR2 it restarts from the program on disk, and keeps its NBD connections, except those with TLS.\n" +
 			"Exit status: 2 for bad settings; 3 if it was fenced, another gateway holds the pool,\n" +
 			"writes were lost, the pool is an unfinished clone, or it needs a feature that this release lacks.",
 		Flags: slices.Concat(poolFlags(
@@ -45,7 +48,7 @@ func serveCommand() *urfave.Command {
 			&urfave.StringFlag{Name: "io-timeout", Usage: "drop a member that does not answer within `TIME`", DefaultText: "5s"},
 			&urfave.StringFlag{Name: "wait-timeout", Usage: "fail I/O that has waited for members for `TIME`", DefaultText: "wait for ever"},
 			&urfave.BoolFlag{Name: "keep-slow-members", Usage: "never set aside a member that drags the pool down", DisableDefaultText: true},
-			policyFlag(), reconnectsFlag(), cli.TOSFlag(),
+			restartFlag(), policyFlag(), reconnectsFlag(), cli.TOSFlag(),
 			&urfave.StringFlag{Name: "metrics", Usage: "serve /metrics and /healthz at `HOST:PORT`"},
 			&urfave.StringFlag{Name: "tls-cert", Usage: "require STARTTLS of NBD clients on TCP, and show the certificate in `FILE`", TakesFile: true},
 			&urfave.StringFlag{Name: "tls-key", Usage: "that certificate's key is in `FILE`", TakesFile: true},
@@ -67,11 +70,27 @@ func serve(c *urfave.Context) error {
 		return cli.Usagef("--takeover would fence the holder of every pool in the config file; name the pools to take over")
 	}
 	reloads := newReloader(c)
+	restarts := newRestarter(c)
 	config, err := reloads.firstConfig(pools)
 	if err != nil {
+		dropInherited()
 		return err
 	}
+	if c.IsSet(rehearsalFlag) {
+		return shelf.CheckVersion(c.Int(rehearsalFlag))
+	}
 	systemd.Protect(config.Log)
+	if err := restarts.inherit(&config); err != nil {
+		return err
+	}
+	life, stop := restarts.life()
+	defer stop()
+	err = runGateway(life, c, config, reloads)
+	return cmp.Or(restarts.passOn(), err)
+}
+
+// runGateway returns when the gateway has stopped, which it does when life ends.
+func runGateway(life context.Context, c *urfave.Context, config gateway.Config, reloads *reloader) error {
 	if warning := cli.ConfigWarning(c); warning != "" {
 		config.Log.Warn().Msg(warning)
 	}
@@ -81,7 +100,7 @@ func serve(c *urfave.Context) error {
 		return err
 	}
 	defer stopProfile()
-	g, err := gateway.Start(c.Context, config)
+	g, err := gateway.Start(life, config)
 	if err != nil {
 		return serveExit(err)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/rmr-nbd/rmr/internal/gateway/listen"
+	"github.com/rmr-nbd/rmr/internal/gateway/shelf"
 	"github.com/rmr-nbd/rmr/internal/metrics"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
@@ -23,6 +24,8 @@ type Config struct {
 	TLS      *tls.Config // required of NBD clients on TCP, if set
 	Insecure bool        // allows TCP beyond loopback without TLS
 	Metrics  metrics.Addr
+	// Shelf, if set, has the sockets of the predecessor, and takes those for the successor.
+	Shelf *shelf.Shelf
 	// Dynamic lets pools come and go, and keeps the gateway running without any.
 	// Its sessions are sized for many pools from the start.
 	Dynamic bool

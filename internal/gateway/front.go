@@ -13,6 +13,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/rmr-nbd/rmr/internal/gateway/listen"
+	"github.com/rmr-nbd/rmr/internal/gateway/shelf"
 	"github.com/rmr-nbd/rmr/pkg/nbd"
 )
 
@@ -27,6 +28,7 @@ type front struct {
 	log    zerolog.Logger
 	tls    *tls.Config
 	addrs  []listen.Addr
+	shelf  *shelf.Shelf // or nil
 
 	opening sync.Mutex
 	mu      sync.Mutex
@@ -35,7 +37,7 @@ type front struct {
 }
 
 func newFront(c Config, addrs []listen.Addr) (*front, error) {
-	f := &front{server: nbd.NewServer(nbd.Config{Log: c.Log}), log: c.Log, tls: c.TLS}
+	f := &front{server: nbd.NewServer(nbd.Config{Log: c.Log}), log: c.Log, tls: c.TLS, shelf: c.Shelf}
 	for _, a := range addrs {
 		resolved, err := a.Resolve()
 		if err != nil {
@@ -57,6 +59,9 @@ func (f *front) check(rival bool) error {
 	f.opening.Lock()
 	defer f.opening.Unlock()
 	for _, a := range f.addrs[len(f.bound()):] {
+		if f.shelf.HasListener(a) {
+			continue
+		}
 		err := a.Check()
 		if rival && errors.Is(err, listen.ErrInUse) {
 			continue
@@ -74,7 +79,7 @@ func (f *front) listen(ctx context.Context, displace bool, group listen.Group) e
 	f.opening.Lock()
 	defer f.opening.Unlock()
 	for _, a := range f.addrs[len(f.bound()):] {
-		l, err := openSocket(ctx, a, displace)
+		l, err := f.openSocket(ctx, a, displace)
 		if err != nil {
 			return err
 		}
@@ -90,7 +95,10 @@ func (f *front) listen(ctx context.Context, displace bool, group listen.Group) e
 	return nil
 }
 
-func openSocket(ctx context.Context, a listen.Addr, displace bool) (net.Listener, error) {
+func (f *front) openSocket(ctx context.Context, a listen.Addr, displace bool) (net.Listener, error) {
+	if l := f.shelf.TakeListener(a); l != nil {
+		return l, nil
+	}
 	if !displace {
 		return a.Listen(false)
 	}
@@ -110,7 +118,7 @@ func openSocket(ctx context.Context, a listen.Addr, displace bool) (net.Listener
 
 func (f *front) accept(l net.Listener) {
 	var err error
-	if f.tls != nil && l.Addr().Network() == "tcp" {
+	if f.requiresTLS(l.Addr()) {
 		err = f.server.ServeTLS(l, f.tls)
 	} else {
 		err = f.server.Serve(l)
@@ -119,6 +127,8 @@ func (f *front) accept(l net.Listener) {
 		f.log.Error().Err(err).Msg("no new NBD client can connect; restart the gateway")
 	}
 }
+
+func (f *front) requiresTLS(local net.Addr) bool { return f.tls != nil && local.Network() == "tcp" }
 
 // bound returns the open sockets' addresses, with the ports that they got.
 func (f *front) bound() []listen.Addr {
@@ -138,7 +148,7 @@ func (f *front) enter() {
 	f.users++
 }
 
-// leave closes the sockets when the last pool stops.
+// leave lets go of the sockets when the last pool stops.
 func (f *front) leave() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -146,9 +156,7 @@ func (f *front) leave() {
 	if f.users > 0 {
 		return
 	}
-	for _, l := range f.open {
-		l.Close()
-	}
+	f.letGo()
 	f.open = nil
 }
 

@@ -62,6 +62,7 @@ func (g *Gateway) prepare(ctx context.Context) (err error) {
 	if err := CheckPools(c.Pools); err != nil {
 		return err
 	}
+	closeUnwanted(c)
 	for _, p := range c.Pools {
 		v, err := g.plan(ctx, p)
 		if err != nil {

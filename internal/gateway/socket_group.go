@@ -7,11 +7,12 @@ import (
 
 // admit lets the group connect to a Unix socket that has just been opened.
 func (f *front) admit(group listen.Group, a listen.Addr) error {
-	if a.Network != "unix" || group.IsZero() {
-		return nil
-	}
+	// This is needed without a group too, since an inherited socket may have had one.
 	if err := group.Admit(a); err != nil {
 		return err
+	}
+	if a.Network != "unix" || group.IsZero() {
+		return nil
 	}
 	if err := control.OpenWayTo(a.Address); err != nil {
 		return err

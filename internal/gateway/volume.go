@@ -14,6 +14,7 @@ import (
 
 	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/gateway/device"
+	"github.com/rmr-nbd/rmr/internal/gateway/shelf"
 	"github.com/rmr-nbd/rmr/internal/metrics"
 	"github.com/rmr-nbd/rmr/pkg/nbd"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
@@ -29,7 +30,8 @@ type volume struct {
 	patience time.Duration // for requests in flight at a stop
 	resend   time.Duration // the kernel's time-out, which a slow pool must not always exceed
 	front    *front
-	stats    *ioStats // nil without metrics
+	shelf    *shelf.Shelf // or nil
+	stats    *ioStats     // nil without metrics
 	course   course
 
 	// Set by check.
@@ -55,6 +57,8 @@ type volume struct {
 	offered  atomic.Bool // clients can connect
 	stopping atomic.Bool
 	released atomic.Bool // it has ended for a reason that is not final
+
+	suspended []shelf.Conn // by drain, until the last flush
 }
 
 // waitingPatience is how long a stop gives a pool that waits for members.
@@ -66,6 +70,7 @@ const existencePatience = 200 * time.Millisecond
 func newVolume(c Config, p PoolConfig) *volume {
 	v := &volume{
 		config:   p,
+		shelf:    c.Shelf,
 		log:      c.Log.With().Str("pool", p.Name).Logger(),
 		patience: drainPatience(c.IOTimeout),
 		resend:   max(c.IOTimeout, minResend),
@@ -154,6 +159,7 @@ func (v *volume) run(ctx context.Context, usable func()) error {
 	if !v.config.holdsOnly() && !v.config.Migratable {
 		v.devices.resumeAll(serving)
 	}
+	go v.expireInherited(serving)
 
 	err := v.serve(serving, idle, usable)
 	if ctx.Err() != nil {
@@ -164,6 +170,7 @@ func (v *volume) run(ctx context.Context, usable func()) error {
 	v.devices.drain()
 	closeErr := v.pool.Close()
 	cause := v.pool.Ended(context.Background())
+	v.passOn(closeErr, cause)
 	switch {
 	case Final(cause):
 		v.failDevice()
@@ -241,6 +248,10 @@ func (v *volume) serve(ctx context.Context, idle chan<- struct{}, usable func())
 		v.log.Error().Err(err).Msg("clients do not see the pool's full size; run grow again")
 	}
 	v.startSnapshotExports(ctx)
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // Exports may be missing, so inherited connections are left for the next gateway.
+	}
+	v.resume(s.ID)
 	displace := v.displaces(ctx, s.ID)
 	if err := v.front.listen(ctx, displace, v.config.SocketGroup); err != nil {
 		return err
@@ -380,6 +391,7 @@ func (v *volume) drain() {
 		v.awaitStall(ctx)
 		cancel()
 	}()
+	v.suspend(ctx)
 	var snapshots sync.WaitGroup
 	snapshots.Go(func() { v.snapshots.drain(ctx) })
 	defer snapshots.Wait()

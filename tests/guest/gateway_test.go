@@ -104,7 +104,7 @@ func TestGuestQEMUResumes(t *testing.T) {
 	equal(t, "blocks read back", strings.Count(out, "read 4096/4096"), strings.Count(out, "wrote 4096/4096"))
 }
 
-// The manual says so. This also shows that the load and the kernel's log do reveal errors.
+// The manual says so of a stop and a start. This also shows that the load and the kernel's log do reveal errors.
 func TestGuestNBDClientCannotResume(t *testing.T) {
 	c := newCluster(t, overTCP, "32M")
 	// Without a time-out, a request that is in flight at the restart would hang instead of failing.

@@ -63,16 +63,6 @@ func (a Addr) Covers(local net.Addr) bool {
 	if err != nil {
 		return false
 	}
-	return (want.Port == 0 || want.Port == got.Port) && (a.isWildcard() || want.IP.Equal(got.IP))
-}
-
-// Yields reports whether listening on a resolved address could give this listener.
-func (a Addr) Yields(l net.Listener) bool {
-	bound := Addr{l.Addr().Network(), l.Addr().String()}
-	return a.Covers(l.Addr()) && a.isWildcard() == bound.isWildcard()
-}
-
-func (a Addr) isWildcard() bool {
-	host, _, _ := net.SplitHostPort(a.Address)
-	return a.Network == "tcp" && (host == "" || net.ParseIP(host).IsUnspecified())
+	everyIP := want.IP == nil || want.IP.IsUnspecified()
+	return (want.Port == 0 || want.Port == got.Port) && (everyIP || want.IP.Equal(got.IP))
 }

@@ -31,6 +31,8 @@ type assembler struct {
 	hurried  int       // attempts in quick succession
 	forcing  forcing
 	building bool // an attempt has gone beyond its probes
+
+	predecessor uint64 // the last other gateway that may have served
 }
 
 // forcing is what the assembler knows of recoveries.
@@ -282,6 +284,7 @@ func (a *assembler) blame(id int, cause error) {
 
 // build joins the members that have granted the epoch, and commits the first view.
 func (a *assembler) build(c *plan.Census, d plan.Decision) error {
+	a.notePredecessor(c, d)
 	v := &d.View
 	a.views.number(v)
 	forced := d.Outcome == plan.Recover
