@@ -134,8 +134,17 @@ func runCopy(c *urfave.Context, prepare func() error, run func(rmr.CopyConfig) (
 	if err == nil || !writing {
 		return result, err
 	}
-	return result, fmt.Errorf("%w; the copy is not whole, so run the command again", orInterrupted(c, err))
+	return result, partialCopyError{orInterrupted(c, err)}
 }
+
+// partialCopyError is the failure of a copy that has begun to write.
+type partialCopyError struct{ cause error }
+
+func (e partialCopyError) Error() string {
+	return e.cause.Error() + "; the copy is not whole, so run the command again"
+}
+
+func (e partialCopyError) Unwrap() error { return e.cause }
 
 // orInterrupted names a signal as the cause of the errors that follow from it.
 func orInterrupted(c *urfave.Context, err error) error {

@@ -3,11 +3,13 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
 	"github.com/rmr-nbd/rmr/internal/gateway"
+	"github.com/rmr-nbd/rmr/internal/gateway/settings"
 	"github.com/rmr-nbd/rmr/internal/nbdclient"
 	"github.com/rmr-nbd/rmr/internal/rawdisk"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
@@ -34,7 +36,7 @@ func copyOut(c *urfave.Context, source, target string) error {
 			return cli.Usagef("--since: %w", err)
 		}
 	}
-	if err := checkNoPoolMeant(c, target); err != nil {
+	if err := checkNoPoolMeant(c, pool, target); err != nil {
 		return err
 	}
 	return withGatewayHere(c, pool, func(r gateway.Remote) error {
@@ -51,16 +53,26 @@ func copyOut(c *urfave.Context, source, target string) error {
 	})
 }
 
-// checkNoPoolMeant keeps a pool's name from becoming that of a new file.
-func checkNoPoolMeant(c *urfave.Context, target string) error {
-	couldBePool := rmr.CheckName(target) == nil
-	if !couldBePool || rawdisk.Exists(target) {
+// checkNoPoolMeant keeps a pool's name from being taken for that of a file, even of one that exists.
+func checkNoPoolMeant(c *urfave.Context, sourcePool, target string) error {
+	if target != sourcePool && !isKnownPool(c, target) {
 		return nil
 	}
-	if _, err := gateway.Find(c.Context, target, rmr.ID{}); err == nil {
-		return cli.Usagef("%s is a pool; give the NBD URI of its socket, or ./%[1]s for a file of that name", target)
+	return cli.Usagef("%s is a pool; give the NBD URI of its socket, or ./%[1]s for a file of that name; "+
+		"`rmr-nbd snapshot rollback` takes a pool back to its snapshot, and `rmr-nbd clone` makes a new pool of one", target)
+}
+
+// isKnownPool asks the config file and the gateways on this host.
+func isKnownPool(c *urfave.Context, name string) bool {
+	if rmr.CheckName(name) != nil {
+		return false
 	}
-	return nil
+	configured, _ := settings.Pools(c) // A mistake in the file must not stop the backups of a running pool.
+	if slices.Contains(configured, name) {
+		return true
+	}
+	_, err := gateway.Find(c.Context, name, rmr.ID{})
+	return err == nil
 }
 
 func (b *backup) findSnapshots(name string) (err error) {
@@ -96,7 +108,7 @@ func (b *backup) toExport() (rmr.CopyResult, error) {
 		return rmr.CopyResult{}, fmt.Errorf("%s takes only blocks of %d bytes, and the snapshot's %d bytes are no multiple of that",
 			b.target, conn.Alignment(), b.newer.Size)
 	}
-	return b.copyTo(conn, func() error { return confirmOverwrite(b.c, conn, b.newer.Size, b.consequence()) })
+	return b.copyTo(conn, func() error { return b.allowOverwrite(conn, b.newer.Size) })
 }
 
 func (b *backup) toDisk() (rmr.CopyResult, error) {
@@ -117,7 +129,7 @@ func (b *backup) toDisk() (rmr.CopyResult, error) {
 		b.compareAll = b.compareAll || disk.BaseInDoubt()
 	}
 	result, err := b.copyTo(disk, func() error {
-		if err := confirmOverwrite(b.c, disk, disk.PresentSize(), b.consequence()); err != nil {
+		if err := b.allowOverwrite(disk, disk.PresentSize()); err != nil {
 			return err
 		}
 		return disk.Begin()
@@ -140,8 +152,23 @@ func (b *backup) content() (rawdisk.Content, error) {
 	return content, nil
 }
 
-func (b *backup) consequence() string {
-	return fmt.Sprintf("this overwrites %s with %s", b.target, b.source)
+const salvageAdvice = "to save what can be read, run `qemu-img convert --salvage` from the snapshot's NBD export to a new file"
+
+// allowOverwrite decides whether the first bytes of the target may be lost. The copy of a damaged snapshot
+// would stop at its unreadable range and leave neither the old data nor the new, so --yes does not allow that.
+func (b *backup) allowOverwrite(target rmr.CopySource, bytes int64) error {
+	if b.newer.State != rmr.SnapshotDamaged {
+		return confirmOverwrite(b.c, target, bytes, fmt.Sprintf("this overwrites %s with %s", b.target, b.source))
+	}
+	occupied, err := holdsData(target, bytes)
+	if err != nil {
+		return err
+	}
+	if occupied {
+		return fmt.Errorf("the snapshot is damaged, and a part of it would replace the data in %s; nothing was written; copy another snapshot, or %s",
+			b.target, salvageAdvice)
+	}
+	return nil
 }
 
 func (b *backup) copyTo(target rmr.CopyTarget, prepare func() error) (rmr.CopyResult, error) {
@@ -165,9 +192,14 @@ func (b *backup) explain(err error) error {
 		return fmt.Errorf("copy %s to %s: %w; nothing was written; give --since the snapshot that it holds, or leave that out for a full copy",
 			b.source, b.target, err)
 	}
-	_, lookupErr := fetchSnapshot(b.c, b.gateway, b.newer.Name)
+	present, lookupErr := fetchSnapshot(b.c, b.gateway, b.newer.Name)
 	if errors.Is(lookupErr, rmr.ErrNoSnapshot) {
 		return fmt.Errorf("copy %s: the snapshot was deleted or dropped meanwhile, so %s is no whole copy of it", b.source, b.target)
+	}
+	partial, wrote := errors.AsType[partialCopyError](err)
+	damaged := b.newer.State == rmr.SnapshotDamaged || present.State == rmr.SnapshotDamaged
+	if wrote && damaged {
+		return fmt.Errorf("copy %s: %w; the snapshot is damaged, so no copy of it can be whole; %s", b.source, partial.cause, salvageAdvice)
 	}
 	return fmt.Errorf("copy %s: %w", b.source, err)
 }

@@ -67,7 +67,7 @@ func rollbackConsequence(pool string, target rmr.SnapshotInfo) string {
 	consequence := fmt.Sprintf("this discards what was written to pool %s since snapshot %s (%s), unless a newer snapshot holds it",
 		pool, target.Name, formatCreated(target))
 	if target.State == rmr.SnapshotDoubtful {
-		consequence += "; the snapshot is older than a recovery, and may hold wrong data"
+		consequence += "; the snapshot is doubtful: it is older than a recovery, and may hold wrong data"
 	}
 	return consequence
 }

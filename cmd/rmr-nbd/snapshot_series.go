@@ -57,35 +57,58 @@ func (s series) nextName(taken []string, now time.Time) string {
 }
 
 // extend takes a snapshot, and only then deletes all but the newest keep.
+// A pool that can have no more snapshots loses one of the series first.
 func (s series) extend(c *urfave.Context, r gateway.Remote, keep int) error {
 	all, err := fetchSnapshots(c, r)
 	if err != nil {
 		return err
 	}
 	older := s.names(all)
-	if err := takeSnapshot(c, r, s.nextName(older, time.Now())); err != nil {
+	next := s.nextName(older, time.Now())
+	if len(all) >= rmr.MaxSnapshots {
+		older, err = expireOldest(c, r, older)
+		if err != nil {
+			return err
+		}
+	}
+	if err := takeSnapshot(c, r, next); err != nil {
 		return err
 	}
 	excess := max(len(older)+1-keep, 0)
 	for _, name := range older[:excess] {
-		if err := expire(c, r, name); err != nil {
+		if _, err := expire(c, r, name); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// expireOldest deletes the oldest snapshot that is not attached, but never the newest, and returns the others.
+func expireOldest(c *urfave.Context, r gateway.Remote, names []string) ([]string, error) {
+	for i := range len(names) - 1 {
+		gone, err := expire(c, r, names[i])
+		if err != nil {
+			return nil, err
+		}
+		if gone {
+			return slices.Concat(names[:i], names[i+1:]), nil
+		}
+	}
+	return names, nil
+}
+
 // expire leaves a snapshot that is attached for a later run.
-func expire(c *urfave.Context, r gateway.Remote, name string) error {
-	_, err := gateway.DeleteSnapshot.Call(c.Context, r.Socket, name, nil)
+func expire(c *urfave.Context, r gateway.Remote, name string) (gone bool, err error) {
+	_, err = gateway.DeleteSnapshot.Call(c.Context, r.Socket, name, nil)
 	switch {
 	case err == nil:
 		say(c, "pool %s: snapshot %s is deleted", r.Status.Pool, name)
 	case control.Is(err, gateway.ErrSnapshotAttached):
 		warnOf(c, r.Status.Pool, "snapshot "+name+" is kept for as long as it is attached")
+		return false, nil
 	case control.Is(err, rmr.ErrNoSnapshot): // It has been dropped meanwhile.
 	default:
-		return err
+		return false, err
 	}
-	return nil
+	return true, nil
 }

@@ -21,7 +21,7 @@ type Source struct {
 	size int64
 }
 
-// OpenSource refuses a device that is in use, and a file that is no whole raw image.
+// OpenSource refuses what is in use, and what is no whole raw image. No copy can write to it until Close.
 func OpenSource(path string) (*Source, error) {
 	s, err := open(path, disk.Options{ReadOnly: true})
 	if err != nil {
@@ -64,6 +64,7 @@ func open(path string, o disk.Options) (*Source, error) {
 }
 
 func (s *Source) checkSource() error {
+	locked := s.lockShared() // The checks below hold only for as long as no writer can come.
 	if s.size == 0 {
 		return errors.New("it is empty")
 	}
@@ -71,7 +72,25 @@ func (s *Source) checkSource() error {
 	if l.Unfinished {
 		return fmt.Errorf("a copy to it is under way or was cut short; run that again, or take the file as it is after `setfattr -x %s FILE`", labelName)
 	}
-	return s.checkRaw("--read-only ")
+	if err := s.checkRaw("--read-only "); err != nil {
+		return err
+	}
+	if !locked {
+		return errLocked
+	}
+	return nil
+}
+
+var errLocked = fmt.Errorf("it is %w: a program has locked it; wait for that program or stop it; fuser names it", disk.ErrInUse)
+
+// lockShared keeps writers away from a file, and reports false if one has it. A device is open exclusively already.
+// Where the file system has no locks, no copy can write either.
+func (s *Source) lockShared() bool {
+	if s.disk.IsDevice() {
+		return true
+	}
+	err := unix.Flock(int(s.file.Fd()), unix.LOCK_SH|unix.LOCK_NB)
+	return !errors.Is(err, unix.EWOULDBLOCK)
 }
 
 // Size is the size in bytes.

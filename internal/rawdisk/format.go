@@ -2,6 +2,7 @@ package rawdisk
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"path/filepath"
 )
@@ -18,11 +19,20 @@ var formats = []struct {
 	{"vdi", 64, "\x7f\x10\xda\xbe"},
 }
 
-const headerSize = 512
+const (
+	headerSize = 512
+	storeMagic = "RMRSTORE"
+)
 
-// checkRaw refuses an image in another format. It takes a file that is as a copy has left it,
+var errStore = errors.New("it is the store of a pool's member, not a raw image; " +
+	"give another file or device, and reach that pool's data with `rmr-nbd copy POOL@NAME IMAGE`")
+
+// checkRaw refuses a store, and an image in another format. It takes a file that is as a copy has left it,
 // since a pool may itself hold such an image.
 func (s *Source) checkRaw(serveFlags string) error {
+	if s.size == 0 {
+		return nil
+	}
 	l, found := s.readLabel()
 	if found && (l.Unfinished || s.unchangedSince(l)) {
 		return nil
@@ -30,6 +40,9 @@ func (s *Source) checkRaw(serveFlags string) error {
 	header := make([]byte, headerSize)
 	if _, err := s.ReadAt(header[:min(s.size, headerSize)], 0); err != nil {
 		return err
+	}
+	if bytes.HasPrefix(header, []byte(storeMagic)) {
+		return errStore
 	}
 	for _, f := range formats {
 		if bytes.HasPrefix(header[f.offset:], []byte(f.magic)) {

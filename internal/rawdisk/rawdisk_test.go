@@ -53,7 +53,8 @@ func TestTheLabelTellsWhatAFileHolds(t *testing.T) {
 	expectDoubt(true, "three", "two")
 
 	copyTo(t, path, "2222", Content{"two", "one"}, false)
-	expectDoubt(false, "two", "one")
+	must(t, os.WriteFile(path, []byte("22x2"), 0o600))
+	expectDoubt(true, "two", "one")
 	expectDoubt(true, "three", "two")
 	expectDoubt(true, "three", "one")
 	_, err := OpenSource(path)
@@ -98,4 +99,32 @@ func TestTwoCopiesDoNotShareAFile(t *testing.T) {
 func TestAMissingDeviceIsNotCreated(t *testing.T) {
 	refused(t, checkFolder("/dev/sdzz"), "no such device")
 	must(t, checkFolder("/dev/shm/image"))
+}
+
+func TestAFileIsNotReadAndWrittenAtOnce(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "image")
+	copyTo(t, path, "1111", Content{Snapshot: "one"}, true)
+	first, err := OpenSource(path)
+	must(t, err)
+	second, err := OpenSource(path)
+	must(t, err)
+	second.Close()
+	_, err = OpenTarget(path, 4, Content{"two", "one"})
+	refused(t, err, "in use")
+	first.Close()
+
+	target, err := OpenTarget(path, 4, Content{"two", "one"})
+	must(t, err)
+	defer target.Close()
+	_, err = OpenSource(path)
+	refused(t, err, "in use")
+}
+
+func TestAStoreIsRefused(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "vol.rmr")
+	must(t, os.WriteFile(path, []byte("RMRSTORE and so on"), 0o600))
+	_, err := OpenSource(path)
+	refused(t, err, "store of a pool's member")
+	_, err = OpenTarget(path, 100, Content{Snapshot: "one"})
+	refused(t, err, "store of a pool's member")
 }

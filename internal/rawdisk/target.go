@@ -64,13 +64,15 @@ func checkFolder(path string) error {
 }
 
 func (t *Target) check() error {
-	if t.IsFile() && t.isLocked() {
-		return fmt.Errorf("it is %w: a program has locked it; stop that program, which fuser names", disk.ErrInUse)
+	locked := t.IsFile() && t.isLocked()
+	// The format comes first, so that nobody stops a storage daemon only to be refused its store.
+	if err := t.checkRaw(""); err != nil {
+		return err
 	}
-	if t.size == 0 {
-		return nil
+	if locked {
+		return errLocked
 	}
-	return t.checkRaw("")
+	return nil
 }
 
 // isLocked looks for both kinds of lock: that of a storage daemon or another copy, and those that
@@ -106,7 +108,7 @@ func (t *Target) BaseInDoubt() bool {
 	case !found:
 		return false
 	case l.Unfinished:
-		return l.Content != t.content
+		return true // The copy's own writes hide whether the file was modified afterwards.
 	case !t.unchangedSince(l):
 		return true
 	}
