@@ -7,10 +7,10 @@ import (
 	"time"
 )
 
-// What the driver uses, for a host without /sys.
 const (
-	driverQueueDepth   = 128
-	driverRequestBytes = 128 << 10
+	driverQueueDepth = 128
+	// usualRequestKiB is the block layer's default for the largest request, for a host without /sys.
+	usualRequestKiB = 1280
 )
 
 // Backlog returns the most requests that the kernel has in flight at once, and their bytes.
@@ -20,8 +20,11 @@ func (a *Attachment) Backlog() (requests int, bytes int64) {
 		sockets = a.config.Connections
 	}
 	requests = sockets * driverQueueDepth
-	kib, _ := sysNumber(a.device.Index, "queue/max_sectors_kb")
-	return requests, int64(requests) * max(kib<<10, driverRequestBytes)
+	kib, err := sysNumber(a.device.Index, "queue/max_sectors_kb")
+	if err != nil {
+		kib = usualRequestKiB
+	}
+	return requests, int64(requests) * (kib << 10)
 }
 
 type timeoutCall struct {
