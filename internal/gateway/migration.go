@@ -92,6 +92,7 @@ func (m *migratablePool) membersWith(s Status) [][]rtrs.Addr {
 func (m *migratablePool) beginHandOver() {
 	m.keepSessions()
 	m.queue.pause()
+	m.Present().WaiveLimits() // The other host would otherwise wait for all that the limits hold back.
 }
 
 // keepSessions may fail without harm, since the next turn then dials anew.
