@@ -56,6 +56,9 @@ func (a *announcer) logMembers(p *survey.Picture) (changed bool) {
 			a.log.Warn().Int("member", id).Msg(row.Discarded)
 		}
 		a.discarded[id] = row.Discarded
+		if p.StandingBy {
+			continue // Its census may straddle the holder's change of view, and so make a sound member look stale.
+		}
 
 		var now survey.MemberState
 		var why string
