@@ -8,14 +8,14 @@ import (
 )
 
 // longestWrite writes one block over and over while f runs.
-func (s *system) longestWrite(offset int64, f func()) (longest time.Duration) {
+func (s *system) longestWrite(f func()) (longest time.Duration) {
 	client, data := s.pool.Connect(), make([]byte, block)
 	defer client.Close()
-	err := client.Write(data, offset)
+	err := client.Write(data, 0)
 	var stop atomic.Bool
 	done := spawn(func() {
 		for err == nil && !stop.Load() {
-			longest = max(longest, elapsed(func() { err = client.Write(data, offset) }))
+			longest = max(longest, elapsed(func() { err = client.Write(data, 0) }))
 		}
 	})
 	f()
@@ -33,8 +33,8 @@ func join(b *bench) {
 	for range b.rounds {
 		s.disable()
 		s.touch(blocks, tebibyte/blocks/block*block)
-		joins = append(joins, s.longestWrite(0, s.enable))
-		calms = append(calms, s.longestWrite(0, func() { time.Sleep(b.time) }))
+		joins = append(joins, s.longestWrite(s.enable))
+		calms = append(calms, s.longestWrite(func() { time.Sleep(b.time) }))
 	}
 	grid{
 		{"longest write from enable to healthy", "worst round", "with no join", "target"},

@@ -20,9 +20,9 @@ func snapshotPause(b *bench) {
 	var pauses, calms, flushes []time.Duration
 	for round := range b.rounds + 1 {
 		time.Sleep(b.time)
-		calms = append(calms, s.longestWrite(0, func() { flushes = append(flushes, elapsed(func() { host.Must(client.Flush()) })) }))
+		calms = append(calms, s.longestWrite(func() { flushes = append(flushes, elapsed(func() { host.Must(client.Flush()) })) }))
 		time.Sleep(b.time)
-		pauses = append(pauses, s.longestWrite(0, func() { s.snapshot("create", fmt.Sprint(round)) }))
+		pauses = append(pauses, s.longestWrite(func() { s.snapshot("create", fmt.Sprint(round)) }))
 	}
 	load.Kill()
 	add := func(which string, pause, calm, flush time.Duration) {

@@ -50,7 +50,7 @@ type turn struct {
 
 func openMigratable(client *Client, c rmr.PoolConfig, log zerolog.Logger) (*migratablePool, error) {
 	m := &migratablePool{client: client, config: c, log: log, queue: newHandOverQueue(), done: make(chan struct{})}
-	if err := m.beginTurn(Status{}); err != nil {
+	if err := m.beginTurn(Status{}, false); err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
@@ -60,7 +60,8 @@ func openMigratable(client *Client, c rmr.PoolConfig, log zerolog.Logger) (*migr
 }
 
 // beginTurn opens the same pool as before, even if the members that were named have left it since.
-func (m *migratablePool) beginTurn(before Status) error {
+// flushed says that all that its clients have written is durable.
+func (m *migratablePool) beginTurn(before Status, flushed bool) error {
 	c := m.config
 	c.ID = before.ID
 	c.Members = m.membersWith(before)
@@ -80,7 +81,11 @@ func (m *migratablePool) beginTurn(before Status) error {
 	m.turn.Store(t)
 	m.releaseSessions()
 	close(present)
-	m.queue.replay(pool)
+	var target storage = pool
+	if flushed {
+		target = &flushedStorage{storage: pool}
+	}
+	m.queue.replay(target)
 	return nil
 }
 
@@ -147,7 +152,7 @@ func (m *migratablePool) followTurn(ctx context.Context, t *turn) error {
 	if last.Size == 0 {
 		last = t.before
 	}
-	return m.beginTurn(last)
+	return m.beginTurn(last, errors.Is(cause, rmr.ErrHandedOver))
 }
 
 func (m *migratablePool) noteHandOver() {

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/sched"
@@ -101,4 +102,24 @@ func submitAll(target storage, requests []*rmr.Request) {
 		target.Submit(r, &b)
 	}
 	b.Flush()
+}
+
+// flushedStorage has nothing to flush until it has had another request. So a QEMU that flushes as it
+// exits does not take the pool back from the host to which it has migrated.
+type flushedStorage struct {
+	storage
+	used atomic.Bool
+}
+
+func (s *flushedStorage) Submit(r *rmr.Request, b *sched.Batch) {
+	if s.used.Load() {
+		s.storage.Submit(r, b)
+		return
+	}
+	if r.Op == rmr.OpFlush {
+		r.Done(nil, b)
+		return
+	}
+	s.used.Store(true)
+	s.storage.Submit(r, b)
 }

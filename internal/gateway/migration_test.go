@@ -130,3 +130,17 @@ func TestMigratableExcludes(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAFlushWithoutAnEarlierRequestIsAnsweredAtOnce(t *testing.T) {
+	s := &flushedStorage{storage: failingStorage{rmr.ErrClosed}}
+	for i, step := range []struct {
+		op   rmr.Op
+		want error
+	}{{rmr.OpFlush, nil}, {rmr.OpWrite, rmr.ErrClosed}, {rmr.OpFlush, rmr.ErrClosed}} {
+		got := rmr.ErrRange
+		s.Submit(&rmr.Request{Op: step.op, Done: func(err error, _ *sched.Batch) { got = err }}, nil)
+		if !errors.Is(got, step.want) {
+			t.Errorf("request %d ends with %v", i, got)
+		}
+	}
+}

@@ -102,10 +102,11 @@ func TestAStandbyLetsTheHolderAssemble(t *testing.T) {
 		p := c.serve(0)
 		standby := c.open(c.gateway(), rmr.PoolConfig{Standby: true})
 		time.Sleep(5 * time.Second)
-		c.hosts[0].slowMetadata(10)
 		for _, h := range c.hosts[1:] {
 			h.stop()
 		}
+		time.Sleep(2 * time.Second) // until the holder assembles, and is not still trying to drop one of them
+		c.hosts[0].slowMetadata(10)
 		for _, h := range c.hosts[1:] {
 			h.start()
 		}

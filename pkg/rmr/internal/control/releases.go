@@ -27,13 +27,13 @@ func (s *state) checkReleases(what string) (checked wire.ViewID, err error) {
 	var able wire.Set
 	err = s.askInReach(v.All(), func(id int) error {
 		report, err := s.Calls.Probe(s.Roster.Members[id].Node)
-		switch {
-		case err != nil:
-		case report.Can.Has(wire.WholeViews):
-			able |= wire.One(id)
-		default:
+		if err != nil {
+			return nil //nolint:nilerr // it is not found new enough
+		}
+		if !report.Can.Has(wire.WholeViews) {
 			return fmt.Errorf("%s: its rmr-stord is too old for %s; upgrade that first", s.Roster.Name(&v, id), what)
 		}
+		able |= wire.One(id)
 		return nil
 	})
 	if err == nil && v.Active&^able == 0 {
