@@ -62,6 +62,38 @@ func (v *volume) checkDevice(ctx context.Context) error {
 	return nil
 }
 
+// chooseAttachment follows checkDevice. Without a number, rmr draws one that no device has.
+func (v *volume) chooseAttachment(recovering bool) uint64 {
+	switch {
+	case v.orphan != nil:
+		return v.orphan.Attachment()
+	case v.config.Device != "":
+		return device.NewAttachment()
+	case v.config.holdsOnly() && !recovering:
+		// A command writes nothing, so a device whose gateway hangs can still be resumed afterwards.
+		if d, _ := device.Find(v.config.Name); d != nil {
+			return d.Attachment()
+		}
+	}
+	return 0
+}
+
+// prepareNewDevice refuses a device that has appeared while the pool waited. Attaching
+// would resume it, although the members have not been asked whether that is safe.
+func (v *volume) prepareNewDevice() error {
+	d, err := device.Find(v.config.Name)
+	if err != nil {
+		return err
+	}
+	if d != nil {
+		return fmt.Errorf("another gateway on this host has attached %s meanwhile; unmount it, run `rmr-nbd detach %s`, and start again", d.Path(), d.Pool)
+	}
+	if err := device.RecordAttachment(v.config.Name, v.attachment); err != nil {
+		v.log.Warn().Err(err).Msg("cannot record the device's number, so only this host's name will identify it after a restart")
+	}
+	return nil
+}
+
 func (v *volume) rivalName(ctx context.Context) string {
 	r, err := Find(ctx, v.config.Name, rmr.ID{})
 	if err == nil && r.Status.Holder != "" {
@@ -71,6 +103,11 @@ func (v *volume) rivalName(ctx context.Context) string {
 }
 
 func (v *volume) attach(id rmr.ID) error {
+	if v.orphan == nil {
+		if err := v.prepareNewDevice(); err != nil {
+			return err
+		}
+	}
 	c := nbd.AttachConfig{ID: device.Identifier(v.config.Name, id), Grace: v.config.Grace, Timeout: v.resend}
 	if v.config.Device != device.Auto {
 		c.Path = v.config.Device

@@ -98,6 +98,7 @@ func (g *Gateway) plan(ctx context.Context, p PoolConfig) (_ *volume, err error)
 	if err := v.check(ctx); err != nil {
 		return nil, v.wrap(err)
 	}
+	v.attachment = v.chooseAttachment(g.config.Recovering)
 	return v, nil
 }
 

@@ -37,6 +37,8 @@ type volume struct {
 	// Set by check.
 	rivals []control.Socket // other gateways on this host for a pool of this name
 	orphan *device.Device   // what an earlier gateway left attached
+	// attachment is the number of the device that this gateway serves or stands in for, or 0.
+	attachment uint64
 
 	// Set by open, before opened.
 	client    *Client
@@ -117,7 +119,7 @@ func (v *volume) check(ctx context.Context) (err error) {
 func (v *volume) open(client *Client) (err error) {
 	c := rmr.PoolConfig{
 		Name: v.config.Name, Members: v.config.Members, Takeover: v.config.Takeover, WaitTimeout: v.config.WaitTimeout,
-		KeepSlowMembers: v.config.KeepSlowMembers, Standby: v.config.standsBy(),
+		KeepSlowMembers: v.config.KeepSlowMembers, Standby: v.config.standsBy(), Attachment: v.attachment,
 	}
 	listChanged := make(chan struct{}, 1)
 	c.OnSnapshots = func() { signal(listChanged) }

@@ -116,4 +116,10 @@ func (d Device) Link() error { return d.link().create() }
 func (d Device) Unlink() { d.link().remove() }
 
 // Detach is [nbd.Detach], and removes the link as well.
-func (d Device) Detach(ctx context.Context, force bool) error { return d.link().detach(ctx, force) }
+func (d Device) Detach(ctx context.Context, force bool) error {
+	if err := d.link().detach(ctx, force); err != nil {
+		return err
+	}
+	forgetAttachment(d.Pool)
+	return nil
+}
