@@ -25,7 +25,7 @@ var (
 		string(PlanRecovery), string(CheckUpgrade), string(ListSnapshots),
 	}
 	relayedActions = []string{
-		string(ResetStats), string(Grow), string(Set), string(PauseSync),
+		string(ResetStats), string(Grow), string(Set), string(SetLimits), string(PauseSync),
 		string(AddMember), string(AddWitness), string(RemoveMember), string(ReplaceMember), string(DisableMember), string(EnableMember),
 		string(AddPath), string(RemovePath), string(DisconnectPath), string(ReconnectPath),
 		string(Scrub), string(Recover), string(Upgrade),

@@ -33,6 +33,7 @@ func TestSchedules(t *testing.T) {
 				"truncations", "faults: misplaced file", "writes refused for want of room for a copy",
 				"corruption of data: dropped writes", "corruption of the table: flipped bits", "blocks that a scrub repaired", "lost blocks overwritten",
 				"snapshots taken", "reads of snapshots", "snapshots deleted", "rollbacks to snapshots", "growths under snapshots", "snapshots that were dropped",
+				"schedules with witnesses", "faults: standby", "hand-overs",
 			} {
 				if total[what] == 0 {
 					t.Errorf("no schedule has %s", what)

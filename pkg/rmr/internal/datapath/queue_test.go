@@ -20,7 +20,7 @@ func TestTheIndexFindsWhatAScanWould(t *testing.T) {
 		if table.full() {
 			table.free(table.busy[dice.IntN(len(table.busy))])
 		}
-		table.take(nil, &Request{Op: Op(dice.IntN(2))}, anyPiece())
+		table.take(new(Path), &Request{Op: Op(dice.IntN(2))}, anyPiece())
 		piece, changes := anyPiece(), dice.IntN(2) == 0
 		want := anyConflicts(table.busy, piece, changes)
 		if got := table.conflict(piece, changes); got != want {
