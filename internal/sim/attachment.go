@@ -225,7 +225,7 @@ func (p *pool) causeOf(err error) (kind string, explained bool) {
 		return "fenced", contested || p.causes.recovered
 	case errors.Is(err, rmr.ErrHeld):
 		return "held", contested
-	case errors.Is(err, rmr.ErrDataLost) && strings.Contains(err.Error(), "for a hand-over: waiting for"):
+	case errors.Is(err, rmr.ErrDataLost) && strings.Contains(err.Error(), "could not be flushed for a hand-over"):
 		return "hand-over without members", true
 	case errors.Is(err, rmr.ErrDataLost):
 		return "data lost", p.causes.cachesLost || p.causes.recovered

@@ -45,6 +45,7 @@ func (p *pool) undoOperations() {
 		}
 		status := a.status()
 		a.letWritesThrough(status)
+		a.overwriteBlockers(status)
 		if status.State == rmr.Degraded && (status.SyncPaused || status.SyncRate != 0) {
 			p.w.spawn(func() {
 				_ = a.open.PauseSync(ctx, false) // the next round tries again

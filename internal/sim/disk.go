@@ -178,8 +178,13 @@ func (d *disk) outcome(op simdisk.Op, e extent, bad bool) error {
 	switch {
 	case d.proc.dead:
 		return simdisk.ErrKilled
+	case d.failing[op] > 0 && op == simdisk.OpRead && d.tableWounded && d.inTable(e):
+		w.count("read errors left out: the table's other copy may be corrupt")
 	case d.failing[op] > 0:
 		d.failing[op]--
+		if op == simdisk.OpWrite || op == simdisk.OpWriteDurable || op == simdisk.OpZero {
+			d.noteFailedPatch(e)
+		}
 		w.note("%s: %v of %d bytes at %d fails", d.name, op, e.n, e.off-dataOffset)
 		if op == simdisk.OpSync {
 			d.unrecorded = 1 + 3*min(1, len(d.durables))

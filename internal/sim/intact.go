@@ -11,9 +11,11 @@ package sim
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr"
@@ -98,6 +100,15 @@ func (s *store) notePatch(block int64, info node.Info) {
 	if info.State == "complete" && (!hasGoodCopy || harm.alone[s]) && !harm.lost {
 		s.w.count("blocks that were partly overwritten while only a syncing member had them good")
 		harm.lost = true
+	}
+}
+
+// noteFailedPatch follows a write that fails here. A syncing member may have taken it all the same.
+func (d *disk) noteFailedPatch(e extent) {
+	for _, block := range d.pool.harmedIn(e.off-dataOffset, e.n) {
+		if d.tainted(block) {
+			d.notePatch(block, d.proc.info(d.pool))
+		}
 	}
 }
 
@@ -377,6 +388,20 @@ func (s *store) holdsLatest(block int64) bool {
 		}
 	}
 	return true
+}
+
+// overwriteBlockers does as the status advises, for the lost blocks that a member of format 1 cannot resync past.
+func (a *attachment) overwriteBlockers(status rmr.Status) {
+	p := a.pool
+	for _, block := range slices.Sorted(maps.Keys(p.harmed)) {
+		advice := fmt.Sprintf("at pool offset %d: the checksum is wrong; overwrite", block*blockSize)
+		blocked := slices.ContainsFunc(status.Members, func(m rmr.MemberStatus) bool { return !m.Checksums && strings.Contains(m.Reason, advice) })
+		if blocked && p.harmed[block].lost && p.current == a {
+			a.w.count("lost blocks overwritten for a member of format 1")
+			first := int(block) * blockSectors
+			a.write(first, min(blockSectors, a.sectors()-first), true)
+		}
+	}
 }
 
 // overwrite durably replaces a whole block, and reports whether that was acknowledged.

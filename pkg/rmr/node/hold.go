@@ -20,16 +20,26 @@ type holder struct {
 	beats   uint64
 	blocked bool          // as it said last
 	can     wire.Features // as it said when it was granted the member, or began its join
+	// left is the gateway that has let go. Its last poll may still be on its way.
+	left uint64
 }
 
 func (h *holder) renew(gateway uint64, peer *rtrs.Peer, now time.Time) {
 	*h = holder{gateway: gateway, peer: peer, heard: now, beats: h.beats + 1, can: h.can}
 }
 
+// notePoll is renew, unless the gateway has let go.
+func (h *holder) notePoll(gateway uint64, peer *rtrs.Peer, now time.Time) {
+	if gateway != h.left {
+		h.renew(gateway, peer, now)
+	}
+}
+
 func (h *holder) release(gateway uint64) {
 	if h.gateway == gateway {
 		h.gateway = 0
 		h.peer = nil
+		h.left = gateway
 	}
 }
 
@@ -37,6 +47,7 @@ func (h *holder) release(gateway uint64) {
 func (h *holder) passOn(gateway, successor uint64, now time.Time) {
 	if h.gateway == gateway {
 		h.renew(successor, h.peer, now)
+		h.left = gateway
 	}
 }
 

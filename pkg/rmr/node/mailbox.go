@@ -78,7 +78,7 @@ func (mb *mailbox) checkHolder(c *relayed) error {
 		return wire.Refuse(wire.Unjoined, "no gateway holds the member")
 	case c.epoch != mb.meta.state.Promised || c.Gateway != mb.holder.gateway:
 		return wire.Refuse(wire.Stale, "the pool is changing hands; try again")
-	case !mb.holder.can.Has(wire.Relays):
+	case !mb.holder.can.Has(wire.Relays) && !mb.meta.isWitnessIn(mb.meta.view()): // whoever knows of witnesses relays
 		return wire.Refuse(wire.Unsupported, "its gateway, %s, is too old for commands from other hosts; upgrade that rmr-nbd", mb.holderName())
 	}
 	return nil

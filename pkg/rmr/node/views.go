@@ -153,7 +153,7 @@ func (vs *views) poll(view wire.ViewID, req *wire.Poll, from *rtrs.Peer) error {
 	if err := vs.admission.admit(view); err != nil {
 		return err
 	}
-	vs.holder.renew(req.Gateway, from, vs.mon.rt.Now())
+	vs.holder.notePoll(req.Gateway, from, vs.mon.rt.Now())
 	vs.table.retire(req.Retire)
 	vs.syncer.noteCommitted()
 	raised := vs.meta.view().Members.Raise(&req.Members)

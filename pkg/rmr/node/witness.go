@@ -45,7 +45,7 @@ func (w *witness) install(v *wire.View, from *rtrs.Peer) error {
 	w.meta.count = max(w.meta.count, v.Members[v.Witness].Mark.Count) + 1
 	v.Members.Raise(&held.Members)
 	w.meta.hold(v)
-	w.noteHolder(v.Gateway, from)
+	w.holder.renew(v.Gateway, from, w.mon.rt.Now())
 	return w.durable.saveState()
 }
 
@@ -58,16 +58,11 @@ func (w *witness) poll(view wire.ViewID, req *wire.Poll, from *rtrs.Peer) error 
 	if unfit || w.meta.saved.View.Less(view) {
 		return w.admission.refusal()
 	}
-	w.noteHolder(req.Gateway, from)
+	w.holder.notePoll(req.Gateway, from, w.mon.rt.Now())
 	// The marks are what shows an old image of one member, when the other is gone.
 	raised := w.meta.view().Members.Raise(&req.Members)
 	if raised {
 		return w.durable.saveState()
 	}
 	return nil
-}
-
-func (w *witness) noteHolder(gateway uint64, from *rtrs.Peer) {
-	w.holder.renew(gateway, from, w.mon.rt.Now())
-	w.holder.can = wire.Relays // as every gateway can that knows of witnesses
 }
