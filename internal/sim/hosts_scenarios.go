@@ -206,7 +206,10 @@ func (w *world) startWithAnyTwo() {
 	}
 	defer w.stage()()
 	w.count("scenarios: any two of three")
-	healthy := true
+	healthy := w.chance(0.7)
+	if !healthy {
+		p.current.raceForWitness()
+	}
 	for round := 0; round < 4 && !w.failed(); round++ {
 		if a := p.current; a.alive() && w.chance(0.5) {
 			a.loseMember()
@@ -228,6 +231,20 @@ func (w *world) startWithAnyTwo() {
 			healthy = false
 		}
 	}
+}
+
+// raceForWitness leaves a gateway with one member, and gives a rival the other. The rival reaches the witness first.
+func (a *attachment) raceForWitness() {
+	w := a.w
+	until := w.rt.Elapsed() + 5*time.Second
+	w.cuts = append(w.cuts,
+		cut{from: a.gateway.name, to: w.hosts[1].name, fate: rtrs.MemFate{Break: true}, until: until},
+		cut{from: a.gateway.name, to: w.hosts[2].name, fate: rtrs.MemFate{Delay: 2 * time.Second}, until: until})
+	rival := a.pool.openElsewhere(takeover)
+	w.cuts = append(w.cuts, cut{from: rival.gateway.name, to: w.hosts[0].name, fate: rtrs.MemFate{Break: true}, until: until})
+	w.within(2*time.Second, func() bool { return a.doomed() })
+	a.write(0, hotSectors, true)
+	a.drain(4 * time.Second)
 }
 
 // loseMember has a member die under load, sometimes while the witness is out of reach.
