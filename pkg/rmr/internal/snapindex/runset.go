@@ -44,6 +44,12 @@ func (s *RunSet) Remove(r Run) {
 	}
 }
 
+// Last returns the last run of cells from one on, or an empty run.
+func (s *RunSet) Last(from int64) Run {
+	end, start, _ := s.starts.Max()
+	return Run{max(start, from), end}
+}
+
 // First returns the first run of cells from one on, or an empty run.
 func (s *RunSet) First(from int64) (first Run) {
 	s.starts.Ascend(from+1, func(end, start int64) bool {

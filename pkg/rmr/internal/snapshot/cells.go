@@ -5,7 +5,7 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/snapindex"
 )
 
-// cells hands out the free cells, lowest first, so that a thin store stays compact.
+// cells hands out the free cells, lowest first where they fit, so that a thin store stays compact.
 type cells struct {
 	free snapindex.RunSet
 	// untrimmed holds the free cells that may still take space on the members' disks.
@@ -18,6 +18,10 @@ type cells struct {
 func (c *cells) take(n int64) run {
 	r := c.free.First(c.floor)
 	invariant.Check(r.Len() > 0, "there are free cells for all of the budget")
+	// Deletions leave small gaps, and each would cost a durable write of its own.
+	if last := c.free.Last(c.floor); r.Len() < n && last.Len() >= n {
+		r = last
+	}
 	r.To = min(r.To, r.From+n)
 	c.free.Remove(r)
 	c.untrimmed.Remove(r)
