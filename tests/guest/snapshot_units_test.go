@@ -126,7 +126,8 @@ func testRollbackRecipe(t *testing.T) {
 		echo before >%[2]s/note
 		rmr-nbd snapshot create vol before-upgrade %[3]s
 		echo after >%[2]s/note`, poolDevice, mountPoint, freezeFlags)
-	sh(t, "%s", shellBlocks(t, "snapshots.md", "Rolling back")[0])
+	recipe := shellBlocks(t, "snapshots.md", "Rolling back")[0]
+	sh(t, "%s", strings.Replace(recipe, "snapshot rollback", "snapshot rollback --yes", 1)) // there is no terminal to ask on
 	equal(t, "note", read(t, mountPoint+"/note"), "before")
 
 	sh(t, "umount %s; rmr-nbd detach vol; %s", mountPoint, readPlain)
