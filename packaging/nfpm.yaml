@@ -21,7 +21,7 @@ scripts:
 overrides:
   deb:
     depends: ["libc6 (>= ${GLIBC})"]
-    recommends: [libibverbs1, librdmacm1, ibverbs-providers, kmod, udev]
+    recommends: [libibverbs1, librdmacm1, ibverbs-providers, kmod, udev, psmisc]
   rpm:
     depends: ["glibc >= ${GLIBC}"]
-    recommends: [libibverbs, librdmacm, kmod]
+    recommends: [libibverbs, librdmacm, kmod, psmisc]

@@ -12,8 +12,10 @@ import (
 const peerRunDir = "/run/peer"
 
 // elsewhere returns a command line for another host of the same name, which sees no device or gateway of this one.
+// Its mounts follow this host's, since a private copy of one would keep the device in use.
 func elsewhere(command string) []string {
-	return []string{"unshare", "--mount", "sh", "-ec", "mount -t tmpfs none /sys/block; export RMR_RUN_DIR=" + peerRunDir + "; exec " + command}
+	script := "mount -t tmpfs none /sys/block; export RMR_RUN_DIR=" + peerRunDir + "; exec " + command
+	return []string{"unshare", "--mount", "--propagation", "slave", "sh", "-ec", script}
 }
 
 // newWitnessedCluster has two members and a witness, and no gateway yet.
