@@ -118,6 +118,9 @@ func (a *attachment) standsBy() bool { return !a.claimed && !a.serving && a.stat
 // beginHandOver notes what the client is owed, if the hand-over succeeds.
 func (a *attachment) beginHandOver() {
 	a.w.note("%s hands over", a.name)
+	if a.pool.current != a {
+		return // the floors are still those of an earlier client
+	}
 	o := a.pool.oracle // a rollback replaces it
 	floors := o.floors(0, len(o.sectors))
 	a.noteFlushed = func() { o.flushed(floors) }
@@ -129,7 +132,7 @@ func (a *attachment) endHandOver(why error) {
 		return
 	}
 	a.w.count("hand-overs")
-	if a.pool.current == a {
+	if a.pool.current == a && a.noteFlushed != nil {
 		a.noteFlushed()
 	}
 }

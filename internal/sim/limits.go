@@ -15,7 +15,8 @@ const (
 	// limitBurst is the time for which a pool may save up its allowance.
 	limitBurst = 100 * time.Millisecond
 	// floodRequests take well over a burst under each limit that is drawn.
-	floodRequests = 80
+	floodRequests  = 80
+	leastBandwidth = 256 << 10
 )
 
 func (w *world) imposeLimits() {
@@ -24,7 +25,7 @@ func (w *world) imposeLimits() {
 	}
 	w.count("schedules with limits")
 	for range 2 {
-		iops, bandwidth := pick[int64](w, 50, 300), pick[int64](w, 256<<10, 1<<20)
+		iops, bandwidth := pick[int64](w, 50, 300), pick[int64](w, leastBandwidth, 1<<20)
 		w.plan.limits = append(w.plan.limits, pick(w, rmr.Limits{IOPS: iops}, rmr.Limits{Bandwidth: bandwidth}, rmr.Limits{IOPS: iops, Bandwidth: bandwidth}))
 	}
 	w.note("limits: %+v", w.plan.limits[0])
@@ -32,6 +33,14 @@ func (w *world) imposeLimits() {
 		p.must(p.current.open.SetLimits(context.Background(), w.plan.limits[0]))
 	}
 	w.plan.faults = append(w.plan.faults, fault{strike: changeLimits})
+}
+
+// limitDelay is for how long a limit may hold up a read of the whole pool.
+func (w *world) limitDelay() time.Duration {
+	if w.plan.limits == nil {
+		return 0
+	}
+	return time.Duration(w.plan.maxSize) * time.Second / leastBandwidth
 }
 
 // changeLimits is the fault of an operator who does so.

@@ -51,7 +51,8 @@ func (r *recovery) noteHeld() {
 // checkKnownRanges demands that a plan lists what a syncing survivor has been told
 // that it lacks, even if the plan also says that anything may be lost.
 func (r *recovery) checkKnownRanges(plan rmr.RecoveryPlan) {
-	if r.told == nil {
+	// A survivor that has faults of its own may fail to tell its ranges. The plan then gives only their sum.
+	if r.told == nil || r.returns == afterRecovery && plan.Omitted > 0 {
 		return
 	}
 	plans := append(slices.Clone(r.plans), plan)
