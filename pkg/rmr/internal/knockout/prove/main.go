@@ -64,22 +64,39 @@ func run(n int, only string) error {
 // Only a broken promise counts, not a crash or a hang.
 var caught = regexp.MustCompile(`(?m)^seed \d+ FAILED: (\S+: )*(P\d: |sector |too slow: ).*`)
 
+var failedSeed = regexp.MustCompile(`(?m)^seed (\d+) FAILED`)
+
+// maxCrashes is how many schedules may fail in another way before a promise is seen to break.
+const maxCrashes = 3
+
 func try(simulator string, rule knockout.Rule, n int) (verdict string, err error) {
-	play := exec.Command(simulator, "-quiet", "-safety", "-n", strconv.Itoa(n))
+	first := 1
+	for crashes := 0; ; crashes++ {
+		out, err := play(simulator, rule, first, n)
+		if err == nil {
+			return "", fmt.Errorf("%d schedules passed", n)
+		}
+		if verdict := caught.FindString(out); verdict != "" {
+			return strings.Replace(verdict, " FAILED", "", 1), nil
+		}
+		seed := failedSeed.FindStringSubmatch(out)
+		if seed == nil || crashes == maxCrashes {
+			return "", fmt.Errorf("%w: %s", err, out)
+		}
+		last, _ := strconv.Atoi(seed[1]) // it is all digits
+		first = last + 1
+	}
+}
+
+func play(simulator string, rule knockout.Rule, first, n int) (output string, err error) {
+	cmd := exec.Command(simulator, "-quiet", "-safety", "-seed", strconv.Itoa(first), "-n", strconv.Itoa(n))
 	if slices.Contains(knockout.SnapshotRules, rule) {
-		play.Args = append(play.Args, "-snapshots")
+		cmd.Args = append(cmd.Args, "-snapshots")
 	}
 	if slices.Contains(knockout.HostRules, rule) {
-		play.Args = append(play.Args, "-hosts")
+		cmd.Args = append(cmd.Args, "-hosts")
 	}
-	play.Env = append(os.Environ(), knockout.Variable+"="+string(rule))
-	out, err := play.CombinedOutput()
-	if err == nil {
-		return "", fmt.Errorf("%d schedules passed", n)
-	}
-	verdict = caught.FindString(string(out))
-	if verdict == "" {
-		return "", fmt.Errorf("%w: %s", err, out)
-	}
-	return strings.Replace(verdict, " FAILED", "", 1), nil
+	cmd.Env = append(os.Environ(), knockout.Variable+"="+string(rule))
+	out, err := cmd.CombinedOutput()
+	return string(out), err
 }
