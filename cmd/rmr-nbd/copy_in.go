@@ -73,7 +73,7 @@ func overwritePool(c *urfave.Context, r gateway.Remote, unusedDevice, name strin
 	pool := r.Status.Pool
 	sock, err := gateway.Overwrite.Open(c.Context, r.Socket, gateway.OverwriteRequest{UnusedDevice: unusedDevice})
 	if err != nil {
-		return rmr.CopyResult{}, explainOldGateway(r, err)
+		return rmr.CopyResult{}, explainOldGateway(r, "snapshots", err)
 	}
 	target, err := nbdclient.Connect(c.Context, sock, nbdclient.Options{Export: pool, Context: nbdclient.Allocation})
 	if err != nil {

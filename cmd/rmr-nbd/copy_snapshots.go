@@ -42,7 +42,7 @@ func (s *remoteSnapshots) SnapshotChanges(ctx context.Context, older, newer stri
 func (s *remoteSnapshots) connect(ctx context.Context, name, metadata string) (*nbdclient.Conn, error) {
 	sock, err := gateway.ReadSnapshots.Open(ctx, s.gateway.Socket, control.None{})
 	if err != nil {
-		return nil, explainOldGateway(s.gateway, err)
+		return nil, explainOldGateway(s.gateway, "snapshots", err)
 	}
 	export := gateway.SnapshotExportName(s.gateway.Status.Pool, name)
 	conn, err := nbdclient.Connect(ctx, sock, nbdclient.Options{Export: export, Context: metadata})

@@ -9,7 +9,6 @@ import (
 
 	"github.com/rmr-nbd/rmr/internal/cli"
 	"github.com/rmr-nbd/rmr/internal/config"
-	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/internal/gateway/settings"
 	"github.com/rmr-nbd/rmr/internal/size"
@@ -34,11 +33,7 @@ func setLimits(c *urfave.Context, r gateway.Remote, limits gateway.LimitSettings
 		return nil
 	}
 	_, err := gateway.SetLimits.Call(c.Context, r.Socket, limits, nil)
-	if control.Is(err, control.ErrUnknownMethod) {
-		return fmt.Errorf("pool %s: its gateway (pid %d) is too old for limits; restart it with this release, and run the command again",
-			r.Status.Pool, r.Status.Gateway.PID)
-	}
-	return err
+	return explainOldGateway(r, "limits", err)
 }
 
 // describeLimits returns "" for a pool without any.

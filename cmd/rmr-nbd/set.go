@@ -78,7 +78,7 @@ func setSnapshots(c *urfave.Context, r gateway.Remote, settings gateway.Snapshot
 		return nil
 	}
 	if _, err := gateway.SetSnapshots.Call(c.Context, r.Socket, settings, nil); err != nil {
-		return explainOldGateway(r, err)
+		return explainOldGateway(r, "snapshots", err)
 	}
 	if settings.Space != nil {
 		warnOfDisks(c, r, nil)

@@ -44,18 +44,9 @@ func snapshotAction(action func(c *urfave.Context, pool, name string) error) urf
 	})
 }
 
-// explainOldGateway names a gateway that has not understood a call for snapshots.
-func explainOldGateway(r gateway.Remote, err error) error {
-	if !control.Is(err, control.ErrUnknownMethod) {
-		return err
-	}
-	return fmt.Errorf("pool %s: its gateway (pid %d) is too old for snapshots; restart it with this release, and run the command again",
-		r.Status.Pool, r.Status.Gateway.PID)
-}
-
 func fetchSnapshots(c *urfave.Context, r gateway.Remote) ([]rmr.SnapshotInfo, error) {
 	list, err := gateway.ListSnapshots.Call(c.Context, r.Socket, control.None{}, nil)
-	return list, explainOldGateway(r, err)
+	return list, explainOldGateway(r, "snapshots", err)
 }
 
 func fetchSnapshot(c *urfave.Context, r gateway.Remote, name string) (rmr.SnapshotInfo, error) {

@@ -32,7 +32,7 @@ func attachSnapshot(c *urfave.Context, pool, name string) error {
 	return withRunningHere(c, pool, func(r gateway.Remote) error {
 		attached, err := gateway.AttachSnapshot.Call(c.Context, r.Socket, name, nil)
 		if err != nil {
-			return explainOldGateway(r, err)
+			return explainOldGateway(r, "snapshots", err)
 		}
 		say(c, "pool %s: snapshot %s is attached as %s", pool, name, describeAttached(pool, attached))
 		return nil

@@ -70,7 +70,7 @@ func takeSnapshot(c *urfave.Context, r gateway.Remote, name string) (err error) 
 		_, err = gateway.CreateSnapshot.Call(c.Context, r.Socket, name, nil)
 	}
 	if err != nil {
-		return explainOldGateway(r, err)
+		return explainOldGateway(r, "snapshots", err)
 	}
 	say(c, "pool %s: snapshot %s is taken", r.Status.Pool, name)
 	if r.Status.SnapshotSpace == 0 { // The stores may have just been enlarged.

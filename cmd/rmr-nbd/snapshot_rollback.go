@@ -33,7 +33,7 @@ func snapshotAbandonCommand() *urfave.Command {
 func abandonRollback(c *urfave.Context, pool string) error {
 	consequence := "this leaves pool " + pool + " with a mixture of old and new data"
 	step := send(c, gateway.AbandonRollback, control.None{}, "the rollback is abandoned; roll back to another snapshot, or check the file system")
-	return withRunning(c, pool, confirmed(c, consequence, func(r gateway.Remote) error { return explainOldGateway(r, step(r)) }))
+	return withRunning(c, pool, confirmed(c, consequence, func(r gateway.Remote) error { return explainOldGateway(r, "snapshots", step(r)) }))
 }
 
 func rollback(c *urfave.Context, pool, name string) error {

@@ -28,12 +28,8 @@ func upgradeCommand() *urfave.Command {
 func upgrade(c *urfave.Context, r gateway.Remote) error {
 	pool := r.Status.Pool
 	needed, err := gateway.CheckUpgrade.Call(c.Context, r.Socket, control.None{}, nil)
-	if control.Is(err, control.ErrUnknownMethod) {
-		return fmt.Errorf("pool %s: its gateway (pid %d) is too old for checksums; restart it with this release, and run the command again",
-			pool, r.Status.Gateway.PID)
-	}
 	if err != nil {
-		return err
+		return explainOldGateway(r, "checksums", err)
 	}
 	if !needed {
 		say(c, "pool %s: every member has checksums already; there is nothing to do", pool)

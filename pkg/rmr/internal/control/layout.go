@@ -2,7 +2,6 @@ package control
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/invariant"
@@ -67,28 +66,10 @@ func (l *Layout) Enlarge(ctx context.Context, size int64) error { return l.setti
 // EditLayout commits a changed layout. The first has the view's size as the pool's, and keeps away
 // every gateway that would not heed it.
 func (l *Layout) EditLayout(change func(*wire.SnapshotLayout)) (committed wire.SnapshotLayout, err error) {
-	ctx := context.Background()
-	err = l.whenSteady(ctx, func() error {
-		for {
-			checked, err := l.checkReleases("snapshots")
-			if err != nil {
-				return l.Errorf("%w", err)
-			}
-			err = l.views.change(ctx, func(v wire.View) (wire.View, error) {
-				if !v.HasNeeds() && v.ID != checked {
-					return v, errMembersChanged
-				}
-				v.GatewayNeeds = v.GatewayNeeds.With(wire.KeepsSnapshots)
-				v.Snapshots.PoolSize = v.PoolSize()
-				change(&v.Snapshots)
-				committed = v.Snapshots
-				return v, nil
-			})
-			if !errors.Is(err, errMembersChanged) {
-				return err
-			}
-			l.Tasks.Sleep(l.Clock.Period)
-		}
+	err = l.setWithNeed(context.Background(), wire.KeepsSnapshots, "snapshots", func(v *wire.View) {
+		v.Snapshots.PoolSize = v.PoolSize()
+		change(&v.Snapshots)
+		committed = v.Snapshots
 	})
 	return committed, err
 }

@@ -2,7 +2,6 @@ package control
 
 import (
 	"context"
-	"errors"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
@@ -17,28 +16,5 @@ func (s *Settings) SetLimits(ctx context.Context, limits wire.Limits) error {
 			return v, nil
 		})
 	}
-	return s.whenSteady(ctx, func() error {
-		for {
-			err := s.impose(ctx, limits)
-			if !errors.Is(err, errMembersChanged) {
-				return err
-			}
-			s.Tasks.Sleep(s.Clock.Period)
-		}
-	})
-}
-
-func (s *Settings) impose(ctx context.Context, limits wire.Limits) error {
-	checked, err := s.checkReleases("limits")
-	if err != nil {
-		return s.Errorf("%w", err)
-	}
-	return s.views.change(ctx, func(v wire.View) (wire.View, error) {
-		if !v.HasNeeds() && v.ID != checked {
-			return v, errMembersChanged
-		}
-		v.Limits = limits
-		v.GatewayNeeds = v.GatewayNeeds.With(wire.KeepsLimits)
-		return v, nil
-	})
+	return s.setWithNeed(ctx, wire.KeepsLimits, "limits", func(v *wire.View) { v.Limits = limits })
 }

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -40,4 +41,29 @@ func (s *state) checkReleases(what string) (checked wire.ViewID, err error) {
 		checked = v.ID
 	}
 	return checked, err
+}
+
+// setWithNeed commits a change, together with the feature that a gateway needs to heed it. It first
+// makes sure that the members can hold such a view, and what names the change for one that cannot.
+func (c commands) setWithNeed(ctx context.Context, need wire.Features, what string, change func(*wire.View)) error {
+	return c.whenSteady(ctx, func() error {
+		for {
+			checked, err := c.checkReleases(what)
+			if err != nil {
+				return c.Errorf("%w", err)
+			}
+			err = c.views.change(ctx, func(v wire.View) (wire.View, error) {
+				if !v.HasNeeds() && v.ID != checked {
+					return v, errMembersChanged
+				}
+				v.GatewayNeeds = v.GatewayNeeds.With(need)
+				change(&v)
+				return v, nil
+			})
+			if !errors.Is(err, errMembersChanged) {
+				return err
+			}
+			c.Tasks.Sleep(c.Clock.Period)
+		}
+	})
 }
