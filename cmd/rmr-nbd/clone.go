@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rs/zerolog"
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
-	"github.com/rmr-nbd/rmr/internal/config"
+	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/internal/gateway/settings"
 	"github.com/rmr-nbd/rmr/internal/size"
@@ -22,6 +23,7 @@ func cloneCommand() *urfave.Command {
 		Name: "clone", Usage: "make a new, independent pool from a snapshot", ArgsUsage: "POOL@NAME NEW",
 		Description: "--member names the members of NEW, which by default are on the same nodes as those of POOL.\n" +
 			"If neither a gateway on this host nor the config file knows POOL, it is looked for there too.\n" +
+			"If POOL is served on another host, its gateway makes the clone, and must reach the members of NEW.\n" +
 			"NEW cannot be served until it is whole. If a clone is cut short, run it again.",
 		Flags:  poolFlags(unaskedYes()),
 		Action: clone,
@@ -38,9 +40,9 @@ func clone(c *urfave.Context) error {
 		return err
 	}
 	step := func(r gateway.Remote) error { return cloneFrom(c, r, name, newPool) }
-	err = withGatewayHere(withoutMembers(c), pool, step)
+	err = withGateway(withoutMembers(c), pool, step)
 	if errors.Is(err, errNoMembers) && c.IsSet("member") {
-		return withGatewayHere(c, pool, step)
+		return withGateway(c, pool, step)
 	}
 	return err
 }
@@ -55,59 +57,84 @@ func withoutMembers(c *urfave.Context) *urfave.Context {
 }
 
 func cloneFrom(c *urfave.Context, r gateway.Remote, name, newPool string) error {
-	snapshot, err := fetchSource(c, r, name)
+	if _, err := fetchSource(c, r, name); err != nil {
+		return err
+	}
+	s, err := cloneSettings(c, r.Status.Pool, newPool)
 	if err != nil {
 		return err
 	}
-	origin, err := fetchStatus(c, r)
-	if err != nil {
-		return err
-	}
-	client, members, err := cloneClient(c, origin, newPool)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	shape := rmr.CreateConfig{Name: newPool, Size: snapshot.Size, ChunkSize: origin.ChunkSize, BlockSize: origin.BlockSize, Members: members}
-	if !c.IsSet("member") {
-		shape.Members, shape.Witness = splitWitness(origin.Members, members)
+	request := gateway.CloneRequest{Snapshot: name, Pool: rmr.CreateConfig{Name: newPool}}
+	if c.IsSet("member") {
+		request.Pool.Members, err = s.MemberAddrs(newPool)
+		if err != nil {
+			return err
+		}
 	}
 
-	snapshots := &remoteSnapshots{gateway: r}
-	defer snapshots.close()
-	source, err := snapshots.SnapshotData(c.Context, name)
-	if err != nil {
-		return err
-	}
+	var cloned gateway.Cloned
 	progress := cli.NewProgress(c.App.ErrWriter, "clone")
-	result, err := client.Clone(c.Context, source, shape, progress.Set)
+	if r.Socket.IsRelayed() {
+		cloned, err = gateway.CloneSnapshot.Call(c.Context, r.Socket, request, progress.Set)
+	} else {
+		cloned, err = cloneHere(c, r, s, request, progress.Set)
+	}
 	progress.Close()
 	if err != nil {
-		return fmt.Errorf("clone %s: %w", c.Args().First(), explainClone(c, err))
+		return fmt.Errorf("clone %s: %w", c.Args().First(), explainClone(c, explainOldGateway(r, "clones", err)))
 	}
-	say(c, "pool %s: cloned from %s, %s; %s", newPool, c.Args().First(), size.Format(shape.Size), describeCopy(result))
-	for i, paths := range shape.Members {
-		say(c, "  member %d: %s", i+1, rtrs.FormatPaths(paths))
-	}
-	sayWitness(c, shape)
-	reportDisks(c, client, shape)
+	reportClone(c, cloned)
 	return nil
 }
 
-// splitWitness keeps the node of the origin's witness, which may have no room, from getting data.
-// nodes has the paths of each of the origin's members.
-func splitWitness(origin []rmr.MemberStatus, nodes [][]rtrs.Addr) (members [][]rtrs.Addr, witness []rtrs.Addr) {
-	for i, paths := range nodes {
-		if origin[i].Witness {
-			witness = paths
-		} else {
-			members = append(members, paths)
+// cloneSettings are those of the new pool's own table in the config file or,
+// if it has none, those of the pool that it comes from.
+func cloneSettings(c *urfave.Context, origin, newPool string) (settings.Settings, error) {
+	tables, err := settings.Pools(c)
+	if err != nil {
+		return settings.Settings{}, err
+	}
+	if slices.Contains(tables, newPool) {
+		return settings.Load(c, newPool)
+	}
+	return settings.Load(c, origin)
+}
+
+// cloneHere does in this process what [gateway.CloneSnapshot] does in the gateway, so that
+// the new pool can have keys that the gateway lacks.
+func cloneHere(c *urfave.Context, r gateway.Remote, s settings.Settings, request gateway.CloneRequest, progress control.Progress) (gateway.Cloned, error) {
+	origin, err := fetchStatus(c, r)
+	if err != nil {
+		return gateway.Cloned{}, err
+	}
+	client, err := commandClient(c, s)
+	if err != nil {
+		return gateway.Cloned{}, err
+	}
+	defer client.Close()
+	snapshots := &remoteSnapshots{gateway: r}
+	defer snapshots.close()
+	source, err := snapshots.SnapshotData(c.Context, request.Snapshot)
+	if err != nil {
+		return gateway.Cloned{}, err
+	}
+	return client.CloneOf(c.Context, origin, source, request.Pool, progress)
+}
+
+// commandClient reaches nodes with the given settings. It logs only on request.
+func commandClient(c *urfave.Context, s settings.Settings) (_ *gateway.Client, err error) {
+	log := zerolog.Nop()
+	if c.IsSet("log-level") {
+		log, err = s.Logger(c)
+		if err != nil {
+			return nil, err
 		}
 	}
-	if len(members) != 2 {
-		return members, nil // A new pool gets a witness only beside two members.
+	config, err := s.Client(log)
+	if err != nil {
+		return nil, err
 	}
-	return members, witness
+	return gateway.NewClient(config, 1)
 }
 
 // explainClone keeps the news that the unfinished pool could not be deleted.
@@ -118,35 +145,12 @@ func explainClone(c *urfave.Context, err error) error {
 	return orInterrupted(c, err)
 }
 
-// cloneClient reaches the new pool's nodes with the settings of its own table in the config file or,
-// if it has none, with those of the pool that it comes from.
-func cloneClient(c *urfave.Context, origin gateway.Status, newPool string) (*gateway.Client, [][]rtrs.Addr, error) {
-	tables, err := settings.Pools(c)
-	if err != nil {
-		return nil, nil, err
+func reportClone(c *urfave.Context, cloned gateway.Cloned) {
+	pool := cloned.Pool
+	say(c, "pool %s: cloned from %s, %s; %s", pool.Name, c.Args().First(), size.Format(pool.Size), describeCopy(cloned.Copy))
+	for i, paths := range pool.Members {
+		say(c, "  member %d: %s", i+1, rtrs.FormatPaths(paths))
 	}
-	table := origin.Pool
-	if slices.Contains(tables, newPool) {
-		table = newPool
-	}
-	s, err := settings.Load(c, table)
-	if err != nil {
-		return nil, nil, err
-	}
-	if !c.IsSet("member") {
-		s.Members = nil
-		for _, m := range origin.Members {
-			paths, err := rtrs.ParsePaths(m.Address)
-			if err != nil {
-				return nil, nil, fmt.Errorf("pool %s: member %d: %w; name the clone's members with --member", origin.Pool, m.ID, err)
-			}
-			s.Members = append(s.Members, config.Paths{Addrs: paths})
-		}
-	}
-	clientConfig, members, err := memberConfig(c, newPool, s)
-	if err != nil {
-		return nil, nil, err
-	}
-	client, err := gateway.NewClient(clientConfig, 1)
-	return client, members, err
+	sayWitness(c, pool)
+	reportRooms(c, cloned.Rooms, pool)
 }

@@ -14,6 +14,7 @@ type Client struct {
 	*rmr.Client
 	Endpoint *rtrs.Endpoint
 	process  string // as members and other gateways call it
+	clones   *cloneRunner
 }
 
 // NewClient returns a client for that many pools. It connects to nobody yet.
@@ -38,7 +39,7 @@ func NewClient(c ClientConfig, pools int) (*Client, error) {
 		endpoint.Close()
 		return nil, err
 	}
-	return &Client{client, endpoint, holderName(host)}, nil
+	return &Client{client, endpoint, holderName(host), newCloneRunner(c)}, nil
 }
 
 // spareConnections gives a pool of three members about as many readers as the host has CPUs,
@@ -57,6 +58,7 @@ func holderName(host string) string { return fmt.Sprintf("%s (pid %d)", host, os
 
 // Close ends every session.
 func (c *Client) Close() {
+	c.clones.stop()
 	c.Client.Close()
 	c.Endpoint.Close()
 }

@@ -30,6 +30,7 @@ var (
 		string(AddPath), string(RemovePath), string(DisconnectPath), string(ReconnectPath),
 		string(Scrub), string(Recover), string(Upgrade),
 		string(CreateSnapshot), string(DeleteSnapshot), string(SetSnapshots), string(Rollback), string(AbandonRollback),
+		string(CloneSnapshot),
 	}
 )
 

@@ -45,6 +45,7 @@ func registerSnapshotCommands(v *volume, mux *control.Mux) {
 	handle(v, mux, AbandonRollback, serving(v, s.abandonRollback))
 	answer(v, mux, AttachSnapshot, s.attachDevice)
 	handle(v, mux, SetSnapshots, s.set)
+	CloneSnapshot.Handle(mux, v.cloneSnapshot)
 }
 
 // create returns when the snapshot's export exists.
