@@ -77,6 +77,9 @@ func (sc screen) pool(t table, s gateway.Status) {
 		t.row("unreadable", "4 KiB at "+doctor.Offsets(s.BadOffsets, s.Size)+": bad on every member, until overwritten whole")
 	}
 	t.row("holder", cmp.Or(s.Holder, "none"))
+	if len(s.Assignees) > 0 {
+		t.row("assigned to", strings.Join(s.Assignees, ", "))
+	}
 	if s.Standby {
 		t.row("standby", "on this host")
 	}

@@ -55,8 +55,9 @@ type PoolConfig struct {
 	Standby bool
 	// Migratable offers the pool while another gateway holds it too, and asks that one for it at a request.
 	Migratable bool
-	// KeepSlowMembers is as in rmr.PoolConfig.
+	// These are as in rmr.PoolConfig.
 	KeepSlowMembers bool
+	Assignee, Evict string
 }
 
 // holdsOnly reports whether the pool is offered to no client.
@@ -88,5 +89,5 @@ var ErrStopping = errors.New("the gateway is stopping")
 // Final reports whether a pool ended for a reason that a restart must not paper over.
 func Final(err error) bool {
 	return errors.Is(err, rmr.ErrHeld) || errors.Is(err, rmr.ErrFenced) || errors.Is(err, rmr.ErrDataLost) ||
-		errors.Is(err, rmr.ErrUnsupported) || errors.Is(err, rmr.ErrUnfinishedClone)
+		errors.Is(err, rmr.ErrUnsupported) || errors.Is(err, rmr.ErrUnfinishedClone) || errors.Is(err, rmr.ErrNotAssigned)
 }

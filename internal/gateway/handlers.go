@@ -58,6 +58,7 @@ func (v *volume) handlers() *control.Mux {
 	answer(v, mux, PlanRecovery, func(ctx context.Context, from int) (string, error) { return p().PlanRecovery(ctx, from) })
 	handle(v, mux, Recover, onPresent(v, (*rmr.Pool).Recover))
 	registerSnapshotCommands(v, mux)
+	registerAssignmentCommands(v, mux)
 	copyStreams{v}.register(mux)
 	return mux
 }

@@ -5,6 +5,7 @@ package gateway
 // the new one stands by until it gets a request. The life of one such rmr.Pool is a turn.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -63,7 +64,8 @@ func openMigratable(client *Client, c rmr.PoolConfig, log zerolog.Logger) (*migr
 // flushed says that all that its clients have written is durable.
 func (m *migratablePool) beginTurn(before Status, flushed bool) error {
 	c := m.config
-	c.ID = before.ID
+	c.ID = cmp.Or(before.ID, c.ID)
+	c.Resumed = c.Resumed && !flushed
 	c.Members = m.membersWith(before)
 	c.Migratable = true
 	present := make(chan struct{})

@@ -21,7 +21,7 @@ func (c PoolConfig) checkMigratable() error {
 	switch {
 	case !c.Migratable:
 		return nil
-	case c.Device != "":
+	case c.Device != "" && c.Assignee == "": // An orchestrator that shares a device has its users bypass the cache.
 		other = "--device"
 		why = "this host would cache a disk that another host changes; connect the virtual machine to the socket"
 	case c.Standby:

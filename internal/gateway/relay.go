@@ -28,6 +28,7 @@ var (
 		string(ResetStats), string(Grow), string(Set), string(SetLimits), string(PauseSync),
 		string(AddMember), string(AddWitness), string(RemoveMember), string(ReplaceMember), string(DisableMember), string(EnableMember),
 		string(AddPath), string(RemovePath), string(DisconnectPath), string(ReconnectPath),
+		string(Assign), string(Unassign), string(SetProperty),
 		string(Scrub), string(Recover), string(Upgrade),
 		string(CreateSnapshot), string(DeleteSnapshot), string(SetSnapshots), string(Rollback), string(AbandonRollback),
 		string(CloneSnapshot),

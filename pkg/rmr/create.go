@@ -26,6 +26,8 @@ type CreateConfig struct {
 	// Witness, if set, holds the paths of a third node beside two members. It stores views and no
 	// data, so that any two of the three can start the pool.
 	Witness []rtrs.Addr
+	// Properties are as in [Pool.SetProperty]. The pool never exists without them.
+	Properties map[string]string
 }
 
 // Create makes a pool that reads as zeros. If it is cut short, running it again finishes it.
@@ -41,7 +43,7 @@ func (c *Client) create(ctx context.Context, cfg CreateConfig, needs wire.Featur
 	}
 	return survey.Create(ctx, c.surveyOf(cfg.Name, nodes), survey.NewPool{
 		Size: cfg.Size, ChunkSize: cfg.ChunkSize, BlockSize: cfg.BlockSize, MinCopies: cfg.MinCopies, LastIsWitness: cfg.Witness != nil,
-		GatewayNeeds: needs,
+		GatewayNeeds: needs, Properties: cfg.Properties,
 	})
 }
 

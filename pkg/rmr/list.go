@@ -40,7 +40,9 @@ type PoolSummary struct {
 	// Nodes holds the address of each member.
 	Nodes []string `json:"nodes"`
 	// Witness is the one among Nodes that holds no data, if there is one.
-	Witness string `json:"witness,omitempty"`
+	Witness    string            `json:"witness,omitempty"`
+	Assignees  []string          `json:"assignees,omitempty"`
+	Properties map[string]string `json:"properties,omitempty"`
 }
 
 // NodeState says whether a node has answered.
@@ -122,6 +124,8 @@ func newPoolSummary(pool *survey.ListedPool) PoolSummary {
 	summary.Copies = s.Copies
 	summary.MinCopies = s.MinCopies
 	summary.Holder = s.Holder
+	summary.Assignees = s.Assignees
+	summary.Properties = s.Properties
 	for _, m := range s.Members {
 		summary.Nodes = append(summary.Nodes, m.Address)
 		if m.Witness {

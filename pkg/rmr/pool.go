@@ -32,6 +32,12 @@ type PoolConfig struct {
 	// Attachment, if not 0, is a random number that names the client for as long as it stays attached. A
 	// client is resumed only if the pool's last gateway had the same. Without one, the host's name decides.
 	Attachment uint64
+	// Assignee, if set, makes the pool end with ErrNotAssigned unless [Pool.Assign] has recorded that name.
+	// Once an assignee has served a pool, a gateway without one ends with ErrHeld until that host is
+	// unassigned, even while its gateway is away. Takeover overrides that, and ends all other assignments.
+	Assignee string
+	// Evict takes the pool from that one assignee, whether its gateway is alive or not, and fences it.
+	Evict string
 	// Standby has the pool wait while another gateway holds it. It takes the pool when that one lets go, or when
 	// enough members have not heard from it for the I/O time-out.
 	Standby bool
@@ -88,6 +94,9 @@ func (c *Client) openWith(cfg PoolConfig, feature wire.Features) (*Pool, error) 
 	if cfg.Takeover && (cfg.Standby || cfg.Migratable) {
 		return nil, fmt.Errorf("pool %s: a gateway that takes over cannot also stand by or be migratable", wire.Printable(cfg.Name))
 	}
+	if err := cfg.checkAssignee(); err != nil {
+		return nil, fmt.Errorf("pool %s: %w", wire.Printable(cfg.Name), err)
+	}
 	seat, found := c.seats.take()
 	if !found {
 		return nil, fmt.Errorf("pool %s: the client was made for %d pools at a time", cfg.Name, c.cfg.Pools)
@@ -103,7 +112,7 @@ func (c *Client) openWith(cfg PoolConfig, feature wire.Features) (*Pool, error) 
 	how := control.Config{
 		Log: c.cfg.Log, Host: c.cfg.Name, QueueDepth: c.cfg.QueueDepth, CanAlso: feature,
 		Takeover: cfg.Takeover, Resumed: cfg.Resumed, WaitTimeout: cfg.WaitTimeout, KeepSlowMembers: cfg.KeepSlowMembers,
-		Standby: cfg.Standby, Migratable: cfg.Migratable, Attachment: cfg.Attachment,
+		Standby: cfg.Standby, Migratable: cfg.Migratable, Attachment: cfg.Attachment, Assignee: cfg.Assignee, Evict: cfg.Evict,
 	}
 	how.Share = seat.share
 	p := &Pool{name: cfg.Name, client: c, seat: seat}

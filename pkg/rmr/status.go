@@ -71,6 +71,11 @@ type Status struct {
 	Snapshots     *SnapshotStatus `json:"snapshots,omitempty"`
 	// SnapshotIndexDamaged says that the pool waits, until its policy lets it drop all snapshots.
 	SnapshotIndexDamaged bool `json:"snapshot_index_damaged,omitempty"`
+	// Assignees are the hosts that [Pool.Assign] has recorded, and Shared says that they may be several.
+	Assignees []string `json:"assignees,omitempty"`
+	Shared    bool     `json:"shared,omitempty"`
+	// Properties are those of [Pool.SetProperty].
+	Properties map[string]string `json:"properties,omitempty"`
 	// Warnings says whose writes a recovery has discarded, and what is amiss with the snapshots.
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -129,6 +134,10 @@ func newStatus(name string, p *survey.Picture) Status {
 		MaxIOPS: v.Limits.IOPS, MaxBandwidth: v.Limits.Bandwidth,
 		Retries: p.Retries, Members: []MemberStatus{}, Checksums: p.Checksums(), BadOffsets: p.BadEverywhere(),
 		SnapshotSpace: v.Snapshots.Space, SnapshotFull: DropOldest,
+		Assignees: v.Assignment.Names(), Shared: v.Assignment.Shared,
+	}
+	if v.Properties != "" {
+		s.Properties = v.Properties.Map()
 	}
 	if v.Snapshots.FailWrites {
 		s.SnapshotFull = FailWrites

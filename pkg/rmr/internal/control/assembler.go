@@ -214,7 +214,9 @@ func (a *assembler) knowledge() plan.Gateway {
 		Resumed: a.cfg.Resumed, Unflushed: a.data.State().Unflushed, Takeover: a.cfg.Takeover, Attachment: a.cfg.Attachment,
 		LostCache: a.watch.lostCache, Failed: a.outage.failed, Enabled: a.edits.enable,
 		RecoverFrom: a.forcing.from, Recovering: a.forcing.begun,
+		Assignee: a.cfg.Assignee, Evict: a.cfg.Evict, Migratable: a.cfg.Migratable,
 	}
+	g.NoteEviction(&a.view)
 	a.lookout.inform(&g)
 	if a.served {
 		g.Committed = a.view

@@ -54,6 +54,9 @@ func (c *committer) change(ctx context.Context, step func(wire.View) (wire.View,
 			if err != nil {
 				return c.Errorf("%w", err)
 			}
+			if err := next.CheckRoom(); err != nil {
+				return c.Errorf("%w", err)
+			}
 			done = next == c.view
 			if !done {
 				c.commit(next)
@@ -75,6 +78,7 @@ func (c *committer) number(v *wire.View) {
 	v.Gateway = c.Gateway
 	v.Host = c.cfg.Host
 	v.Attachment = cmp.Or(c.cfg.Attachment, c.Gateway)
+	v.Assignment.NoteUser(c.cfg.Assignee)
 }
 
 // commit numbers and installs a view, and reports whether that very view was committed.

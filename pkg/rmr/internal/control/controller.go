@@ -31,6 +31,7 @@ type Config struct {
 	Takeover, Resumed   bool
 	Standby, Migratable bool
 	Attachment          uint64
+	Assignee, Evict     string
 	WaitTimeout         time.Duration
 	KeepSlowMembers     bool
 	OnChange            func(*survey.Picture)

@@ -78,6 +78,8 @@ func (h *HandOver) Begin(successor uint64) (begun bool, err error) {
 			return nil // its own request has found that the members keep the pool for it
 		case h.closing || h.successor != 0:
 			return errors.New("its gateway is letting go of it")
+		case !h.cfg.Migratable && h.view.Assignment.Shared:
+			return errors.New("a command holds it for a moment")
 		case h.served && !h.cfg.Migratable:
 			return &Refused{Why: h.cfg.Host + ", which is not migratable; make it so, or stop it"}
 		case h.troubled():

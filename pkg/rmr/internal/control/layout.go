@@ -66,10 +66,12 @@ func (l *Layout) Enlarge(ctx context.Context, size int64) error { return l.setti
 // EditLayout commits a changed layout. The first has the view's size as the pool's, and keeps away
 // every gateway that would not heed it.
 func (l *Layout) EditLayout(change func(*wire.SnapshotLayout)) (committed wire.SnapshotLayout, err error) {
-	err = l.setWithNeed(context.Background(), wire.KeepsSnapshots, "snapshots", func(v *wire.View) {
+	err = l.setWithNeed(context.Background(), "snapshots", func(v wire.View) (wire.View, error) {
+		v.GatewayNeeds = v.GatewayNeeds.With(wire.KeepsSnapshots)
 		v.Snapshots.PoolSize = v.PoolSize()
 		change(&v.Snapshots)
 		committed = v.Snapshots
+		return v, nil
 	})
 	return committed, err
 }

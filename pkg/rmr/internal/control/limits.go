@@ -16,5 +16,9 @@ func (s *Settings) SetLimits(ctx context.Context, limits wire.Limits) error {
 			return v, nil
 		})
 	}
-	return s.setWithNeed(ctx, wire.KeepsLimits, "limits", func(v *wire.View) { v.Limits = limits })
+	return s.setWithNeed(ctx, "limits", func(v wire.View) (wire.View, error) {
+		v.Limits = limits
+		v.GatewayNeeds = v.GatewayNeeds.With(wire.KeepsLimits)
+		return v, nil
+	})
 }

@@ -28,6 +28,9 @@ func (p *Paths) Add(ctx context.Context, id int, addr rtrs.Addr) error {
 		if err != nil {
 			return err
 		}
+		if err := p.checkRoom(id, recorded); err != nil {
+			return err
+		}
 		err = p.onLink(id, func(l *link.Link) error {
 			if slices.Contains(l.Paths(), addr) {
 				return nil
@@ -40,6 +43,13 @@ func (p *Paths) Add(ctx context.Context, id int, addr rtrs.Addr) error {
 		p.edits.addr[id] = recorded
 		return nil
 	})
+}
+
+// checkRoom refuses an address that the view could not record beside the edits so far.
+func (p *Paths) checkRoom(id int, recorded string) error {
+	next, _ := p.upkeep()
+	next.Members[id].Addr = recorded
+	return next.CheckRoom()
 }
 
 // Remove takes an address from a member.

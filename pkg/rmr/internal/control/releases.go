@@ -43,9 +43,9 @@ func (s *state) checkReleases(what string) (checked wire.ViewID, err error) {
 	return checked, err
 }
 
-// setWithNeed commits a change, together with the feature that a gateway needs to heed it. It first
-// makes sure that the members can hold such a view, and what names the change for one that cannot.
-func (c commands) setWithNeed(ctx context.Context, need wire.Features, what string, change func(*wire.View)) error {
+// setWithNeed commits a step that leaves the view with a need. It first makes sure that the
+// members can hold such a view, and what names the step for one that cannot.
+func (c commands) setWithNeed(ctx context.Context, what string, step func(wire.View) (wire.View, error)) error {
 	return c.whenSteady(ctx, func() error {
 		for {
 			checked, err := c.checkReleases(what)
@@ -56,9 +56,7 @@ func (c commands) setWithNeed(ctx context.Context, need wire.Features, what stri
 				if !v.HasNeeds() && v.ID != checked {
 					return v, errMembersChanged
 				}
-				v.GatewayNeeds = v.GatewayNeeds.With(need)
-				change(&v)
-				return v, nil
+				return step(v)
 			})
 			if !errors.Is(err, errMembersChanged) {
 				return err

@@ -132,6 +132,10 @@ const (
 	HandOverFlushes        Rule = "hand-over: the holder lets go without a flush"
 	HandOverIsDirected     Rule = "hand-over: any standby may take the pool"
 	IdleTakesNothing       Rule = "hand-over: a gateway without requests takes the pool"
+	OnlyAssigneeServes     Rule = "assign: a host serves although it is not assigned"
+	AssignmentNeedsQuorum  Rule = "assign: a stale member's view decides"
+	AssigneeKeepsPool      Rule = "assign: a command takes the pool from a host that is away"
+	EvictsOnlyOne          Rule = "assign: an eviction takes the pool from any host"
 )
 
 // IntentCoversRegion is the clause of an intent map that is stored with a bit for each region.

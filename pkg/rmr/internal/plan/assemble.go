@@ -38,6 +38,12 @@ type Gateway struct {
 	// Attachment names its client, or is 0 if only its host's name can tell that.
 	Attachment uint64
 
+	// Assignee is the name to which the pool must be assigned, and Evict that of the one assignee from
+	// which the pool may be taken. evicting says that the newest view is that one's.
+	Assignee, Evict string
+	evicting        bool
+	Migratable      bool
+
 	// Standby has it wait while the members hear from another gateway, as those in Heard do. Overdue says
 	// that it has given the last of them enough time, and Idle that it has no use for the pool yet.
 	Standby, Overdue, Idle bool
@@ -62,7 +68,7 @@ func (g *Gateway) MayTake(r *wire.Report) bool {
 	if g.served() {
 		return r.State.Promised <= g.Committed.ID.Epoch
 	}
-	return g.Takeover
+	return g.Takeover || g.evicting
 }
 
 // GrantFor returns the request for an epoch to a member that has been chosen. A standby takes it only
@@ -177,6 +183,9 @@ func Assemble(c *Census, g Gateway) Decision {
 	d := Decision{Outcome: Go, Asked: c.Present, Source: source, View: c.first(storers, source)}
 	d.View.Alternates = c.alternates(active, source, g.LostCache)
 	d.View.Current = c.current(active, source)
+	if g.Takeover && !g.served() {
+		d.View.SetAssignment(g.ownAssignment())
+	}
 	if finishesRecovery(c, &g) {
 		d.Recovers = true
 		d.Loss = recoveryLoss(c, &g, source)
@@ -200,6 +209,15 @@ func bar(c *Census, g *Gateway) (d Decision, barred bool) {
 	if lacks != "" {
 		return end(ErrUnsupported, ": the pool needs a gateway with the feature %q; upgrade this host", lacks), true
 	}
+	d, barred = barBySuccessor(newest, g)
+	if barred {
+		return d, true
+	}
+	return barByAssignment(c, g)
+}
+
+// barBySuccessor fences a gateway, or the client that it resumes, if another has served since.
+func barBySuccessor(newest *wire.View, g *Gateway) (d Decision, barred bool) {
 	if newest.Gateway == g.ID || newest.Gateway == 0 {
 		return d, false
 	}
@@ -211,7 +229,7 @@ func bar(c *Census, g *Gateway) (d Decision, barred bool) {
 			newest.Host, discarded), true
 	case superseded:
 		return end(ErrFenced, ": a gateway on %s has taken over", newest.Host), true
-	case !g.served() && g.Resumed && !g.hadClientOf(newest):
+	case !g.served() && g.Resumed && !g.hadClientOf(newest) && !g.sharesWithAssignees(newest):
 		return end(ErrFenced, ": a gateway on %s has served the pool since the client here attached; detach it, and attach it afresh",
 			newest.Host), true
 	}

@@ -37,6 +37,7 @@ func recoverFrom(c *Census, g *Gateway) Decision {
 	source := g.RecoverFrom
 	v := c.first(c.Survivors(source, g.Enabled), source)
 	v.W = min(v.W, v.Active.Len())
+	v.SetAssignment(g.ownAssignment())
 	if v.WitnessOut {
 		v = withoutWitness(v) // or a member that is left alone could not start again
 	}

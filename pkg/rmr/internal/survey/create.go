@@ -19,6 +19,7 @@ type NewPool struct {
 	MinCopies            int
 	LastIsWitness        bool // of the named nodes
 	GatewayNeeds         wire.Features
+	Properties           map[string]string
 }
 
 // Create makes a pool on the named nodes, which get the ids 1, 2 and so on.
@@ -75,14 +76,19 @@ func (s *Survey) firstView(members [][]rtrs.Addr, pool NewPool) (*wire.View, err
 		v.Members[i+1] = wire.Member{Store: wire.NewID(s.Tasks.Runtime.Uint64), Addr: addr}
 		s.Roster.Members[i+1].Node = nodes[i]
 	}
+	properties, err := wire.NewProperties(pool.Properties)
+	if err != nil {
+		return nil, err
+	}
 	v.GatewayNeeds = pool.GatewayNeeds
+	v.SetProperties(properties)
 	if pool.LastIsWitness {
 		*v = plan.WithWitness(*v, n, v.Members[n])
 		v.WitnessOut = false
 	}
 	v.Active = v.Data()
 	v.Complete = v.Data()
-	return v, nil
+	return v, v.CheckRoom()
 }
 
 // checkVacant makes sure that the nodes are distinct, and hold nothing of this name

@@ -40,7 +40,7 @@ const UnfinishedClone Features = "unfinished-clone"
 // What this release can do.
 const (
 	MemberFeatures  = WholeViews + "," + TellsRanges + "," + NotesReplacement + "," + KeepsSums + "," + Relays + "," + KnowsWitness
-	GatewayFeatures = KeepsSnapshots + "," + KeepsLimits + "," + Relays + "," + KnowsWitness
+	GatewayFeatures = KeepsSnapshots + "," + KeepsLimits + "," + Relays + "," + KnowsWitness + "," + KeepsAssignment + "," + KeepsProperties
 )
 
 func (f Features) names() []string {

@@ -17,6 +17,8 @@ func laterMessages() []Message {
 	v.GatewayNeeds, v.MemberNeeds, v.Unknown = "time-travel", "sums,wings", futureField
 	v.Alternates = 0b100
 	v.Current = 0b110
+	v.Assignment = Assignment{[MaxAssignees]string{"a", "", "c"}, true, "c"}
+	v.Properties = "a=b\nc=d=e\n"
 	p.Sums = Sums{true, true, 1 << 40, 5, 3, 2, [MaxListedBad]int64{4096, 1 << 45}}
 	s.View, s.Replaced = v, true
 	p.Broken, p.SlowPunch, p.SlowZero = true, true, true

@@ -194,6 +194,8 @@ type View struct {
 	// Attachment names the client that the gateway serves, which may outlive it. It is 0 in a view that
 	// release 1 has made or stored.
 	Attachment uint64
+	Assignment Assignment
+	Properties Properties
 	// Unknown holds the optional fields of later releases. They are passed on and
 	// stored as they came.
 	Unknown string
@@ -242,6 +244,23 @@ func (v *View) Find(store ID) int {
 	return 0
 }
 
+// CheckRoom refuses a view that a state record may not hold. The assignment and the properties take
+// the room that the members' addresses leave.
+func (v *View) CheckRoom() error {
+	const room = MaxMembers * MaxAddr
+	used := len(v.Properties)
+	for _, host := range v.Assignment.Hosts {
+		used += len(host)
+	}
+	for _, m := range v.Members {
+		used += len(m.Addr)
+	}
+	if used > room {
+		return fmt.Errorf("its members' addresses, assigned hosts and properties would take %d bytes, and the limit is %d; remove a path", used, room)
+	}
+	return nil
+}
+
 func (v *View) code(c *codec) {
 	v.codeFixed(c)
 	v.codeOptions(c)
@@ -254,7 +273,10 @@ func (v *View) codeOptions(c *codec) {
 		option{5, v.Snapshots != SnapshotLayout{}, v.Snapshots.code},
 		option{6, !v.Limits.IsZero(), v.Limits.code},
 		option{7, v.Witness != 0, v.codeWitness},
-		numberOption(8, &v.Attachment))
+		numberOption(8, &v.Attachment),
+		option{9, v.Assignment != Assignment{}, v.Assignment.code},
+		option{10, v.Properties != "", v.Properties.code})
+	c.require(v.CheckRoom() == nil)
 	c.require(v.Witnesses()&^v.All() == 0 && v.Witnesses()&v.Active == 0)
 	c.require(v.Snapshots.fits(v.Size))
 	c.require(len(v.GatewayNeeds)+len(v.MemberNeeds)+len(v.Unknown) <= maxViewOptions)

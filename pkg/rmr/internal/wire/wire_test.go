@@ -20,7 +20,7 @@ var (
 		1: {ID{1}, "tcp://a:1234,rdma://b:1234", Mark{ViewID{3, 4}, 5}},
 		3: {ID{15: 3}, "[::1]:7", Mark{ViewID{1 << 62, 1}, 1 << 40}},
 	}
-	view   = View{ViewID{7, 9}, 0xfeed, "compute", 64 << 40, 1, true, 0b101, 0b001, 0b100, members, SyncSettings{1 << 20, 4, true}, "", "", 0, 0, SnapshotLayout{}, Limits{}, 0, false, 0, ""}
+	view   = View{ViewID{7, 9}, 0xfeed, "compute", 64 << 40, 1, true, 0b101, 0b001, 0b100, members, SyncSettings{1 << 20, 4, true}, "", "", 0, 0, SnapshotLayout{}, Limits{}, 0, false, 0, Assignment{}, "", ""}
 	shape  = Shape{"vol", ID{9}, 64 << 40, 128 << 10, 4096}
 	state  = State{8, view, ID{2, 2}, true, true, false}
 	health = Health{Mark{ViewID{7, 9}, 11}, 12, true, [5]int64{1, 2, 3, 4, 5}, 13, "no space", false, false, false, Sums{}}
@@ -145,8 +145,30 @@ func TestTheLargestStateFitsASuperblock(t *testing.T) {
 	s.View.GatewayNeeds, s.View.MemberNeeds, s.Replaced = Features(strings.Repeat("g", maxViewOptions/2)), Features(strings.Repeat("m", maxViewOptions/2)), true
 	s.View.Alternates, s.View.Current, s.View.Witness, s.View.Attachment = Everyone, Everyone, MaxMembers, most
 	s.View.Snapshots = SnapshotLayout{1 << 50, 1 << 50, true, true, Range{1 << 50, 1 << 50}, MaxGrain, most}
+	s.View.Limits = Limits{1 << 40, 1 << 40}
+	s.View.Properties = Properties(strings.Repeat("p", 200))
+	s.View.Members[1].Addr = strings.Repeat("a", MaxAddr-200)
+	for i := range MaxAssignees {
+		s.View.Assignment.Hosts[i] = strings.Repeat("h", 200)
+		s.View.Members[i+1].Addr = s.View.Members[i+1].Addr[200:]
+	}
 	if n := len(Encode(&s)); n > room {
 		t.Errorf("%d bytes, and there is room for %d", n, room)
+	}
+}
+
+func TestAnAssignmentTakesTheRoomThatAddressesLeave(t *testing.T) {
+	v := view
+	for id := range Everyone.All() {
+		v.Members[id].Addr = strings.Repeat("a", MaxAddr-1)
+	}
+	v.Assignment.Hosts[0] = "four"
+	if err := Decode(Encode(&v), new(View)); err != nil {
+		t.Errorf("a view that just fits: %v", err)
+	}
+	v.Properties = "a=b\n"
+	if v.CheckRoom() == nil || Decode(Encode(&v), new(View)) == nil {
+		t.Error("a view that is too large is taken")
 	}
 }
 
