@@ -9,11 +9,6 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
-// BlankProperty is a property of the pool of a new, empty volume. The node
-// plugin removes it before anybody but mkfs can write to the volume. So a pool
-// that has it holds no data, whatever an interrupted mkfs has left there.
-const BlankProperty = "csi.blank"
-
 // Kubernetes stores the contexts, so these keys never change.
 const (
 	transportKey = "transport"

@@ -2,6 +2,7 @@ package csi
 
 import (
 	"strings"
+	"unicode"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -52,4 +53,24 @@ func ParseSnapshotID(text string) (SnapshotID, error) {
 		return SnapshotID{}, status.Errorf(codes.NotFound, "there is no snapshot %.140q: the id of one has the form POOL:ID@csi-NAME", text)
 	}
 	return SnapshotID{Volume: volume, Name: name}, nil
+}
+
+const nodePrefix = "rmr:"
+
+// NodeID returns the id by which CSI knows a host. The controller has no list
+// of hosts, so the form is all that tells it that a node plugin has reported the id.
+func NodeID(host string) string { return nodePrefix + host }
+
+// ParseNodeID returns the host, and fails as [ParseVolumeID] does.
+func ParseNodeID(text string) (host string, err error) {
+	if err := Required("node id", text); err != nil {
+		return "", err
+	}
+	const maxHost = 253
+	host, isOurs := strings.CutPrefix(text, nodePrefix)
+	isUnprintable := func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }
+	if !isOurs || host == "" || len(host) > maxHost || strings.ContainsFunc(host, isUnprintable) {
+		return "", status.Errorf(codes.NotFound, "there is no node %.140q: a node plugin reports its id as %sNAME", text, nodePrefix)
+	}
+	return host, nil
 }
