@@ -65,7 +65,8 @@ func (e *cmChannel) newID(tos uint8) (*C.struct_rv_rdma_cm_id, error) {
 func (e *cmChannel) next() (ev cmEvent, err error) {
 	waitErr := e.until(func(uintptr) bool {
 		var raw *C.struct_rv_rdma_cm_event
-		if rc, errno := C.rv_rdma_get_cm_event(e.channel, &raw); rc != 0 {
+		rc, errno := C.rv_rdma_get_cm_event(e.channel, &raw)
+		if rc != 0 {
 			if errors.Is(errno, unix.EAGAIN) {
 				return false
 			}
@@ -73,6 +74,10 @@ func (e *cmChannel) next() (ev cmEvent, err error) {
 			return true
 		}
 		ev = cmEvent{kind: raw.event, status: raw.status, id: raw.id}
+		// Where librdmacm itself has failed, it gives the status -1 and leaves the cause in errno.
+		if cause, ok := errors.AsType[unix.Errno](errno); ok && ev.status == -1 {
+			ev.status = -C.int(cause)
+		}
 		if raw.private_data != nil {
 			ev.private = bytes.Clone(unsafe.Slice((*byte)(raw.private_data), raw.private_data_len))
 		}

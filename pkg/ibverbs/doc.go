@@ -12,6 +12,8 @@
 // A connection ends at once when its port goes down, or when its device fails or
 // is removed. When the device is back, listeners and new connections use it
 // again. To that end, loading sets RDMAV_ALLOW_DISASSOC_DESTROY for libibverbs.
+// For the same reason a program that links this package keeps glibc's malloc to
+// one heap, unless MALLOC_ARENA_MAX is set. Go's own memory is not affected.
 //
 // Memory given to a connection must come from mmap, not from Go's heap, and stay
 // mapped until [Conn.Close] has returned.

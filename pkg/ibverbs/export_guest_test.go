@@ -38,3 +38,6 @@ func (c *Conn) SpoilWindow() (restore func()) {
 func (c *Conn) HasWindow() bool { return c.window != nil }
 
 func (c *Conn) Vector() (vector, of int) { return c.vector, int(c.adapter.verbs.num_comp_vectors) }
+
+// DeviceAddress is the address by which librdmacm sorts c's device.
+func (c *Conn) DeviceAddress() uintptr { return uintptr(unsafe.Pointer(c.adapter.verbs.device)) }

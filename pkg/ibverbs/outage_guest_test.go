@@ -8,9 +8,13 @@ import (
 	"net"
 	"net/netip"
 	"os/exec"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/rmr-nbd/rmr/pkg/ibverbs"
 )
@@ -245,5 +249,43 @@ func TestGuestEventsEndWhatTheyConcern(t *testing.T) {
 				t.Errorf("a connection on another device: %v", err)
 			}
 		})
+	}
+}
+
+// onFarThread calls f on a new thread. Unless they are limited, glibc gives that
+// thread a heap of its own, which then lies gigabytes from the earlier ones.
+func onFarThread(t *testing.T, f func()) {
+	gap := must(unix.Mmap(-1, 0, 3<<30, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE))
+	t.Cleanup(func() { check(unix.Munmap(gap)) })
+	done := make(chan struct{})
+	go func() {
+		runtime.LockOSThread()
+		f()
+		close(done)
+		<-t.Context().Done() // so that the next call gets another thread
+	}()
+	<-done
+}
+
+func TestGuestADeviceThatComesAndGoesSparesTheOthers(t *testing.T) {
+	var devices []uintptr
+	for range 3 {
+		run(t, "rdma link delete rxe_c1")
+		run(t, "rdma link add rxe_c1 type rxe netdev c1")
+		onFarThread(t, func() {
+			for _, src := range []netip.Addr{clientIP1, clientIP} {
+				c, err := ibverbs.Resolve(t.Context(), src, netip.AddrPortFrom(src.Prev(), 1234))
+				if err != nil {
+					t.Errorf("from %v: %v", src, err)
+					return
+				}
+				devices = append(devices, c.DeviceAddress())
+				check(c.Close())
+			}
+		})
+	}
+	// Whether librdmacm then loses a device depends on where the heaps happen to lie.
+	if span := slices.Max(devices) - slices.Min(devices); span >= 1<<31 {
+		t.Errorf("the devices lie %d GiB apart, which librdmacm 44 cannot sort", span>>30)
 	}
 }

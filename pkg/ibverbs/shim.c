@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <malloc.h>
 #include <stdio.h>
 
 #include "shim.h"
@@ -11,6 +12,16 @@
 	result rv_##name parameters { return name arguments; }
 RV_VERBS(DEFINE)
 RV_RDMACM(DEFINE)
+
+// librdmacm 44 sorts its devices by the low 32 bits of their addresses, and then merges the old
+// list with the new as if it had sorted by all 64. Once devices have come and gone, that can make it
+// forget a working one for good. The two orders agree while all devices lie in one heap, but glibc
+// gives each thread its own. So this runs before Go starts any thread.
+__attribute__((constructor)) static void keep_one_heap(void) {
+#ifdef M_ARENA_MAX
+	if (!getenv("MALLOC_ARENA_MAX")) mallopt(M_ARENA_MAX, 1);
+#endif
+}
 
 int rv_load(const char *verbs, const char *rdmacm, char *why, size_t size) {
 	void *library;
