@@ -120,11 +120,7 @@ func (p *pool) unassign(host string) {
 // startOn assigns the pool and has the host serve it. At first that may reach only a member which has missed the assignment.
 func (p *pool) startOn(host string) *attachment {
 	w := p.w
-	var stale *attachment
-	if w.chance(0.5) {
-		stale = p.openAs("", "", nil)
-	}
-	absent := p.stopSpareMember(stale)
+	absent := p.killSpareMember()
 	p.assign(host)
 	w.startAll()
 	a := p.openAs(host, "", nil)
@@ -141,16 +137,15 @@ func (p *pool) startOn(host string) *attachment {
 	return a
 }
 
-// stopSpareMember has a gateway, if there is one, heal the pool and close it. It returns a
-// member that it has then killed, or nil if the pool can spare none.
-func (p *pool) stopSpareMember(healer *attachment) *host {
-	if healer == nil {
+// killSpareMember returns nil in half of the cases, and if the healed pool cannot start without the member.
+func (p *pool) killSpareMember() *host {
+	if p.w.chance(0.5) {
 		return nil
 	}
+	healer := p.openAs("", "", nil)
 	healer.awaitHealthy()
 	status := healer.status()
 	healer.stop()
-	// The faults of the commands that follow may take a second member, but only for a while.
 	if !survivesAnyLoss(status) {
 		return nil
 	}

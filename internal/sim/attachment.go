@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,7 @@ type attachment struct {
 	serving, ended bool
 	deviceFailed   bool // it ended before its gateway, and its client has seen that
 	closers        int  // calls of Close under way
+	rollbacks      int  // calls of Rollback under way
 	size           int64
 
 	inFlight, changing, succeeded int
@@ -57,6 +59,8 @@ func (g *gateway) attach(p *pool, resumes *attachment, r role) *attachment {
 		cfg.Standby = r == standby
 		cfg.Migratable = r == migratable
 		cfg.OnHandOver = a.beginHandOver
+		cfg.Assignee = cmp.Or(g.assignee, p.assignee)
+		cfg.Evict = g.evict
 	}
 	for _, i := range w.rng.Perm(len(w.hosts)) {
 		cfg.Members = append(cfg.Members, w.hosts[i].paths())
@@ -130,6 +134,7 @@ func (a *attachment) serve() {
 	if a.gateway.dead || p.current != nil && p.current.epoch() >= a.epoch() {
 		return
 	}
+	a.checkAssigned()
 	if a.resumed() && p.current.device != a.device {
 		a.fail("P2: it has resumed a client, although %s has served another since", p.current.name)
 	}
@@ -223,6 +228,8 @@ func (p *pool) causeOf(err error) (kind string, explained bool) {
 	switch {
 	case errors.Is(err, rmr.ErrFenced):
 		return "fenced", contested || p.causes.recovered
+	case errors.Is(err, rmr.ErrNotAssigned):
+		return "not assigned", p.assignee == ""
 	case errors.Is(err, rmr.ErrHeld):
 		return "held", contested
 	case errors.Is(err, rmr.ErrDataLost) && strings.Contains(err.Error(), "could not be flushed for a hand-over"):

@@ -11,12 +11,14 @@ import (
 // gateway is one run of a gateway process. Its pools share its sessions, and it
 // exits when it has closed the last of them.
 type gateway struct {
-	w        *world
-	name     string // on the network
-	machine  string // the same for gateways that resume one client's device
-	net      *rtrs.MemHost
-	endpoint *rtrs.Endpoint
-	client   *rmr.Client
+	w       *world
+	name    string // on the network
+	machine string // the same for gateways that resume one client's device
+	// assignee and evict are as in rmr.PoolConfig.
+	assignee, evict string
+	net             *rtrs.MemHost
+	endpoint        *rtrs.Endpoint
+	client          *rmr.Client
 
 	attachments  []*attachment // that it has yet to close
 	dead, exited bool

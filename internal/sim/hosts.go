@@ -59,6 +59,8 @@ func (w *world) drawHostsPrelude() {
 	p := &w.plan
 	switch {
 	case p.pools > 1 || w.chance(0.4):
+	case w.chance(0.25):
+		p.prelude = (*world).orchestrate
 	case p.witnesses && w.chance(0.5):
 		p.prelude = (*world).startWithAnyTwo
 	case p.migrating && w.chance(0.7):

@@ -25,6 +25,10 @@ type pool struct {
 	attachments []*attachment
 	current     *attachment // the last that has begun to serve
 
+	// assignee is the host for which all gateways serve once the assignment scenario has ended.
+	// unassigned is one that must not serve.
+	assignee, unassigned string
+
 	// unfinished is the last operation that the end of its gateway cut short.
 	unfinished *operation
 	// recovery is set while an operator tries to recover the pool.

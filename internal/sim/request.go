@@ -46,7 +46,11 @@ func (a *attachment) submit(r *rmr.Request, what string, done func(ok bool)) {
 // checkDelay follows each answer, and fails the run for a wait that no fault can account for.
 func (a *attachment) checkDelay(start time.Duration) {
 	now := a.w.rt.Elapsed()
-	if stall := now - max(start, a.lastAnswer); stall > maxStall+a.w.limitDelay() && a.w.plan.victim != nil {
+	allowed := maxStall + a.w.limitDelay()
+	if a.rollbacks > 0 {
+		allowed += maxStall // No client sees the steps that a rollback takes before the member is dropped.
+	}
+	if stall := now - max(start, a.lastAnswer); stall > allowed && a.w.plan.victim != nil {
 		a.fail("%w: one failing member held all requests up for %v", ErrStuck, stall)
 	}
 	if took := now - start; took > maxBystanderDelay && a.pool.bystander {

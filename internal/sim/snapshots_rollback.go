@@ -36,7 +36,10 @@ func (a *attachment) rollBackToSnapshot() {
 	var answer error
 	answered := false
 	w.spawn(func() {
+		a.rollbacks++
 		answer = a.call("roll back to "+s.name, func(ctx context.Context) error { return a.open.Rollback(ctx, s.name) })
+		a.rollbacks--
+		a.lastAnswer = w.rt.Elapsed()
 		answered = true
 	})
 	for !answered && !a.isRollingBack() {

@@ -148,6 +148,7 @@ var Rules = slices.Concat(replicationRules, SnapshotRules, HostRules)
 var HostRules = []Rule{
 	WitnessStoresDrop, WitnessStoresFirstView, WitnessKeepsPromise, AloneCannotStart, StandbyWaitsForSilence, StandbyGivesWay,
 	ResumeChecksAttachment, HandOverFlushes, HandOverIsDirected, IdleTakesNothing,
+	OnlyAssigneeServes, AssignmentNeedsQuorum, AssigneeKeepsPool, EvictsOnlyOne,
 }
 
 var replicationRules = []Rule{
