@@ -119,14 +119,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The snapshot space of pool {{ $labels.pool }} is {{ $value | humanizePercentage }} full"
-          description: "Delete a snapshot, or give them more with rmr-nbd set --snapshot-space."
+          description: "Enlarge the space with rmr-nbd set --snapshot-space, or delete a snapshot."
 
       - alert: RMRSnapshotSpaceStopsWrites
         expr: rmr_pool_snapshot_fullness_ratio >= 0.95 and rmr_pool_snapshot_fail_writes == 1
         labels: {severity: critical}
         annotations:
           summary: "Writes to pool {{ $labels.pool }} are about to fail for want of snapshot space"
-          description: "Delete a snapshot, or run rmr-nbd set with --snapshot-space or --snapshot-full drop-oldest."
+          description: "Enlarge the space with rmr-nbd set --snapshot-space, delete a snapshot, or set --snapshot-full drop-oldest."
 
       - alert: RMRSnapshotDropped
         # The counter would miss a drop before the first scrape, and it starts anew with a damaged index.

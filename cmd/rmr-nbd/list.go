@@ -119,7 +119,7 @@ func poolTable(t table, pools []rmr.PoolSummary) (notes []string) {
 		t.row(p.Pool, string(p.State), knownSize(p.Size), knownSize(p.UsedBytes), copies, cmp.Or(p.Holder, "-"))
 		hasNamesake := slices.ContainsFunc(pools, func(other rmr.PoolSummary) bool { return other.Pool == p.Pool && other.ID != p.ID })
 		if hasNamesake {
-			notes = append(notes, fmt.Sprintf("pool %s: one of that name has the id %s, and is on %s", p.Pool, p.ID, strings.Join(p.Nodes, " ")))
+			notes = append(notes, fmt.Sprintf("pool %s: several pools have this name; the one with the id %s is on %s", p.Pool, p.ID, strings.Join(p.Nodes, " ")))
 		}
 		if p.Reason != "" && p.Reason != merelyUnserved {
 			notes = append(notes, fmt.Sprintf("pool %s: %s", p.Pool, p.Reason))

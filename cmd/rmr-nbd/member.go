@@ -51,7 +51,7 @@ func memberCommand() *urfave.Command {
 }
 
 func syncHint(pool string) string {
-	return "it syncs while the pool is served, and `rmr-nbd wait " + pool + "` follows that"
+	return "it resyncs while the pool is served, and `rmr-nbd wait " + pool + "` shows the progress"
 }
 
 func addMember(c *urfave.Context, pool string) error {

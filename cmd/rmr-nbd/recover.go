@@ -119,13 +119,13 @@ func (rec *recovery) adviseWiping(members []rmr.MemberStatus) {
 		return
 	}
 	if len(lost) == 1 {
-		say(rec.c, "Now wipe the store of %s before its daemon starts again. On its host, run:", memberList(lost))
+		say(rec.c, "Now wipe the store of %s before its daemon starts again. If you want its data, copy it first. On its host, run:", memberList(lost))
 	} else {
-		say(rec.c, "Now wipe the stores of %s before their daemons start again. On each of their hosts, run:", memberList(lost))
+		say(rec.c, "Now wipe the stores of %s before their daemons start again. If you want their data, copy it first. On each of their hosts, run:", memberList(lost))
 	}
 	say(rec.c, "  rmr-stord store remove %s", rec.pool)
 	say(rec.c, "  rmr-stord store wipe PATH    # the path that the first command prints")
-	say(rec.c, "Copy such a store first if you want its data. Then use `rmr-nbd member replace %s ID ADDR`, or `rmr-nbd member remove %[1]s ID`.", rec.pool)
+	say(rec.c, "Then use `rmr-nbd member replace %s ID ADDR`, or `rmr-nbd member remove %[1]s ID`.", rec.pool)
 }
 
 func isWithinReach(m rmr.MemberStatus) bool {

@@ -70,7 +70,7 @@ func (r *reloader) reload(g *gateway.Gateway, log zerolog.Logger) error {
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
 	for _, pool := range changes.Outdated {
-		log.Warn().Str("pool", pool).Msg("it keeps its old settings; restart the gateway, or reload once without its table and once with it")
+		log.Warn().Str("pool", pool).Msg("the pool keeps its old settings while it is served; to apply the new ones, restart the gateway")
 	}
 	log.Info().Strs("added", changes.Added).Strs("removed", changes.Removed).Msg("reloaded the config file")
 	return changes.Failed

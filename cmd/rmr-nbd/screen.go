@@ -62,7 +62,7 @@ func (sc screen) render(all []gateway.Status) string {
 
 func (sc screen) pool(t table, s gateway.Status) {
 	if s.Reason != "" {
-		t.row("reason", s.Reason)
+		t.row("reason", strings.TrimPrefix(s.Reason, "pool "+s.Pool+": "))
 	}
 	for _, warning := range s.Warnings {
 		t.row("warning", warning)
@@ -74,7 +74,7 @@ func (sc screen) pool(t table, s gateway.Status) {
 		snapshotRows(t, s)
 	}
 	if len(s.BadOffsets) > 0 {
-		t.row("unreadable", "4 KiB at "+doctor.Offsets(s.BadOffsets, s.Size)+": bad on every member, until overwritten whole")
+		t.row("unreadable", "4 KiB at "+doctor.Offsets(s.BadOffsets, s.Size)+": bad on every member; reads fail until all 4 KiB are overwritten at once")
 	}
 	t.row("holder", cmp.Or(s.Holder, "none"))
 	if len(s.Assignees) > 0 {

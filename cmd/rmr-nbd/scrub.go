@@ -143,7 +143,7 @@ func scrubVerdict(s gateway.Status, request gateway.ScrubRequest, r rmr.ScrubRes
 	next := "run it again with --repair"
 	switch {
 	case request.Trust != 0, request.Repair && r.Omitted == 0 && !slices.ContainsFunc(r.Differences, undecided):
-		next = "see the members' logs"
+		next = "the repair has failed there; see the members' logs"
 	case request.Repair:
 		next = "where there is no majority, choose a copy with --trust ID"
 	}

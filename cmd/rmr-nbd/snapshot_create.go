@@ -45,7 +45,7 @@ func checkCreateFlags(c *urfave.Context, name string) error {
 	_, reserved := seriesOf(name)
 	switch {
 	case reserved:
-		return cli.Usagef("snapshot name %q: names that end in %sTIME are those of --keep, which deletes them; choose another", name, seriesMark)
+		return cli.Usagef("snapshot name %q: names that end in %sTIME are reserved for --keep, which deletes such snapshots; choose another", name, seriesMark)
 	case c.IsSet("freeze") && c.String("freeze") == "":
 		return cli.Usagef("--freeze needs a mount point")
 	case c.IsSet("freeze-timeout") && !c.IsSet("freeze"):

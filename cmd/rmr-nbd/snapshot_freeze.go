@@ -81,7 +81,7 @@ func discard(c *urfave.Context, r gateway.Remote, name string, why error) error 
 	defer cancel()
 	pool := r.Status.Pool
 	if _, err := gateway.DeleteSnapshot.Call(ctx, r.Socket, name, nil); err != nil {
-		return fmt.Errorf("pool %s: %w; run `rmr-nbd snapshot delete %[1]s %[3]s`, which has just failed: %w", pool, why, name, err)
+		return fmt.Errorf("pool %s: %w; snapshot %s could not be deleted (%w), so do not use it, and run `rmr-nbd snapshot delete %[1]s %[3]s`", pool, why, name, err)
 	}
 	return fmt.Errorf("pool %s: %w; snapshot %s is not kept", pool, why, name)
 }

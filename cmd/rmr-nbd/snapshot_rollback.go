@@ -59,8 +59,8 @@ func rollback(c *urfave.Context, pool, name string) error {
 		return err
 	}
 	return fmt.Errorf("pool %s: the command was cut short: %w\n"+
-		"if the rollback has begun it finishes by itself, under this gateway or the next, and all I/O waits until then; "+
-		"`rmr-nbd status %[1]s` shows it, and running the command again makes sure", pool, err)
+		"if the rollback has begun it finishes by itself, and all I/O waits until then; "+
+		"check with `rmr-nbd status %[1]s`, or run the command again", pool, err)
 }
 
 func rollbackConsequence(pool string, target rmr.SnapshotInfo) string {

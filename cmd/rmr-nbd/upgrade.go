@@ -55,6 +55,6 @@ func upgrade(c *urfave.Context, r gateway.Remote) error {
 }
 
 func upgradeVerdict(c *urfave.Context, pool string, r rmr.ScrubResult) error {
-	return fmt.Errorf("pool %s: upgraded, but for %s in which the copies still differ, and which are not checked until they are overwritten; "+
+	return fmt.Errorf("pool %s: upgraded, but the copies still differ in %s, which get no checksums until they are overwritten; "+
 		"restore that data, or choose a copy with: rmr-nbd scrub %[1]s --repair --trust ID%[3]s", pool, size.Format(r.Unrepaired), reachFlags(c))
 }

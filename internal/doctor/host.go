@@ -110,7 +110,7 @@ func (h host) judgeMemlock(n needs) Finding {
 	const subject = "memlock limit"
 	switch {
 	case h.memlock == unix.RLIM_INFINITY:
-		return fine(subject, "none")
+		return fine(subject, "unlimited")
 	case h.memlock >= ampleMemlock:
 		return fine(subject, size.Format(int64(h.memlock)))
 	}

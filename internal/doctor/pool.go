@@ -54,7 +54,7 @@ func (p *Pool) loadKeys() Finding {
 	subject := p.subject("key")
 	if len(p.KeyFiles) == 0 {
 		return lack(false, subject, "none, so only members on loopback or with --insecure will answer",
-			"make one with `rmr-nbd keygen`, copy it to every host, and give it with --key-file")
+			"make one with `rmr-nbd keygen FILE`, copy it to every host, and give it with --key-file")
 	}
 	keys, err := rtrs.LoadKeyring(p.KeyFiles...)
 	if err != nil {

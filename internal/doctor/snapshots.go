@@ -15,10 +15,10 @@ func (p Pool) judgeSnapshots(s rmr.Status, now time.Time) []Finding {
 	case s.SnapshotSpace == 0:
 		return nil
 	case s.SnapshotIndexDamaged:
-		cure := "to go on without them, run `rmr-nbd set " + p.Name + " --snapshot-full " + string(rmr.DropOldest) + p.Flags + "`"
+		cure := "to give up all snapshots and go on, run `rmr-nbd set " + p.Name + " --snapshot-full " + string(rmr.DropOldest) + p.Flags + "`"
 		return []Finding{lack(true, subject, "their index is damaged, and all I/O waits", cure)}
 	case s.Snapshots == nil:
-		return []Finding{lack(false, subject, "only a gateway that serves the pool knows how they stand", "run doctor on the host of that gateway")}
+		return []Finding{lack(false, subject, "not checked, since only a gateway that serves the pool knows their state", "run doctor on the host of that gateway")}
 	}
 
 	findings := []Finding{fine(subject, SnapshotUse(s))}
@@ -26,7 +26,7 @@ func (p Pool) judgeSnapshots(s rmr.Status, now time.Time) []Finding {
 	status := "`rmr-nbd status " + p.Name + p.Flags + "`"
 	if s.Snapshots.NearlyFull() {
 		warn(fmt.Sprintf("their space is %d%% full", int(100*s.Snapshots.Fullness)),
-			"delete a snapshot, or run `rmr-nbd set "+p.Name+" --snapshot-space SIZE"+p.Flags+"`")
+			"enlarge it with `rmr-nbd set "+p.Name+" --snapshot-space SIZE"+p.Flags+"`, or delete a snapshot")
 	}
 	if s.Snapshots.DroppedRecently(now) {
 		warn("the pool dropped a snapshot at "+s.Snapshots.LastDropped.Format(time.RFC3339),
@@ -35,7 +35,7 @@ func (p Pool) judgeSnapshots(s rmr.Status, now time.Time) []Finding {
 	switch {
 	case s.Snapshots.RollbackStuck:
 		findings = append(findings, lack(true, subject, "the rollback to "+s.Snapshots.RollingBackTo+" is stuck, and all I/O waits",
-			"remove the cause that "+status+" gives, or run `rmr-nbd snapshot abandon "+p.Name+p.Flags+"`"))
+			"remove the cause that "+status+" gives; failing that, `rmr-nbd snapshot abandon "+p.Name+p.Flags+"` leaves a mixture of old and new data"))
 	case s.Snapshots.RollingBackTo != "":
 		warn("all I/O waits for the rollback to "+s.Snapshots.RollingBackTo, "wait until it has finished")
 	}

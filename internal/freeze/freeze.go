@@ -169,5 +169,5 @@ func (f *Frozen) thawForGuard() error {
 }
 
 func (f *Frozen) stillFrozen(cause unix.Errno) error {
-	return fmt.Errorf("%s is still frozen: %w; thaw it with fsfreeze --unfreeze", f.mount.Path, cause)
+	return fmt.Errorf("%s is still frozen: %w; thaw it with `fsfreeze --unfreeze %[1]s`", f.mount.Path, cause)
 }

@@ -91,7 +91,7 @@ func (s *snapshotCommands) delete(ctx context.Context, name string) error {
 
 func (s *snapshotCommands) attachDevice(ctx context.Context, name string) (AttachedSnapshot, error) {
 	if s.config.holdsOnly() {
-		return AttachedSnapshot{}, errors.New("only a command holds it, which cannot serve a device; start `rmr-nbd serve` first")
+		return AttachedSnapshot{}, errors.New("no gateway serves it, and a snapshot's device needs one; start `rmr-nbd serve` first")
 	}
 	if s.config.Migratable {
 		return AttachedSnapshot{}, errNoSnapshotDevice

@@ -72,7 +72,7 @@ func (s *snapshotExports) start(ctx context.Context) {
 
 func (s *snapshotExports) updateOrLog(ctx context.Context) {
 	if err := s.update(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, rmr.ErrClosed) {
-		s.log.Error().Err(err).Msg("the exports do not match the snapshots")
+		s.log.Error().Err(err).Msg("cannot update the NBD exports of the snapshots")
 	}
 }
 

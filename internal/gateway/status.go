@@ -76,11 +76,10 @@ func (s Status) Witness() rmr.MemberStatus {
 
 // Summary is the state in one line.
 func (s Status) Summary() string {
-	line := fmt.Sprintf("pool %s: %s", s.Pool, s.State)
 	if !s.Serving() {
-		return strings.TrimSuffix(line+": "+s.Reason, ": ")
+		return s.whyNotServing()
 	}
-	line += fmt.Sprintf(", %d of %d copies", s.Copies, len(s.DataMembers()))
+	line := fmt.Sprintf("pool %s: %s, %d of %d copies", s.Pool, s.State, s.Copies, len(s.DataMembers()))
 	for _, m := range s.Members {
 		switch {
 		case m.Witness && m.State != rmr.MemberNormal:
@@ -92,6 +91,16 @@ func (s Status) Summary() string {
 		}
 	}
 	return line
+}
+
+// whyNotServing names the pool and its state once each, although a reason may begin with them.
+func (s Status) whyNotServing() string {
+	pool := "pool " + s.Pool + ": "
+	reason := strings.TrimPrefix(s.Reason, pool)
+	if strings.HasPrefix(reason, string(s.State)) {
+		return pool + reason
+	}
+	return strings.TrimSuffix(pool+string(s.State)+": "+reason, ": ")
 }
 
 func (v *volume) status() Status {

@@ -399,7 +399,7 @@ func (v *volume) drain() {
 	snapshots.Go(func() { v.snapshots.drain(ctx) })
 	defer snapshots.Wait()
 	if err := v.export.Remove(ctx); err != nil {
-		v.log.Warn().Err(err).Msg("clients must send their last requests again")
+		v.log.Warn().Err(err).Msg("stopped with requests unanswered; the clients must send them again")
 	}
 }
 

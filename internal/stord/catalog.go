@@ -103,7 +103,7 @@ func (c *catalog) remember(l list) {
 	if !c.readOnly && (c.unsaved || !l.equal(c.list)) {
 		err := c.commit(l)
 		if err != nil && !c.unsaved {
-			c.log.Warn().Err(err).Msg("will try again")
+			c.log.Warn().Err(err).Msg("the list of stores is not saved yet; will try again")
 		}
 		c.unsaved = err != nil
 	}

@@ -149,7 +149,7 @@ func (d *Daemon) logStart(listen []rtrs.Addr) {
 		log.Warn().Msg("there is no key: whoever can reach this daemon can read and overwrite its stores")
 	}
 	if d.cfg.Keys == nil && !d.cfg.Insecure && len(d.cfg.Listen) == 0 {
-		log.Info().Msg("other hosts cannot connect until the daemon has a key; make one with 'rmr-nbd keygen' and give --key-file")
+		log.Info().Msg("other hosts cannot connect until the daemon has a key; make one with 'rmr-nbd keygen FILE' and give --key-file FILE")
 	}
 	log.Info().Stringer("dir", d.catalog.dir).Str("address", rtrs.FormatPaths(d.Addrs())).Msg("listening")
 }

@@ -156,7 +156,7 @@ func (c *catalog) detach(r storeRequest) error {
 		return nil
 	}
 	if c.holding(r.Pool) != nil {
-		return fmt.Errorf("%w, or give --force", err)
+		return fmt.Errorf("%w; only if the pool can do without this copy, give --force", err)
 	}
 	c.log.Warn().Str("pool", r.Pool).Err(err).Msg("the store did not stop in order")
 	return nil

@@ -93,7 +93,7 @@ func (v *verdict) seek(dir folder, pool string, sights map[string]sight) {
 	switch {
 	case len(best) == 0:
 	case len(best) > 1:
-		v.problems[pool] = fmt.Sprintf("both %s and %s hold its store; take the copy away", dir.path(best[0].Place), dir.path(best[1].Place))
+		v.problems[pool] = fmt.Sprintf("both %s and %s hold its store; keep the original, and move the copy away", dir.path(best[0].Place), dir.path(best[1].Place))
 	case !sights[best[0].Place].steady:
 		v.problems[pool] = dir.path(best[0].Place) + " has just changed; it will be used once it stays the same"
 	default:

@@ -59,7 +59,7 @@ func TestLifecycleUnderLoad(t *testing.T) {
 		c.must(p.DisableMember(ctx, 2))
 		c.refused(p.DisableMember(ctx, 3), "1 of the 2 copies")
 		c.refused(p.RemoveMember(ctx, 3), "1 of the 2 copies")
-		c.refused(p.SetMinCopies(ctx, 3), "only 2 members are active")
+		c.refused(p.SetMinCopies(ctx, 3), "only 2 members are up")
 		c.refused(p.Grow(ctx, poolSize/2), "cannot shrink")
 		c.must(p.Grow(ctx, 300*poolSize))
 		c.write(p, []byte("end"), 300*poolSize-3)

@@ -202,7 +202,7 @@ func TestWhenTheTwoSidesOfARecoveryMeet(t *testing.T) {
 		p = c.open(c.gateway(), rmr.PoolConfig{})
 		c.write(p, []byte("gone"), 0)
 		survivor.start()
-		if s := c.await(p, rmr.Fenced); !strings.Contains(s.Reason, "without members 1, 2; the writes that only those took are discarded") {
+		if s := c.await(p, rmr.Fenced); !strings.Contains(s.Reason, "without members 1, 2; the writes that reached no other member are discarded") {
 			c.Errorf("%+v", s)
 		}
 		_ = p.Close() // it has ended

@@ -66,6 +66,6 @@ func (s *Status) addSnapshots(summary snapshot.Summary, now time.Time) {
 			outcome = "writes fail"
 		}
 		s.Warnings = append(s.Warnings, fmt.Sprintf("the snapshot space is %d%% full, and when it runs out %s; "+
-			"delete a snapshot, or give them more space", int(100*summary.Fullness), outcome))
+			"enlarge the space, or delete a snapshot", int(100*summary.Fullness), outcome))
 	}
 }

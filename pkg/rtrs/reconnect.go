@@ -23,7 +23,7 @@ const (
 )
 
 var (
-	errOtherServer  = errors.New("it leads to another server than the session's live paths; check the address")
+	errOtherServer  = errors.New("it leads to another server than the other paths do; check the address")
 	errSessionEnded = errors.New("the server has ended the session")
 	// errObsolete ends an attempt that events have made pointless. It is no failure.
 	errObsolete = errors.New("the attempt is obsolete")

@@ -57,7 +57,7 @@ func whenReachable(t *testing.T, command string) {
 	t.Helper()
 	eventually(t, "the members answer "+command, func() bool {
 		out, status := try(t, "%s", command)
-		if status != 0 && !strings.Contains(out, "is rmr-stord running there") {
+		if status != 0 && !strings.Contains(out, "cannot use rmr-stord for member") {
 			t.Fatalf("%s\nexit status %d:\n%s", command, status, out)
 		}
 		return status == 0

@@ -34,7 +34,7 @@ func (f *Follower) Pools() ([]gateway.PoolConfig, error) {
 		return nil, err
 	}
 	if key := differs(f.running, shared); key != "" && len(pools) > 0 {
-		return nil, fmt.Errorf("%s changes %s, which a running gateway cannot; set it back, or restart the gateway", File(f.flags), key)
+		return nil, fmt.Errorf("%s changes %s, which is fixed while the gateway runs; set it back, or restart the gateway", File(f.flags), key)
 	}
 	return pools, nil
 }

@@ -75,7 +75,7 @@ func (f layers) serving(c *urfave.Context, pools []string) (shared Process, conf
 			shared = s.Process
 		}
 		if key := differs(shared, s.Process); key != "" {
-			return shared, nil, cli.Usagef("pools %s and %s differ in %s, which one process has only once; give --%[3]s, or serve each by itself", pools[0], name, key)
+			return shared, nil, cli.Usagef("pools %s and %s differ in %s, which all pools of a gateway share; give --%[3]s, or run a gateway for each", pools[0], name, key)
 		}
 		p, err := s.pool(name)
 		if err != nil {

@@ -10,7 +10,7 @@ var (
 	errStopping    = wire.Refuse(wire.Unjoined, "the member is stopping")
 	errUnjoined    = wire.Refuse(wire.Unjoined, "the member has restarted or failed since it joined")
 	errIncomplete  = wire.Refuse(wire.Unjoined, "the member has no complete copy")
-	errStale       = wire.Refuse(wire.Stale, "the member has promised a higher epoch")
+	errStale       = wire.Refuse(wire.Stale, "a newer gateway has claimed the member")
 	errNoSuchStore = wire.Refuse(wire.NoStore, "the node does not have this store")
 )
 

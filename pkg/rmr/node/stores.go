@@ -86,7 +86,7 @@ func (n *Node) Detach(pool string, force bool) error {
 		return fmt.Errorf("pool %s: %w on this node", pool, ErrNoStore)
 	}
 	if holder := m.user(); holder != "" && !force {
-		return fmt.Errorf("pool %s: gateway %s is using this store; remove or disable the member first", pool, holder)
+		return fmt.Errorf("pool %s: gateway %s is using this store; disable or remove the member first", pool, holder)
 	}
 	n.stores.remove(m)
 	return errors.Join(m.stop(), n.contain(m.disk.Close))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
@@ -31,12 +32,12 @@ func (m *Members) WouldOverwrite(ctx context.Context, paths []rtrs.Addr) (what s
 			return m.examine(&c)
 		})
 		if err != nil {
-			return m.Errorf("%s: %w", addr, err)
+			return m.errorAt(addr, err)
 		}
 		if c.occupant != nil && !c.occupant.State.View.ID.IsZero() {
 			old := &c.occupant.State.View
-			what = fmt.Sprintf("the node at %s holds an old copy of pool %s, from when it was member %d (view %s)",
-				addr, m.Name, old.Find(c.occupant.Store), old.ID)
+			what = fmt.Sprintf("the node at %s holds an old copy of pool %s, from when it was member %d",
+				addr, m.Name, old.Find(c.occupant.Store))
 		}
 		return nil
 	})
@@ -50,7 +51,7 @@ func (m *Members) prepare(paths []rtrs.Addr, check func(*candidate) error) (_ *c
 	c := new(candidate)
 	defer func() {
 		if err != nil {
-			err = m.Errorf("%s: %w", addr, err)
+			err = m.errorAt(addr, err)
 			m.Roster.Forget(c.node)
 		}
 	}()
@@ -74,6 +75,14 @@ func (m *Members) prepare(paths []rtrs.Addr, check func(*candidate) error) (_ *c
 	return c, m.makeStore(c)
 }
 
+// errorAt names the address once, since a failure to connect begins with it already.
+func (m *Members) errorAt(addr string, err error) error {
+	if strings.HasPrefix(err.Error(), addr+": ") {
+		return m.Errorf("%w", err)
+	}
+	return m.Errorf("%s: %w", addr, err)
+}
+
 // examine finds out what the candidate's node holds, and refuses what must not be overwritten.
 func (m *Members) examine(c *candidate) error {
 	report, err := m.probeFresh(c.node)
@@ -89,11 +98,11 @@ func (m *Members) examine(c *candidate) error {
 		c.member.Store = report.Store
 		return nil
 	case report.Shape.Pool != m.shape.Pool && !report.State.View.ID.IsZero():
-		return errors.New("the node has another pool of this name; remove that store first")
+		return errors.New("the node has another pool of this name; check the address, or remove that store if it is not wanted")
 	case report.Holder != "":
 		return fmt.Errorf("gateway %s is using the store there", report.Holder)
 	case m.views.last.Less(report.State.View.ID):
-		return errors.New("the store there is newer than this gateway knows; another gateway has served the pool")
+		return errors.New("the store there may hold newer data, since another gateway has served the pool from it; choose another node")
 	}
 	c.occupant = report
 	return nil

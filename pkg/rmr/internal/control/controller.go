@@ -126,7 +126,7 @@ func (c *Controller) steer() {
 			c.expire()
 			c.assembler.try()
 		case c.watch.rival:
-			c.views.stopServing("another gateway has asked for a member")
+			c.views.stopServing("another gateway is trying to take over")
 		case p.suspects != 0:
 			c.dropSuspects()
 		default:

@@ -81,7 +81,7 @@ func (h *HandOver) Begin(successor uint64) (begun bool, err error) {
 		case !h.cfg.Migratable && h.view.Assignment.Shared:
 			return errors.New("a command holds it for a moment")
 		case h.served && !h.cfg.Migratable:
-			return &Refused{Why: h.cfg.Host + ", which is not migratable; make it so, or stop it"}
+			return &Refused{Why: h.cfg.Host + ", which is not migratable; restart it with --migratable, or stop it"}
 		case h.troubled():
 			return errors.New("its gateway is waiting for members")
 		}

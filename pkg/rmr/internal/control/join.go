@@ -94,7 +94,7 @@ func (j *memberJoin) enter() error {
 	}
 	committed := j.views.commitNumbered(next)
 	if !committed {
-		return errors.New("the view with it could not be installed")
+		return errors.New("the members could not record that it has joined")
 	}
 	return nil
 }
@@ -155,7 +155,7 @@ func (j *memberJoin) getPage(id int, from int64, since uint64) (*wire.MapPage, e
 	})
 	if err != nil {
 		// Not wrapped, or the donor's failure would be taken for the joining member's.
-		return nil, errors.New("cannot get the maps from its peer: " + err.Error())
+		return nil, errors.New("cannot learn from its peer what it has missed: " + err.Error())
 	}
 	return page, nil
 }

@@ -48,7 +48,7 @@ func (l *Layout) Room(ctx context.Context) (room wire.SnapshotRoom, err error) {
 			silent &^= wire.One(id)
 			if largest := max(answer.MaxSize, room.View.Size); answer.Fixed && largest < room.Largest {
 				room.Largest = largest
-				room.Why = fmt.Sprintf("the device of %s has no more; enlarge it", l.Roster.Name(&room.View, id))
+				room.Why = fmt.Sprintf("the device of %s has no more room; enlarge it", l.Roster.Name(&room.View, id))
 			}
 			return nil
 		})

@@ -196,5 +196,5 @@ func cannot(doing string, id int, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("cannot %s member %d: %w; add a member, wait for one to resync, or lower the least number of copies", doing, id, err)
+	return fmt.Errorf("cannot %s member %d: %w; first bring another member back, add one, or lower min-copies", doing, id, err)
 }

@@ -99,7 +99,7 @@ func (r *recruiter) rejoin(id int) {
 	// Only an assembly can tell whether another gateway has taken over.
 	_ = r.views.inTurn(context.Background(), func() error {
 		if sameEpoch() {
-			r.views.stopServing("another gateway has asked for " + r.name(id))
+			r.views.stopServing("another gateway is trying to take over " + r.name(id))
 		}
 		return nil
 	})

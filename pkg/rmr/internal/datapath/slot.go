@@ -269,7 +269,7 @@ func (s *slot) restart(b *sched.Batch) {
 	case s.trouble.lackOfSpace:
 		s.failForLackOfSpace()
 	case s.diskFailures == maxDiskFailures:
-		p.finish(s, p.errorf("disk errors keep the request from enough members: %w", syscall.EIO))
+		p.finish(s, p.errorf("the disks of too many members have failed the request: %w", syscall.EIO))
 	default:
 		p.ledger.retries++
 		s.dropUndo()

@@ -192,12 +192,12 @@ func Assemble(c *Census, g Gateway) Decision {
 		return d
 	}
 	if lostCache && g.Unflushed && !knockout.Off(knockout.LostCacheFailsDisk) {
-		return end(ErrDataLost, ": member %d has lost its cache, and no other complete member is here that has kept it; %s", source, reattach)
+		return end(ErrDataLost, ": member %d has lost its cache of unflushed writes, and no other complete member that answers has kept them; %s", source, reattach)
 	}
 	return d
 }
 
-const reattach = "detach the disk, serve it afresh and check its file system"
+const reattach = "unmount and detach the disk, serve the pool again, and check its file system"
 
 // bar finds what keeps this gateway from the pool for good, whoever else answers.
 func bar(c *Census, g *Gateway) (d Decision, barred bool) {
@@ -225,12 +225,12 @@ func barBySuccessor(newest *wire.View, g *Gateway) (d Decision, barred bool) {
 	discarded := LeftOut(newest) & g.Committed.Active
 	switch {
 	case superseded && discarded != 0:
-		return end(ErrFenced, ": a gateway on %s has recovered the pool without %s; the writes that only those took are discarded",
+		return end(ErrFenced, ": a gateway on %s has recovered the pool without %s; the writes that reached no other member are discarded",
 			newest.Host, discarded), true
 	case superseded:
-		return end(ErrFenced, ": a gateway on %s has taken over", newest.Host), true
+		return end(ErrFenced, ": a gateway on %s has taken over; stop the clients here, and use the pool there", newest.Host), true
 	case !g.served() && g.Resumed && !g.hadClientOf(newest) && !g.sharesWithAssignees(newest):
-		return end(ErrFenced, ": a gateway on %s has served the pool since the client here attached; detach it, and attach it afresh",
+		return end(ErrFenced, ": a gateway on %s has served the pool since the client here attached; unmount and detach the disk, and serve the pool again",
 			newest.Host), true
 	}
 	return d, false
@@ -266,7 +266,7 @@ func shortfall(c *Census, g *Gateway, voteOnly wire.Set) *Shortfall {
 		return short
 	}
 	if c.View.ID.Less(g.Committed.ID) {
-		return &Shortfall{g.Committed.Complete, g.Committed.Complete.Len(), "the members that are here have older data"}
+		return &Shortfall{g.Committed.Complete, g.Committed.Complete.Len(), "the members that answer have older data"}
 	}
 	return nil
 }

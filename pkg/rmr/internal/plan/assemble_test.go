@@ -63,8 +63,8 @@ func TestEveryOutcome(t *testing.T) {
 	}{
 		{"all are here", Assemble, all(three), Gateway{}, "go from 1, asking members 1, 2, 3, with members 1, 2, 3, W 2"},
 		{"too few", Assemble, all(three)[2:], Gateway{}, "wait: waiting for 1 of members 1, 2: newer data"},
-		{"no complete copy", Assemble, all(syncing)[2:], Gateway{}, "wait: waiting for 1 of members 1, 2: no member that is here"},
-		{"older than it has committed", Assemble, all(three), Gateway{Committed: syncing}, "wait: waiting for members 1, 2: the members that are here have older"},
+		{"no complete copy", Assemble, all(syncing)[2:], Gateway{}, "wait: waiting for 1 of members 1, 2: no member that answers"},
+		{"older than it has committed", Assemble, all(three), Gateway{Committed: syncing}, "wait: waiting for members 1, 2: the members that answer have older"},
 		{"another has served since", Assemble, all(theirs), Gateway{Committed: three}, "end: fenced: a gateway on there has taken over"},
 		{"another has served before", Assemble, all(theirs), Gateway{}, "go from 1"},
 		{"resumed after another host", Assemble, all(theirs), Gateway{Resumed: true}, "end: fenced: a gateway on there has served the pool since"},

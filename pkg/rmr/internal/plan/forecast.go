@@ -80,7 +80,7 @@ func (f *Forecast) String() string {
 	say("%s", f.describeSource())
 	lines = append(lines, f.describeStale()...)
 	if v.Snapshots.PoolSize != 0 && !f.census.isWhole(f.source) {
-		say("Its snapshots may be mixed in the same way, and will be listed as doubtful. Offsets from %d on are in their space.", v.PoolSize())
+		say("Its snapshots may be mixed in the same way, and will be listed as doubtful. Offsets from %d on are in the snapshot space.", v.PoolSize())
 	}
 	if absent := v.Data() &^ f.survivors; absent != 0 {
 		say("Any write that only %s took is lost for good: a member that returns is overwritten.", absent)
@@ -95,7 +95,7 @@ func (f *Forecast) String() string {
 		say("Whatever differs on %s is overwritten.", others)
 	}
 	if survivors.Len() < v.W {
-		say("The least number of copies falls from %d to %d.", v.W, survivors.Len())
+		say("The pool's min-copies falls from %d to %d.", v.W, survivors.Len())
 	}
 	say("Check the file system on the pool before you use it.")
 	return strings.Join(lines, "\n")
@@ -109,12 +109,12 @@ func (f *Forecast) describeSource() string {
 	case c.RolledBack(f.source):
 		text = "Its store is an old image: every write since that was taken is lost."
 	case c.Trusted.Has(f.source) && c.View.Complete.Has(f.source):
-		return fmt.Sprintf("Its copy was complete when it was last in the pool (view %s).", c.View.ID)
+		return "Its copy was complete when it was last in the pool."
 	default:
 		text = "Its copy is NOT complete: old and new data may be mixed."
 	}
 	if better != 0 {
-		text += fmt.Sprintf(" That of %s is complete: recover from there instead.", better)
+		text += fmt.Sprintf(" The copy on %s is complete: recover from there instead.", better)
 	}
 	return text
 }
@@ -133,7 +133,7 @@ func (f *Forecast) describeStale() (lines []string) {
 		total -= r.Length
 	}
 	if total > 0 {
-		lines = append(lines, fmt.Sprintf("  %d bytes in ranges that are not listed here; `rmr-stord inspect` on its node shows its own map", total))
+		lines = append(lines, fmt.Sprintf("  %d bytes in ranges that are not listed here; on its node, `rmr-stord inspect --maps PATH` lists more under \"map own\"", total))
 	}
 	return lines
 }

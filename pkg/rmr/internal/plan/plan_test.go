@@ -130,16 +130,16 @@ func TestSteps(t *testing.T) {
 	before := view(1, 3, 1, "12", "1")
 	for _, tc := range [][2]string{
 		{step(Drop(all, set("2"))), "members 1, 2, 3/members 1, 3/members 1, 3/2"},
-		{step(Drop(all, set("23"))), "1 of the 2 copies that writes need would be left"},
+		{step(Drop(all, set("23"))), "only 1 of the 2 copies that writes need would be left"},
 		{step(Drop(degraded, set("1"))), "no complete copy would be left"},
 		{step(Retreat(&before, &joining, set("2"))), "members 1, 2, 3/member 1/member 1/1"},
 		{step(Retreat(&before, &promoting, set("1"))), "no complete copy would be left"},
 		{step(StepRemove(all, 3)), "members 1, 2, 3/members 1, 2/members 1, 2/2"},
 		{step(StepRemove(degraded, 3)), "members 1, 2/members 1, 2/member 1/2"},
-		{step(StepRemove(degraded, 2)), "1 of the 2 copies that writes need would be left"},
+		{step(StepRemove(degraded, 2)), "only 1 of the 2 copies that writes need would be left"},
 		{step(StepW(view(1, 3, 1, "123", "123"), 3)), "members 1, 2, 3/members 1, 2, 3/members 1, 2, 3/2"},
-		{step(StepW(degraded, 3)), "only 2 members are active, so writes would stop; wait until more are"},
-		{step(StepW(all, 4)), "the least number of copies must be from 1 to 3, the number of members"},
+		{step(StepW(degraded, 3)), "only 2 members are up, so writes would stop; bring more of them back first"},
+		{step(StepW(all, 4)), "min-copies must be from 1 to 3, the number of members"},
 	} {
 		if tc[0] != tc[1] {
 			t.Errorf("got %s, want %s", tc[0], tc[1])

@@ -63,7 +63,7 @@ func (c *Census) Quorum(here, voteOnly wire.Set) *Shortfall {
 	missing := electors &^ voters
 
 	if active&c.Trusted&v.Complete == 0 {
-		return &Shortfall{v.Complete, 1, "no member that is here has a complete copy"}
+		return &Shortfall{v.Complete, 1, "no member that answers has a complete copy"}
 	}
 	// With a witness, the view that the complete members hold may be one that the others have overtaken.
 	completeDecide := !witnessCounts(v) || knockout.Off(knockout.AloneCannotStart)

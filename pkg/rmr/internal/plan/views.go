@@ -18,7 +18,7 @@ func Viable(v *wire.View) error {
 	case v.Complete == 0:
 		return errors.New("no complete copy would be left")
 	case v.Active.Len() < v.W && !knockout.Off(knockout.ViewNeedsW):
-		return fmt.Errorf("%d of the %d copies that writes need would be left", v.Active.Len(), v.W)
+		return fmt.Errorf("only %d of the %d copies that writes need would be left", v.Active.Len(), v.W)
 	}
 	return nil
 }
@@ -65,9 +65,9 @@ func Reconfigures(from, to *wire.View) bool {
 func StepW(v wire.View, w int) (wire.View, error) {
 	switch {
 	case w < 1 || w > v.Data().Len():
-		return v, fmt.Errorf("the least number of copies must be from 1 to %d, the number of members", v.Data().Len())
+		return v, fmt.Errorf("min-copies must be from 1 to %d, the number of members", v.Data().Len())
 	case w > v.Active.Len():
-		return v, fmt.Errorf("only %d members are active, so writes would stop; wait until more are", v.Active.Len())
+		return v, fmt.Errorf("only %d members are up, so writes would stop; bring more of them back first", v.Active.Len())
 	case w > v.W:
 		v.W++
 	case w < v.W:

@@ -286,4 +286,4 @@ func (c *copier) whySkipped(it item) error {
 	return c.errorf("%w", errSpaceFull)
 }
 
-var errSpaceFull = fmt.Errorf("the snapshot space is full; delete a snapshot, or give them more space: %w", syscall.ENOSPC)
+var errSpaceFull = fmt.Errorf("the snapshot space is full; enlarge it, or delete a snapshot: %w", syscall.ENOSPC)

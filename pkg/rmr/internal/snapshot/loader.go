@@ -77,7 +77,7 @@ func (l *loader) load() (err error) {
 // before any write passes, or they could come back, and show what was written meanwhile.
 func (l *loader) giveUp(damage error) error {
 	if l.layout.FailWrites {
-		l.trouble = fmt.Errorf("%w; to go on without its snapshots, set its policy for them to drop-oldest", damage)
+		l.trouble = fmt.Errorf("%w; to give up all snapshots and go on, set the policy drop-oldest", damage)
 		l.tasks.Broadcast()
 		return damage
 	}

@@ -146,7 +146,7 @@ func (r *Rollback) checkRoom(target *snapindex.Snapshot) error {
 	r.copier.sweeper.await()
 	if cells > r.freeCells() {
 		return r.errorf("a rollback to %s needs up to %d bytes of snapshot space for the newer snapshots, and %d are free; "+
-			"delete those, or give them more space", target.Name, cells*r.layout.Grain, r.freeCells()*r.layout.Grain)
+			"enlarge the snapshot space, or delete those snapshots", target.Name, cells*r.layout.Grain, r.freeCells()*r.layout.Grain)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/plan"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
@@ -65,7 +66,7 @@ func (s *Survey) firstView(members [][]rtrs.Addr, pool NewPool) (*wire.View, err
 	case len(nodes) < n:
 		return nil, errors.New("a member is named twice")
 	case pool.MinCopies < 0 || pool.MinCopies > copies:
-		return nil, fmt.Errorf("the least number of copies must be from 1 to %d, the number of members", copies)
+		return nil, fmt.Errorf("min-copies must be from 1 to %d, the number of members", copies)
 	}
 	v := &wire.View{ID: wire.ViewID{Seq: 1}, Size: pool.Size, W: cmp.Or(pool.MinCopies, plan.DefaultW(copies)), AutoW: pool.MinCopies == 0}
 	for i, paths := range members {
@@ -99,7 +100,8 @@ func (s *Survey) checkVacant(v *wire.View) (remains wire.Members, err error) {
 	for i, n := range nodes {
 		if reports[i] == nil && !n.lacksStore() {
 			why, _ := n.trouble()
-			return remains, fmt.Errorf("%s: %s; is rmr-stord running there, and listening on that address?", s.Roster.Name(v, i+1), why)
+			why = strings.TrimPrefix(why, n.Link.Addr()+": ")
+			return remains, fmt.Errorf("cannot use rmr-stord for %s: %s", s.Roster.Name(v, i+1), why)
 		}
 		if j := slices.IndexFunc(nodes[:i], func(o *Node) bool { return o.Link.ServerID() == n.Link.ServerID() }); j >= 0 {
 			return remains, fmt.Errorf("%s and %s are the same node, which can hold only one copy; join a node's paths with commas",

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/plan"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
@@ -48,7 +49,8 @@ func (s *Survey) deletePool(c *plan.Census, force bool) error {
 	v := &c.View
 	for id := range (v.All() &^ c.Present).All() {
 		if m := &s.Roster.Members[id]; !m.Faulty && !force {
-			return fmt.Errorf("%s: %s; bring it back, or force the deletion and remove its store on its node", s.Roster.Name(v, id), m.Reason)
+			why := strings.TrimPrefix(m.Reason, s.Roster.Address(v, id)+": ")
+			return fmt.Errorf("%s: %s; bring it back, or force the deletion and remove its store on its node", s.Roster.Name(v, id), why)
 		}
 	}
 	_, err := s.Each(v, c.Present, func(id int) error { return s.deleteStore(s.Roster.Target(v, id)) })

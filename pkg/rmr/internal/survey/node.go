@@ -64,7 +64,7 @@ func (n *Node) trouble() (why string, answered bool) {
 	case n.report.State.View.ID.IsZero():
 		return "its store was never finished; run create again, or replace the member", true
 	}
-	return "the store there is not this member's", true
+	return "the store there is not this member's; check the address, or replace the member", true
 }
 
 // SameNode reports whether two lists of paths have a host and port in common.

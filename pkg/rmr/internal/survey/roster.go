@@ -120,10 +120,10 @@ func (r *Roster) found(c *plan.Census, id int, at *Node) {
 		}
 	case c.RolledBack(id) && plan.LeftOut(&c.View).Has(id):
 		m.SetOut("it was left out of a recovery, and is overwritten when it joins", false)
-		m.Discarded = fmt.Sprintf("member %d was left out of a recovery, so the writes that only it took are discarded; "+
-			"it was last served from %s, in view %s", id, cmp.Or(held.Host, "no host"), held.ID)
+		m.Discarded = fmt.Sprintf("member %d was left out of a recovery, so writes that reached only it are discarded; "+
+			"it was last served from %s", id, cmp.Or(held.Host, "no host"))
 	default:
-		m.SetOut("its store is older than it once was; every chunk will be compared", false)
+		m.SetOut("its store is an old image or was truncated, so its resync will compare all data", false)
 	}
 }
 
@@ -136,6 +136,9 @@ func (r *Roster) missed(id int, recorded *wire.Member) {
 	if m.Node != nil {
 		m.Reason, m.Faulty = m.Node.trouble()
 		m.absent = true
+		if m.Node.knowsNothing() {
+			m.Reason += "; check the node's disks, and if the store is gone for good, replace the member"
+		}
 	}
 }
 

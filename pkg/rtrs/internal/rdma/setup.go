@@ -127,7 +127,7 @@ func (c *conn) Prepare(g transport.Geometry) ([]byte, error) {
 	c.reserved = total
 	held := c.stack.reserved.Add(total)
 	if held > maxRegistered {
-		return nil, fmt.Errorf("a connection with %d permits of %d bytes would bring registered memory to %d MiB, the limit is %d MiB; "+
+		return nil, fmt.Errorf("a connection with %d buffers of %d bytes would bring registered memory to %d MiB, the limit is %d MiB; "+
 			"lower the queue depth, or use fewer paths", g.Slots, g.MaxData, held>>20, maxRegistered>>20)
 	}
 	need := ibverbs.Registered() + total
