@@ -29,6 +29,8 @@ const (
 	stepOpen  = "open"
 	stepRun   = "run"
 	stepClose = "close"
+	// stepTunnel is the stepOpen of a stream; see tunnel.go.
+	stepTunnel = "tunnel"
 )
 
 // step is a message to the daemon, as JSON.

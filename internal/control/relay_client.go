@@ -28,11 +28,12 @@ type relayClient struct {
 	carry Carrier
 	from  string
 	used  atomic.Bool
+	turn  chan struct{} // holds a token while a segment is under way
 }
 
 // Relayed returns a socket whose calls go through a carrier. from names the caller in the daemon's log.
 func Relayed(carry Carrier, from string) Socket {
-	return Socket{relay: &relayClient{carry: carry, from: from}}
+	return Socket{relay: &relayClient{carry: carry, from: from, turn: make(chan struct{}, 1)}}
 }
 
 // IsRelayed reports whether the socket comes from [Relayed].
@@ -46,7 +47,7 @@ func (r *relayClient) exchange(ctx context.Context, c call, progress Progress) (
 	if len(c.Request) > maxRelayedRequest/2 {
 		return reply{}, fmt.Errorf("a request of %d bytes cannot be relayed; the limit is %d", len(c.Request), maxRelayedRequest/2)
 	}
-	ticket, err := r.open(ctx)
+	ticket, err := r.open(ctx, step{Step: stepOpen})
 	if err != nil {
 		return reply{}, err
 	}
@@ -64,10 +65,10 @@ func (r *relayClient) exchange(ctx context.Context, c call, progress Progress) (
 	return last, nil
 }
 
-func (r *relayClient) open(ctx context.Context) (ticket string, err error) {
+func (r *relayClient) open(ctx context.Context, opening step) (ticket string, err error) {
 	var result stepResult
 	for range openAttempts {
-		result, err = r.send(ctx, step{Step: stepOpen})
+		result, err = takeStep(ctx, r.carry, opening)
 		if !errors.Is(err, ErrWentAway) {
 			return result.Ticket, err
 		}
@@ -79,7 +80,7 @@ func (r *relayClient) open(ctx context.Context) (ticket string, err error) {
 func (r *relayClient) close(ctx context.Context, ticket string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closePatience)
 	defer cancel()
-	_, _ = r.send(ctx, step{Step: stepClose, Ticket: ticket})
+	_, _ = takeStep(ctx, r.carry, step{Step: stepClose, Ticket: ticket})
 }
 
 // follow repeats the step that runs a call until it has the whole reply.
@@ -87,7 +88,7 @@ func (r *relayClient) follow(ctx context.Context, run step, progress Progress) (
 	var encoded []byte
 	for {
 		run.Offset = len(encoded)
-		result, err := r.insist(ctx, run)
+		result, err := takeStep(ctx, r.insist, run)
 		if err != nil {
 			return last, err
 		}
@@ -108,28 +109,28 @@ func (r *relayClient) follow(ctx context.Context, run step, progress Progress) (
 	}
 }
 
-// insist repeats a step until it is answered, or has failed for too long.
-func (r *relayClient) insist(ctx context.Context, next step) (stepResult, error) {
+// insist is a [Carrier] that repeats a message until it is answered, or has failed for too long.
+func (r *relayClient) insist(ctx context.Context, message []byte) ([]byte, error) {
 	start := time.Now()
 	for {
-		result, err := r.send(ctx, next)
+		answer, err := r.carry(ctx, message)
 		patience := relayPatience
 		if errors.Is(err, ErrNotRunning) {
 			patience = absencePatience
 		}
 		if err == nil || ctx.Err() != nil || time.Since(start) >= patience {
-			return result, err
+			return answer, err
 		}
 		time.Sleep(retryPause)
 	}
 }
 
-func (r *relayClient) send(ctx context.Context, next step) (result stepResult, err error) {
+func takeStep(ctx context.Context, carry Carrier, next step) (result stepResult, err error) {
 	message, err := json.Marshal(next)
 	if err != nil {
 		return result, err
 	}
-	answer, err := r.carry(ctx, message)
+	answer, err := carry(ctx, message)
 	if err != nil {
 		return result, err
 	}

@@ -16,8 +16,9 @@ type Admit func(method, from string) error
 
 // RelayServer answers the calls that come from other hosts. At rest it has no goroutine.
 type RelayServer struct {
-	mux   *Mux
-	admit Admit
+	mux     *Mux
+	admit   Admit
+	tunnels *tunnelServer
 
 	mu    sync.Mutex
 	calls map[string]*relayedCall // by ticket
@@ -36,13 +37,17 @@ type relayedCall struct {
 	reply []byte // encoded; set before ended
 }
 
-// NewRelayServer serves those of mux's methods that admit lets through.
+// NewRelayServer serves those of mux's methods and streams that admit lets through.
 func NewRelayServer(mux *Mux, admit Admit) *RelayServer {
-	return &RelayServer{mux: mux, admit: admit, calls: map[string]*relayedCall{}}
+	tunnels := &tunnelServer{mux: mux, admit: admit, tunnels: map[string]*servedTunnel{}}
+	return &RelayServer{mux: mux, admit: admit, tunnels: tunnels, calls: map[string]*relayedCall{}}
 }
 
 // Answer takes a message from a [Carrier]. It returns within a moment, however long the call takes.
 func (s *RelayServer) Answer(message []byte) ([]byte, error) {
+	if isSegment(message) {
+		return s.tunnels.answer(message)
+	}
 	if len(message) > maxRelayedRequest {
 		return nil, fmt.Errorf("a relayed command of %d bytes: the limit is %d", len(message), maxRelayedRequest)
 	}
@@ -63,7 +68,10 @@ func (s *RelayServer) take(next step) (stepResult, error) {
 		return s.open()
 	case stepRun:
 		return s.run(next)
+	case stepTunnel:
+		return s.tunnels.open(next.From)
 	case stepClose:
+		s.tunnels.close(next.Ticket)
 		s.close(next.Ticket)
 		return stepResult{}, nil
 	}

@@ -166,6 +166,9 @@ func (mux *Mux) run(ctx context.Context, c call, progress Progress) (result repl
 // Methods lists the names of the methods that have handlers.
 func (mux *Mux) Methods() []string { return slices.Sorted(maps.Keys(mux.handlers)) }
 
+// Streams lists the names of the streams that have handlers.
+func (mux *Mux) Streams() []string { return slices.Sorted(maps.Keys(mux.streams)) }
+
 func unknownMethod(name string) error {
 	return fmt.Errorf("%w %.80q; restart it if it is older than this program", ErrUnknownMethod, name)
 }

@@ -10,7 +10,8 @@ import (
 )
 
 // Stream names a call after which the connection belongs to another protocol. What the daemon
-// holds for the stream thus ends with the connection, even if the caller is killed.
+// holds for the stream thus ends with the connection, even if the caller is killed. A relayed
+// stream then ends when its lease does.
 type Stream[Request any] string
 
 // Session is the daemon's side of a stream. It is called once for each request that is accepted,
@@ -42,6 +43,10 @@ func (mux *Mux) serveStream(ctx context.Context, conn *net.UnixConn, c call, han
 		return
 	}
 	defer duplicate.Close()
+	mux.runStream(ctx, conn, c, handle, send)
+}
+
+func (mux *Mux) runStream(ctx context.Context, conn net.Conn, c call, handle streamHandler, send func(reply)) {
 	session, answer := mux.acceptStream(ctx, c, handle)
 	send(answer)
 	if answer.Error != nil {
@@ -70,7 +75,7 @@ func (m Stream[Request]) Open(ctx context.Context, s Socket, request Request) (n
 	if err != nil {
 		return nil, err
 	}
-	conn, err := dial(ctx, s.Path)
+	conn, err := s.dialStream(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -89,6 +94,13 @@ func (m Stream[Request]) Open(ctx context.Context, s Socket, request Request) (n
 	}
 	conn.Close()
 	return nil, err
+}
+
+func (s Socket) dialStream(ctx context.Context) (net.Conn, error) {
+	if s.IsRelayed() {
+		return s.relay.dial(ctx)
+	}
+	return dial(ctx, s.Path)
 }
 
 // askForStream sends no newline, which the daemon could leave unread and take for the start of
