@@ -24,6 +24,7 @@ func cloneCommand() *urfave.Command {
 		Description: "--member names the members of NEW, which by default are on the same nodes as those of POOL.\n" +
 			"If neither a gateway on this host nor the config file knows POOL, it is looked for there too.\n" +
 			"If POOL is served on another host, its gateway makes the clone, and must reach the members of NEW.\n" +
+			"But if the config file gives NEW other keys than POOL, the data passes through this host.\n" +
 			"NEW cannot be served until it is whole. If a clone is cut short, run it again.",
 		Flags:  poolFlags(unaskedYes()),
 		Action: clone,
@@ -60,7 +61,7 @@ func cloneFrom(c *urfave.Context, r gateway.Remote, name, newPool string) error 
 	if _, err := fetchSource(c, r, name); err != nil {
 		return err
 	}
-	s, err := cloneSettings(c, r.Status.Pool, newPool)
+	s, ownKeys, err := cloneSettings(c, r.Status.Pool, newPool)
 	if err != nil {
 		return err
 	}
@@ -74,7 +75,7 @@ func cloneFrom(c *urfave.Context, r gateway.Remote, name, newPool string) error 
 
 	var cloned gateway.Cloned
 	progress := cli.NewProgress(c.App.ErrWriter, "clone")
-	if r.Socket.IsRelayed() {
+	if r.Socket.IsRelayed() && !ownKeys {
 		cloned, err = gateway.CloneSnapshot.Call(c.Context, r.Socket, request, progress.Set)
 	} else {
 		cloned, err = cloneHere(c, r, s, request, progress.Set)
@@ -87,17 +88,19 @@ func cloneFrom(c *urfave.Context, r gateway.Remote, name, newPool string) error 
 	return nil
 }
 
-// cloneSettings are those of the new pool's own table in the config file or,
-// if it has none, those of the pool that it comes from.
-func cloneSettings(c *urfave.Context, origin, newPool string) (settings.Settings, error) {
+// cloneSettings are those of the new pool's own table in the config file or, if it has none,
+// those of the pool that it comes from. ownKeys says that the two name different keys.
+func cloneSettings(c *urfave.Context, origin, newPool string) (s settings.Settings, ownKeys bool, err error) {
 	tables, err := settings.Pools(c)
 	if err != nil {
-		return settings.Settings{}, err
+		return s, false, err
 	}
-	if slices.Contains(tables, newPool) {
-		return settings.Load(c, newPool)
+	inherited, err := settings.Load(c, origin)
+	if err != nil || !slices.Contains(tables, newPool) {
+		return inherited, false, err
 	}
-	return settings.Load(c, origin)
+	s, err = settings.Load(c, newPool)
+	return s, !slices.Equal(s.KeyPaths(), inherited.KeyPaths()), err
 }
 
 // cloneHere does in this process what [gateway.CloneSnapshot] does in the gateway, so that

@@ -19,7 +19,9 @@ func copyCommand() *urfave.Command {
 		Description: "copy POOL@NAME IMAGE   backs up a snapshot; with --since it writes only what has changed.\n" +
 			"copy IMAGE POOL        overwrites a pool, which must exist and have no client.\n" +
 			"An IMAGE is a raw file, a block device, or an NBD URI such as nbd://HOST/EXPORT or\n" +
-			"nbd+unix:///EXPORT?socket=PATH. Holes stay holes. If a copy is cut short, run it again.",
+			"nbd+unix:///EXPORT?socket=PATH. Holes stay holes. If a copy is cut short, run it again.\n" +
+			"The IMAGE is on this host. If another host serves the pool, the data passes through a member, which is slower,\n" +
+			"and a pool that is attached there as a kernel device can be overwritten only there.",
 		Flags: poolFlags(
 			&urfave.StringFlag{Name: "since", Usage: "the target holds the snapshot `OLDER`, so write only what has changed since"},
 			&urfave.BoolFlag{Name: "compare-all", Usage: "with --since, first compare all of the target with OLDER, and not only samples", DisableDefaultText: true},

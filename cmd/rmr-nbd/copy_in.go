@@ -3,9 +3,11 @@ package main
 import (
 	"errors"
 	"fmt"
+	"net"
 
 	urfave "github.com/urfave/cli/v2"
 
+	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/internal/gateway/device"
 	"github.com/rmr-nbd/rmr/internal/nbdclient"
@@ -33,7 +35,7 @@ func copyIn(c *urfave.Context, name, pool string) error {
 		return err
 	}
 	defer source.Close()
-	return withGatewayHere(c, pool, func(r gateway.Remote) error {
+	return withGateway(c, pool, func(r gateway.Remote) error {
 		var result rmr.CopyResult
 		err := withUnusedDevice(c, r, func(unusedDevice string) (err error) {
 			result, err = overwritePool(c, r, unusedDevice, name, source)
@@ -48,10 +50,10 @@ func copyIn(c *urfave.Context, name, pool string) error {
 }
 
 // withUnusedDevice keeps the pool's kernel device from being mounted while f runs, and then drops
-// what the kernel has cached of it. f gets its path, which is empty if there is none.
+// what the kernel has cached of it. f gets its path, which is empty if there is none on this host.
 func withUnusedDevice(c *urfave.Context, r gateway.Remote, f func(path string) error) error {
 	pool := r.Status.Pool
-	if r.Status.Gateway.Device == "" {
+	if r.Status.Gateway.Device == "" || r.Socket.IsRelayed() {
 		return f("")
 	}
 	d, err := device.Find(pool)
@@ -69,9 +71,16 @@ func withUnusedDevice(c *urfave.Context, r gateway.Remote, f func(path string) e
 	return errors.Join(err, release())
 }
 
+func openOverwrite(c *urfave.Context, r gateway.Remote, unusedDevice string) (net.Conn, error) {
+	if r.Socket.IsRelayed() {
+		return gateway.OverwriteUnattached.Open(c.Context, r.Socket, control.None{})
+	}
+	return gateway.Overwrite.Open(c.Context, r.Socket, gateway.OverwriteRequest{UnusedDevice: unusedDevice})
+}
+
 func overwritePool(c *urfave.Context, r gateway.Remote, unusedDevice, name string, source image) (rmr.CopyResult, error) {
 	pool := r.Status.Pool
-	sock, err := gateway.Overwrite.Open(c.Context, r.Socket, gateway.OverwriteRequest{UnusedDevice: unusedDevice})
+	sock, err := openOverwrite(c, r, unusedDevice)
 	if err != nil {
 		return rmr.CopyResult{}, explainOldGateway(r, "snapshots", err)
 	}

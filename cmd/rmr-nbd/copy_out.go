@@ -39,7 +39,7 @@ func copyOut(c *urfave.Context, source, target string) error {
 	if err := checkNoPoolMeant(c, pool, target); err != nil {
 		return err
 	}
-	return withGatewayHere(c, pool, func(r gateway.Remote) error {
+	return withGateway(c, pool, func(r gateway.Remote) error {
 		b := &backup{c: c, gateway: r, source: source, target: target, compareAll: c.Bool("compare-all")}
 		if err := b.findSnapshots(name); err != nil {
 			return err

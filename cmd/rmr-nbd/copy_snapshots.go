@@ -13,7 +13,7 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
-// remoteSnapshots is the [rmr.SnapshotSet] of a pool that a gateway on this host holds.
+// remoteSnapshots is the [rmr.SnapshotSet] of a pool that a gateway holds.
 type remoteSnapshots struct {
 	gateway gateway.Remote
 	conns   []*nbdclient.Conn
@@ -40,7 +40,7 @@ func (s *remoteSnapshots) SnapshotChanges(ctx context.Context, older, newer stri
 }
 
 func (s *remoteSnapshots) connect(ctx context.Context, name, metadata string) (*nbdclient.Conn, error) {
-	sock, err := gateway.ReadSnapshots.Open(ctx, s.gateway.Socket, control.None{})
+	sock, err := gateway.ReadSnapshot.Open(ctx, s.gateway.Socket, name)
 	if err != nil {
 		return nil, explainOldGateway(s.gateway, "snapshots", err)
 	}

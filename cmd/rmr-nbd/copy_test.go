@@ -133,9 +133,6 @@ func aSecondSite(h *rig.Rig) {
 	changeForADay(o, 2)
 	o.snapshot("four")
 
-	elsewhere := append([]string{"rmr-nbd", "copy", "vol@one", "vol.img"}, rig.MemberFlags(o.Members...)...)
-	h.Host().Expect(1, "run this command on the host of that gateway", elsewhere...)
-
 	h.Expect(1, wrongBase, since(replica.URI(), "two", "one")...)
 	h.Run("rmr-nbd", "copy", "vol@one", replica.URI())
 	requireEqual(h, o.snapshotURI("one"), replica.URI())

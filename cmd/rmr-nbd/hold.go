@@ -30,15 +30,6 @@ func withGateway(c *urfave.Context, pool string, f func(gateway.Remote) error) e
 	return startingOver(func() error { return attemptAnywhere(c, pool, f) })
 }
 
-// withGatewayHere is withGateway for a command that moves data, which members do not relay.
-func withGatewayHere(c *urfave.Context, pool string, f func(gateway.Remote) error) error {
-	err := startingOver(func() error { return attemptHere(c, pool, f) })
-	if errors.Is(err, rmr.ErrHeld) {
-		return fmt.Errorf("%w\nor run this command on the host of that gateway", err)
-	}
-	return err
-}
-
 func startingOver(attempt func() error) error {
 	var err error
 	for range maxAttempts {

@@ -12,11 +12,16 @@ import (
 
 // The streams over which commands copy data. Each speaks NBD, and works whatever sockets the gateway has.
 const (
-	// ReadSnapshots reaches the exports of the pool's snapshots.
-	ReadSnapshots = control.Stream[control.None]("snapshot read")
+	// ReadSnapshot reaches the named snapshot, under the name of its export, and nothing else.
+	ReadSnapshot = control.Stream[string]("snapshot read")
 	// Overwrite reaches the pool as the default export, and keeps all other clients away meanwhile.
 	Overwrite = control.Stream[OverwriteRequest]("overwrite")
+	// OverwriteUnattached is Overwrite for a caller on another host, who cannot keep a kernel device unused.
+	OverwriteUnattached = control.Stream[control.None]("overwrite unattached")
 )
+
+// copyLimits let a stream have as much in flight as a copy does, and no more.
+var copyLimits = nbd.Limits{ConnBytes: 8 << 20, TotalBytes: 16 << 20}
 
 // OverwriteRequest says what the caller has done about the pool's kernel device.
 type OverwriteRequest struct {
@@ -28,25 +33,47 @@ type OverwriteRequest struct {
 type copyStreams struct{ *volume }
 
 func (s copyStreams) register(mux *control.Mux) {
-	ReadSnapshots.Handle(mux, func(ctx context.Context, _ none) (control.Session, error) {
-		session, err := s.readSnapshots(ctx)
+	ReadSnapshot.Handle(mux, func(ctx context.Context, name string) (control.Session, error) {
+		session, err := s.readSnapshot(ctx, name)
 		return session, s.explain(err)
 	})
-	Overwrite.Handle(mux, func(ctx context.Context, request OverwriteRequest) (control.Session, error) {
-		session, err := s.overwrite(ctx, request)
-		s.log.Info().Str("command", string(Overwrite)).Err(err).Msg("took a command")
+	handleOverwrite(s, mux, Overwrite, s.overwrite)
+	handleOverwrite(s, mux, OverwriteUnattached, s.overwriteUnattached)
+}
+
+// handleOverwrite leaves a trace of the command in the log.
+func handleOverwrite[R any](s copyStreams, mux *control.Mux, stream control.Stream[R], accept func(context.Context, R) (control.Session, error)) {
+	stream.Handle(mux, func(ctx context.Context, request R) (control.Session, error) {
+		session, err := accept(ctx, request)
+		s.log.Info().Str("command", string(stream)).Err(err).Msg("took a command")
 		return session, s.explain(err)
 	})
 }
 
-func (s copyStreams) readSnapshots(ctx context.Context) (control.Session, error) {
+// readSnapshot gives the caller a server of its own. That of the sockets would let it
+// reach the live pool and other pools, and a slow caller would hold their clients' memory.
+func (s copyStreams) readSnapshot(ctx context.Context, name string) (control.Session, error) {
 	if err := s.awaitOffered(ctx); err != nil {
 		return nil, err
 	}
-	if err := s.snapshots.update(ctx); err != nil {
+	snapshot, err := s.snapshots.lookup(ctx, name)
+	if err != nil {
 		return nil, err
 	}
-	return s.front.server.ServeConn, nil
+	server := nbd.NewServer(nbd.Config{Log: s.log, Limits: copyLimits})
+	if _, err := nbd.AddExport(server, snapshot.config(), snapshot); err != nil {
+		return nil, err
+	}
+	return server.ServeConn, nil
+}
+
+// overwriteUnattached only words the refusal. A device that is attached later still keeps the export from being reserved.
+func (s copyStreams) overwriteUnattached(ctx context.Context, _ none) (control.Session, error) {
+	if k := s.kernel.Load(); k != nil {
+		return nil, fmt.Errorf("it is attached as %s, and so %w; run it there, or first run `rmr-nbd detach %s` there; nothing was changed",
+			k.device.Path(), ErrLocalOnly, s.config.Name)
+	}
+	return s.overwrite(ctx, OverwriteRequest{})
 }
 
 // overwrite gives the caller a server of its own, since the live export is reserved.
@@ -57,7 +84,7 @@ func (s copyStreams) overwrite(ctx context.Context, request OverwriteRequest) (c
 	if err := s.awaitOffered(ctx); err != nil {
 		return nil, err
 	}
-	server := nbd.NewServer(nbd.Config{Log: s.log})
+	server := nbd.NewServer(nbd.Config{Log: s.log, Limits: copyLimits})
 	if _, err := nbd.AddExport(server, nbd.ExportConfig{Name: s.config.Name, Size: s.pool.Present().Size(), Alignment: 1}, s.adapter); err != nil {
 		return nil, err
 	}

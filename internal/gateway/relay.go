@@ -17,7 +17,7 @@ import (
 // ErrLocalOnly refuses a command from another host that is not on the list of relayed methods.
 var ErrLocalOnly = errors.New("this command works only on the gateway's own host")
 
-// The methods that any host with the key may call. They are input from the network, so
+// The methods and streams that any host with the key may call. They are input from the network, so
 // none may name a file or a device, or act on one other than the pool's own.
 var (
 	relayedQuestions = []string{
@@ -31,7 +31,7 @@ var (
 		string(Assign), string(Unassign), string(SetProperty),
 		string(Scrub), string(Recover), string(Upgrade),
 		string(CreateSnapshot), string(DeleteSnapshot), string(SetSnapshots), string(Rollback), string(AbandonRollback),
-		string(CloneSnapshot),
+		string(CloneSnapshot), string(ReadSnapshot), string(OverwriteUnattached),
 	}
 )
 

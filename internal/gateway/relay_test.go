@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rmr-nbd/rmr/internal/control"
+	"github.com/rmr-nbd/rmr/internal/nbdclient"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
@@ -34,8 +35,9 @@ func TestEachMethodIsRelayedOrLocal(t *testing.T) {
 	p := newPool(t, "vol", newMember(t))
 	g := serve(t, p)
 	await(t, g, 0, rmr.Healthy)
-	listed := slices.Concat(relayedQuestions, relayedActions, localMethods)
-	for _, method := range g.volumes[0].handlers().Methods() {
+	listed := slices.Concat(relayedQuestions, relayedActions, localMethods, []string{string(Overwrite)})
+	mux := g.volumes[0].handlers()
+	for _, method := range slices.Concat(mux.Methods(), mux.Streams()) {
 		if !slices.Contains(listed, method) {
 			t.Errorf("add %q to the methods in relay.go or, if it concerns this host, to localMethods", method)
 		}
@@ -44,6 +46,33 @@ func TestEachMethodIsRelayedOrLocal(t *testing.T) {
 	for _, method := range localMethods {
 		if _, err := anyCall(method).Call(t.Context(), holder.Socket, json.RawMessage(`"x"`), nil); !control.Is(err, ErrLocalOnly) {
 			t.Errorf("%s from another host: %v", method, err)
+		}
+	}
+	if _, err := Overwrite.Open(t.Context(), holder.Socket, OverwriteRequest{}); !control.Is(err, ErrLocalOnly) {
+		t.Errorf("%s from another host: %v", Overwrite, err)
+	}
+}
+
+func TestAnAttachedPoolIsNotOverwrittenFromAnotherHost(t *testing.T) {
+	g, _, holder := serveSnapshot(t)
+	g.volumes[0].kernel.Store(new(attached))
+	defer g.volumes[0].kernel.Store(nil)
+	if _, err := OverwriteUnattached.Open(t.Context(), holder.Socket, none{}); !control.Is(err, ErrLocalOnly) {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestTheStreamOfASnapshotReachesNoOtherExport(t *testing.T) {
+	_, _, holder := serveSnapshot(t)
+	for export, reachable := range map[string]bool{"vol@one": true, "vol": false, "": false} {
+		sock, err := ReadSnapshot.Open(t.Context(), holder.Socket, "one")
+		check(t, err)
+		conn, err := nbdclient.Connect(t.Context(), sock, nbdclient.Options{Export: export})
+		if (err == nil) != reachable {
+			t.Errorf("export %q: %v", export, err)
+		}
+		if err == nil {
+			conn.Close()
 		}
 	}
 }

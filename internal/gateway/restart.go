@@ -98,12 +98,7 @@ func (v *volume) suspend(ctx context.Context) {
 		mu.Lock()
 		defer mu.Unlock()
 		for _, suspended := range conns {
-			c := shelf.Conn{Suspended: suspended, Snapshot: snapshot, Created: created}
-			if err := v.front.wouldAccept(c); err != nil {
-				c.Socket.Close() // It is a command's, and came over the control socket.
-				continue
-			}
-			v.suspended = append(v.suspended, c)
+			v.suspended = append(v.suspended, shelf.Conn{Suspended: suspended, Snapshot: snapshot, Created: created})
 		}
 	}
 	for _, e := range v.snapshots.list() {

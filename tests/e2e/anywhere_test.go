@@ -113,6 +113,55 @@ func TestCommandsFromAnotherHost(t *testing.T) {
 	admin.expect(0, "resync paused", "sync pause vol")
 }
 
+func TestPathsAreChangedFromAnotherHost(t *testing.T) {
+	h := parallel(t)
+	m := h.NewStord()
+	m.Listen = append(m.Listen, "tcp://"+rig.Loopback()+":0")
+	first, second := m.Start().Listen[0], m.Listen[1]
+	m.Listen = m.Listen[:1]
+	p := h.Create("vol", mib, []*rig.Stord{m}).Serve()
+	admin := newAdminHost(h, m)
+
+	admin.expect(0, "is added", "path add vol 1 "+second)
+	p.Await("the new path is up", func(s rig.PoolStatus) bool { return pathTo(s.Member(1), second).State == "up" })
+	admin.expect(0, "is removed", "path remove vol 1 "+first) // It may be the one that carries this command.
+	admin.expect(1, "last path", "path remove vol 1 "+second)
+	if paths := p.Status().Member(1).Paths; len(paths) != 1 || pathTo(p.Status().Member(1), second).State != "up" {
+		t.Fatalf("the paths are %+v", paths)
+	}
+	im := newImage(p, mib)
+	im.write(0, mib)
+	im.checkCopies()
+}
+
+func TestRecoverFromAnotherHost(t *testing.T) {
+	h := parallel(t)
+	p, im := serveThree(h, mib)
+	im.write(0, mib)
+	p.Members[0].Kill()
+	p.Members[1].Kill()
+	p.AwaitState("waiting")
+	admin := newAdminHost(h, p.Members[2])
+
+	admin.expect(1, "give --yes", "recover vol --from 3")
+	admin.expect(0, "recovered from member 3", "recover vol --from 3 --yes")
+	if p.Gateway.Count(`"command":"recover".*`+cameFromAfar) != 1 {
+		t.Fatal("the holder has not carried it out")
+	}
+	p.Gateway.Stop()
+	p.Launch().AwaitState("degraded")
+	im.check()
+}
+
+func TestUpgradeFromAnotherHost(t *testing.T) {
+	p := newOldPool(t, 16*mib)
+	admin := newAdminHost(p.Host, p.Members[0])
+	admin.expect(1, "give --yes", "upgrade vol")
+	admin.expect(0, "upgraded; every member has checksums", "upgrade vol --yes")
+	admin.expect(0, "nothing to do", "upgrade vol")
+	p.verify()
+}
+
 // startStuckCommand returns once the holder has a command that it cannot finish until member 3 is thawed.
 func startStuckCommand(h *rig.Rig) (*rig.Pool, *rig.Process) {
 	p, _ := serveThree(h, 8*mib)
@@ -177,7 +226,9 @@ func TestCommandsFromAnotherHostWithRelease1(t *testing.T) {
 		if refusal := admin.expect(1, named, "grow vol --size 2M").Stderr; strings.Contains(refusal, "--takeover") {
 			t.Fatalf("grow names a flag that only serve has: %s", refusal)
 		}
-		admin.expect(1, named, "stats reset vol")
+		for _, line := range []string{"stats reset vol", "clone vol@one twin", "copy vol@one vol.img", "copy " + admin.Sparse(mib) + " vol"} {
+			admin.expect(1, named, line)
+		}
 	})
 	t.Run("all members", func(t *testing.T) {
 		p, admin := serve(t, today, old, old)
