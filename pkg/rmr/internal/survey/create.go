@@ -41,9 +41,6 @@ func Create(ctx context.Context, cfg Config, pool NewPool) error {
 		if err != nil {
 			return err
 		}
-		if err := s.checkCloneNodes(v, shape.ChunkSize); err != nil {
-			return err
-		}
 		if err := s.fitToDisks(v, &shape, pool.BlockSize != 0); err != nil {
 			return err
 		}
@@ -137,21 +134,6 @@ func wasCutShort(v *wire.View, nodes []*Node, reports []*wire.Report) bool {
 	return false
 }
 
-// checkCloneNodes refuses a node of release 1, which would store the view without its need, and so forget
-// that a clone is unfinished. A node that has no store yet reports no features, but only release 1
-// cannot describe its disk.
-func (s *Survey) checkCloneNodes(v *wire.View, chunkSize int) error {
-	if !v.GatewayNeeds.Has(wire.UnfinishedClone) {
-		return nil
-	}
-	for i, room := range s.rooms(chunkSize) {
-		if !room.Known {
-			return fmt.Errorf("%s: its rmr-stord is too old for clones, or cannot describe its disk; upgrade it, or see its log", s.Roster.Name(v, i+1))
-		}
-	}
-	return nil
-}
-
 // fitToDisks picks the block size unless the user has, and refuses a size that a device cannot hold.
 func (s *Survey) fitToDisks(v *wire.View, shape *wire.Shape, blockSizeGiven bool) error {
 	largest, smallestDevice := shape.Size, 0
@@ -190,8 +172,8 @@ func (s *Survey) makeStores(v *wire.View, shape wire.Shape, remains wire.Members
 		}
 		return Question{Op: wire.OpCreate, Body: create}
 	})
-	if err == nil && v.Witness != 0 {
-		_, err = s.Each(v, v.All(), func(id int) error { return s.Calls.Require(s.Roster.Members[id].Node, wire.KnowsWitness, "a witness") })
+	if err == nil && v.HasNeeds() {
+		err = s.checkReleases(v)
 	}
 	if err == nil {
 		err = askAll(func(int) Question { return Question{Op: wire.OpConfirm, View: v.ID, Body: v} })
@@ -200,5 +182,19 @@ func (s *Survey) makeStores(v *wire.View, shape wire.Shape, remains wire.Members
 		// What cannot be undone now is overwritten by the next attempt.
 		_ = askAll(func(int) Question { return Question{Op: wire.OpDelete, Body: &wire.Delete{Undo: true}} })
 	}
+	return err
+}
+
+// checkReleases refuses a node of release 1, which would store the view without its needs. So it would
+// forget, for one, that a clone is unfinished. A node reports its features only once it has a store.
+func (s *Survey) checkReleases(v *wire.View) error {
+	feature, what := wire.WholeViews, "a pool with properties"
+	switch {
+	case v.Witness != 0:
+		feature, what = wire.KnowsWitness, "a witness"
+	case v.GatewayNeeds.Has(wire.UnfinishedClone):
+		what = "clones"
+	}
+	_, err := s.Each(v, v.All(), func(id int) error { return s.Calls.Require(s.Roster.Members[id].Node, feature, what) })
 	return err
 }
