@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -51,12 +53,12 @@ func u32(n uint32) []byte { return be.AppendUint32(nil, n) }
 func u64(n uint64) []byte { return be.AppendUint64(nil, n) }
 
 func optionReply(option, kind uint32, body ...[]byte) []byte {
-	return appendText(slices.Concat(u64(magicOptionReply), u32(option), u32(kind)), string(slices.Concat(body...)))
+	return appendText(slices.Concat(u64(nbdproto.MagicOptionReply), u32(option), u32(kind)), string(slices.Concat(body...)))
 }
 
 // chunk is for a connection's first request.
 func chunk(flags, kind uint16, body ...[]byte) []byte {
-	return appendText(slices.Concat(u32(magicChunk), u16(flags), u16(kind), u64(1)), string(slices.Concat(body...)))
+	return appendText(slices.Concat(u32(nbdproto.MagicChunk), u16(flags), u16(kind), u64(1)), string(slices.Concat(body...)))
 }
 
 // connect returns a client of a server that answers one request with the given bytes, and hangs up.
@@ -64,12 +66,12 @@ func connect(t testing.TB, answer []byte) *Conn {
 	ours, theirs := net.Pipe()
 	go func() {
 		defer theirs.Close()
-		_, _ = theirs.Write(slices.Concat(u64(magicGreeting), u64(magicOption), u16(flagFixedNewstyle)))
+		_, _ = theirs.Write(slices.Concat(u64(nbdproto.MagicGreeting), u64(nbdproto.MagicOption), u16(nbdproto.FlagFixedNewstyle)))
 		_, _ = io.CopyN(io.Discard, theirs, 4)
 		for _, reply := range [][]byte{
-			optionReply(optStructured, repAck),
-			slices.Concat(optionReply(optSetMeta, repMeta, u32(7), []byte(Allocation)), optionReply(optSetMeta, repAck)),
-			slices.Concat(optionReply(optGo, repInfo, u16(infoExport), u64(1000), u16(0)), optionReply(optGo, repAck)),
+			optionReply(nbdproto.OptStructured, nbdproto.RepAck),
+			slices.Concat(optionReply(nbdproto.OptSetMeta, nbdproto.RepMeta, u32(7), []byte(Allocation)), optionReply(nbdproto.OptSetMeta, nbdproto.RepAck)),
+			slices.Concat(optionReply(nbdproto.OptGo, nbdproto.RepInfo, u16(nbdproto.InfoExport), u64(1000), u16(0)), optionReply(nbdproto.OptGo, nbdproto.RepAck)),
 		} {
 			_, _ = theirs.Read(make([]byte, 100))
 			_, _ = theirs.Write(reply)
@@ -85,9 +87,9 @@ func connect(t testing.TB, answer []byte) *Conn {
 	return c
 }
 
-const done = chunkFlagDone
+const done = nbdproto.ChunkFlagDone
 
-var goodRead = slices.Concat(chunk(0, chunkData, u64(102), []byte("cd")), chunk(0, chunkHole, u64(100), u32(2)), chunk(done, chunkNone))
+var goodRead = slices.Concat(chunk(0, nbdproto.ChunkData, u64(102), []byte("cd")), chunk(0, nbdproto.ChunkHole, u64(100), u32(2)), chunk(done, nbdproto.ChunkNone))
 
 func TestAReadComesInAnyOrder(t *testing.T) {
 	p := []byte("....")
@@ -104,14 +106,14 @@ func TestABadAnswerFailsARead(t *testing.T) {
 	}{
 		{nil, "connection is lost"},
 		{[]byte("HTTP/1.1"), "no reply"},
-		{slices.Concat(u32(magicSimple), u32(0), u64(1), []byte("abc")), "unexpected EOF"},
-		{slices.Concat(u32(magicSimple), u32(0), u64(2)), "was not made"},
-		{chunk(done, chunkData, u64(100), []byte("abc")), "incomplete"},
-		{chunk(done, chunkData, u64(99), []byte("abcd")), "outside its read"},
-		{chunk(done, chunkData, u64(101), []byte("abcd")), "outside its read"},
-		{chunk(done, chunkHole, u64(100), u32(1<<31)), "outside its read"},
-		{chunk(done, chunkStatus, u32(7), u32(4), u32(0)), "malformed"},
-		{chunk(done, chunkErrorBit+1, u32(uint32(syscall.EIO)), u16(3), []byte("a\nb")), `input/output error ("a\nb")`},
+		{slices.Concat(u32(nbdproto.MagicSimple), u32(0), u64(1), []byte("abc")), "unexpected EOF"},
+		{slices.Concat(u32(nbdproto.MagicSimple), u32(0), u64(2)), "was not made"},
+		{chunk(done, nbdproto.ChunkData, u64(100), []byte("abc")), "incomplete"},
+		{chunk(done, nbdproto.ChunkData, u64(99), []byte("abcd")), "outside its read"},
+		{chunk(done, nbdproto.ChunkData, u64(101), []byte("abcd")), "outside its read"},
+		{chunk(done, nbdproto.ChunkHole, u64(100), u32(1<<31)), "outside its read"},
+		{chunk(done, nbdproto.ChunkStatus, u32(7), u32(4), u32(0)), "malformed"},
+		{chunk(done, nbdproto.ChunkErrorBit+1, u32(uint32(syscall.EIO)), u16(3), []byte("a\nb")), `input/output error ("a\nb")`},
 	} {
 		_, err := connect(t, test.answer).ReadAt(make([]byte, 4), 100)
 		if err == nil || !strings.Contains(err.Error(), test.want) {
@@ -121,8 +123,7 @@ func TestABadAnswerFailsARead(t *testing.T) {
 }
 
 func TestOnlyZerosAreHoles(t *testing.T) {
-	const stateHole = 1
-	c := connect(t, chunk(done, chunkStatus, u32(7), u32(100), u32(stateHole), u32(5000), u32(stateZero)))
+	c := connect(t, chunk(done, nbdproto.ChunkStatus, u32(7), u32(100), u32(nbdproto.StateHole), u32(5000), u32(nbdproto.StateZero)))
 	n, hole, err := c.Extent(0, 1000)
 	if n != 100 || hole || err != nil {
 		t.Errorf("a hole of unknown content: %d, %t, %v", n, hole, err)
@@ -139,7 +140,7 @@ func TestOnlyZerosAreHoles(t *testing.T) {
 }
 
 func TestARefusalKeepsItsErrno(t *testing.T) {
-	err := connect(t, slices.Concat(u32(magicSimple), u32(uint32(syscall.EPERM)), u64(1))).do(&request{command: cmdFlush})
+	err := connect(t, slices.Concat(u32(nbdproto.MagicSimple), u32(uint32(syscall.EPERM)), u64(1))).do(&request{command: nbdproto.CmdFlush})
 	if !errors.Is(err, syscall.EPERM) {
 		t.Errorf("got %v", err)
 	}
@@ -147,7 +148,7 @@ func TestARefusalKeepsItsErrno(t *testing.T) {
 
 func FuzzAnswers(f *testing.F) {
 	f.Add(goodRead)
-	f.Add(chunk(done, chunkStatus, u32(7), u32(2), u32(stateZero)))
+	f.Add(chunk(done, nbdproto.ChunkStatus, u32(7), u32(2), u32(nbdproto.StateZero)))
 	f.Fuzz(func(t *testing.T, answer []byte) {
 		p := []byte("<....>")
 		_, _ = connect(t, answer).ReadAt(p[1:5], 100)

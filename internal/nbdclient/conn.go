@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 // closePatience is how long a server gets to end a connection in order.
@@ -69,7 +71,7 @@ func Connect(ctx context.Context, sock net.Conn, o Options) (*Conn, error) {
 // Close does not flush. It waits a moment for the server's end, by which that has let go of the export.
 func (c *Conn) Close() {
 	_ = c.sock.SetDeadline(time.Now().Add(closePatience))
-	c.send(&request{command: cmdDisc}, 0)
+	c.send(&request{command: nbdproto.CmdDisc}, 0)
 	<-c.ended
 	c.stopWatching()
 }
@@ -99,10 +101,10 @@ func (c *Conn) enter(r *request) (cookie uint64, err error) {
 
 // send leaves it to the receiver to report a broken socket.
 func (c *Conn) send(r *request, cookie uint64) {
-	header := requestHeader{magicRequest, r.flags, r.command, cookie, uint64(r.offset), uint32(r.length)}
+	header := requestHeader{nbdproto.MagicRequest, r.flags, r.command, cookie, uint64(r.offset), uint32(r.length)}
 	encoded, _ := binary.Append(nil, be, header) // It fails only for a type of no fixed size.
 	message := net.Buffers{encoded}
-	if r.command == cmdWrite {
+	if r.command == nbdproto.CmdWrite {
 		message = append(message, r.data)
 	}
 	c.sending.Lock()
@@ -142,8 +144,8 @@ func (c *Conn) find(cookie uint64) (*request, error) {
 
 // finish hands a request back to its caller, unless the server calls it done and has left out a part.
 func (c *Conn) finish(r *request, cookie uint64) error {
-	lacksData := r.command == cmdRead && r.filled != r.length
-	lacksExtents := r.command == cmdStatus && len(r.extents) == 0
+	lacksData := r.command == nbdproto.CmdRead && r.filled != r.length
+	lacksExtents := r.command == nbdproto.CmdStatus && len(r.extents) == 0
 	if r.err == nil && (lacksData || lacksExtents) {
 		return violation("an answer is incomplete")
 	}

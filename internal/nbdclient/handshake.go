@@ -9,6 +9,8 @@ import (
 	"math"
 	"net"
 	"time"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 const handshakeTimeout = 30 * time.Second
@@ -47,16 +49,16 @@ type refusal struct {
 
 func (r refusal) Error() string {
 	switch {
-	case r.kind == repTLSRequired:
+	case r.kind == nbdproto.RepTLSRequired:
 		return "the NBD server requires TLS; use nbds://HOST/EXPORT?tls-certificates=DIR"
 	case len(r.message) > 0:
 		return fmt.Sprintf("the NBD server refuses: %.200q", r.message)
-	case r.kind == repUnknown:
+	case r.kind == nbdproto.RepUnknown:
 		return "the NBD server has no such export"
-	case r.kind == repUnsupported:
+	case r.kind == nbdproto.RepUnsupported:
 		return "the NBD server is too old"
 	}
-	return fmt.Sprintf("the NBD server refuses, with the error %d", r.kind-repErrorBit)
+	return fmt.Sprintf("the NBD server refuses, with the error %d", r.kind-nbdproto.RepErrorBit)
 }
 
 func (h *handshake) run() error {
@@ -87,21 +89,21 @@ func (h *handshake) greet() error {
 	if err := binary.Read(h.stream, be, &g); err != nil {
 		return fmt.Errorf("no greeting from an NBD server: %w", err)
 	}
-	if g.Magic != magicGreeting {
+	if g.Magic != nbdproto.MagicGreeting {
 		return errors.New("the peer is no NBD server")
 	}
 	var flags uint16
 	if err := binary.Read(h.stream, be, &flags); err != nil {
 		return err
 	}
-	if g.Style != magicOption || flags&flagFixedNewstyle == 0 {
+	if g.Style != nbdproto.MagicOption || flags&nbdproto.FlagFixedNewstyle == 0 {
 		return errors.New("the NBD server is too old: it lacks the fixed newstyle handshake")
 	}
-	return binary.Write(h.stream, be, uint32(flagFixedNewstyle))
+	return binary.Write(h.stream, be, uint32(nbdproto.FlagFixedNewstyle))
 }
 
 func (h *handshake) startTLS() error {
-	if err := h.ask(optStartTLS, nil, noReply); err != nil {
+	if err := h.ask(nbdproto.OptStartTLS, nil, noReply); err != nil {
 		return err
 	}
 	secure := tls.Client(h.stream, h.TLS)
@@ -110,14 +112,14 @@ func (h *handshake) startTLS() error {
 }
 
 func (h *handshake) selectContext() error {
-	if err := h.ask(optStructured, nil, noReply); err != nil {
+	if err := h.ask(nbdproto.OptStructured, nil, noReply); err != nil {
 		return err
 	}
 	request := appendText(nil, h.Export)
 	request = be.AppendUint32(request, 1)
 	request = appendText(request, h.Context)
-	return h.ask(optSetMeta, request, func(kind uint32, body []byte) error {
-		if kind != repMeta || len(body) < 4 || string(body[4:]) != h.Context {
+	return h.ask(nbdproto.OptSetMeta, request, func(kind uint32, body []byte) error {
+		if kind != nbdproto.RepMeta || len(body) < 4 || string(body[4:]) != h.Context {
 			return violation("it offers a context that was not asked for")
 		}
 		h.export.hasContext = true
@@ -129,11 +131,11 @@ func (h *handshake) selectContext() error {
 func (h *handshake) selectExport() error {
 	request := appendText(nil, h.Export)
 	request = be.AppendUint16(request, 1)
-	request = be.AppendUint16(request, infoBlockSize)
+	request = be.AppendUint16(request, nbdproto.InfoBlockSize)
 	h.export.size = -1
 	h.export.alignment = 1
 	h.export.maxPayload = maxPayload
-	if err := h.ask(optGo, request, h.export.takeInfo); err != nil {
+	if err := h.ask(nbdproto.OptGo, request, h.export.takeInfo); err != nil {
 		return err
 	}
 	if h.export.size < 0 {
@@ -143,17 +145,17 @@ func (h *handshake) selectExport() error {
 }
 
 func (e *export) takeInfo(kind uint32, body []byte) error {
-	if kind != repInfo || len(body) < 2 {
+	if kind != nbdproto.RepInfo || len(body) < 2 {
 		return violation("it does not describe the export")
 	}
 	switch be.Uint16(body) {
-	case infoExport:
+	case nbdproto.InfoExport:
 		if len(body) != 12 || be.Uint64(body[2:]) > math.MaxInt64/2 {
 			return violation("the export's size is malformed")
 		}
 		e.size = int64(be.Uint64(body[2:]))
 		e.flags = be.Uint16(body[10:])
-	case infoBlockSize:
+	case nbdproto.InfoBlockSize:
 		if len(body) != 14 {
 			return violation("the export's block sizes are malformed")
 		}
@@ -169,7 +171,7 @@ func (e *export) takeInfo(kind uint32, body []byte) error {
 
 // ask sends an option, and gives take each reply before the acknowledgement.
 func (h *handshake) ask(option uint32, request []byte, take func(kind uint32, body []byte) error) error {
-	message := be.AppendUint64(nil, magicOption)
+	message := be.AppendUint64(nil, nbdproto.MagicOption)
 	message = be.AppendUint32(message, option)
 	message = appendText(message, string(request))
 	if _, err := h.stream.Write(message); err != nil {
@@ -180,17 +182,17 @@ func (h *handshake) ask(option uint32, request []byte, take func(kind uint32, bo
 		if err := binary.Read(h.stream, be, &header); err != nil {
 			return fmt.Errorf("the NBD server ends the handshake: %w", err)
 		}
-		if header.Magic != magicOptionReply || header.Option != option || header.Length > maxOptionReply {
+		if header.Magic != nbdproto.MagicOptionReply || header.Option != option || header.Length > maxOptionReply {
 			return violation("a reply in the handshake is malformed")
 		}
 		body := make([]byte, header.Length)
 		if _, err := io.ReadFull(h.stream, body); err != nil {
 			return err
 		}
-		if header.Kind == repAck {
+		if header.Kind == nbdproto.RepAck {
 			return nil
 		}
-		if header.Kind&repErrorBit != 0 {
+		if header.Kind&nbdproto.RepErrorBit != 0 {
 			return refusal{header.Kind, body}
 		}
 		if err := take(header.Kind, body); err != nil {

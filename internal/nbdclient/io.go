@@ -4,6 +4,8 @@ import (
 	"errors"
 	"slices"
 	"sort"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 // zeroStep is how many zeros go in one write, to a server that cannot make them itself.
@@ -13,18 +15,18 @@ const zeroStep = 1 << 20
 func (c *Conn) Size() int64 { return c.size }
 
 // ReadOnly reports whether the server refuses all changes.
-func (c *Conn) ReadOnly() bool { return c.flags&flagReadOnly != 0 }
+func (c *Conn) ReadOnly() bool { return c.flags&nbdproto.FlagReadOnly != 0 }
 
 // Alignment is what the offset and length of each request must be a multiple of.
 func (c *Conn) Alignment() int { return c.alignment }
 
 // ReadAt reads all of p or fails.
-func (c *Conn) ReadAt(p []byte, off int64) (int, error) { return c.transfer(cmdRead, p, off) }
+func (c *Conn) ReadAt(p []byte, off int64) (int, error) { return c.transfer(nbdproto.CmdRead, p, off) }
 
 // WriteAt writes all of p or fails. The data is durable after Flush.
 func (c *Conn) WriteAt(p []byte, off int64) (int, error) {
 	c.wrote.Store(true)
-	return c.transfer(cmdWrite, p, off)
+	return c.transfer(nbdproto.CmdWrite, p, off)
 }
 
 func (c *Conn) transfer(command uint16, p []byte, off int64) (n int, err error) {
@@ -41,9 +43,9 @@ func (c *Conn) transfer(command uint16, p []byte, off int64) (n int, err error) 
 func (c *Conn) Zero(off, n int64) error {
 	c.wrote.Store(true)
 	for end := off + n; off < end; {
-		r := &request{command: cmdZero, offset: off, length: int(min(end-off, int64(c.maxPayload)))}
-		if c.flags&flagZeroes == 0 {
-			r.command = cmdWrite
+		r := &request{command: nbdproto.CmdZero, offset: off, length: int(min(end-off, int64(c.maxPayload)))}
+		if c.flags&nbdproto.FlagZeroes == 0 {
+			r.command = nbdproto.CmdWrite
 			r.length = min(r.length, zeroStep)
 			r.data = make([]byte, r.length)
 		}
@@ -57,10 +59,10 @@ func (c *Conn) Zero(off, n int64) error {
 
 // Flush makes all changes durable. A server that offers no flush is taken to need none.
 func (c *Conn) Flush() error {
-	if c.flags&flagFlush == 0 {
+	if c.flags&nbdproto.FlagFlush == 0 {
 		return nil
 	}
-	return c.do(&request{command: cmdFlush})
+	return c.do(&request{command: nbdproto.CmdFlush})
 }
 
 // Extent reports whether the byte at off is known to read as zero, and for how many bytes that stays
@@ -70,7 +72,7 @@ func (c *Conn) Extent(off, limit int64) (n int64, hole bool, err error) {
 		return limit, false, nil
 	}
 	// The state that the protocol calls a hole promises nothing about the content.
-	return c.status(off, limit, stateZero)
+	return c.status(off, limit, nbdproto.StateZero)
 }
 
 // Dirty is as Extent, for a connection that has asked for a [DirtyBitmap].
@@ -78,7 +80,7 @@ func (c *Conn) Dirty(off, limit int64) (n int64, dirty bool, err error) {
 	if !c.hasContext {
 		return 0, false, errors.New("the NBD server has no such dirty bitmap")
 	}
-	return c.status(off, limit, stateDirty)
+	return c.status(off, limit, nbdproto.StateDirty)
 }
 
 // extent is a range, without its end, whose bytes are in one state.
@@ -92,9 +94,9 @@ func (c *Conn) status(off, limit int64, bit uint32) (n int64, set bool, err erro
 	mayKeep := !c.wrote.Load()
 	e, found := c.recall(off)
 	if !found || !mayKeep {
-		r := &request{command: cmdStatus, offset: off, length: int(min(limit, maxStatusLength))}
+		r := &request{command: nbdproto.CmdStatus, offset: off, length: int(min(limit, maxStatusLength))}
 		if !mayKeep {
-			r.flags = cmdFlagOne
+			r.flags = nbdproto.CmdFlagOne
 		}
 		if err := c.do(r); err != nil {
 			return 0, false, err

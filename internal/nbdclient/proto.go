@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"syscall"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 var be = binary.BigEndian
@@ -13,60 +15,9 @@ var be = binary.BigEndian
 // The metadata contexts that [Options] can name.
 const (
 	// Allocation tells where the export reads as zeros.
-	Allocation = "base:allocation"
+	Allocation = nbdproto.AllocationContext
 	// DirtyBitmap is followed by the bitmap's name.
-	DirtyBitmap = "qemu:dirty-bitmap:"
-)
-
-const (
-	magicGreeting    = 0x4e42444d41474943
-	magicOption      = 0x49484156454f5054
-	magicOptionReply = 0x0003e889045565a9
-	magicRequest     = 0x25609513
-	magicSimple      = 0x67446698
-	magicChunk       = 0x668e33ef
-
-	flagFixedNewstyle = 1 << 0
-
-	flagReadOnly = 1 << 1
-	flagFlush    = 1 << 2
-	flagZeroes   = 1 << 6
-
-	optStartTLS   = 5
-	optGo         = 7
-	optStructured = 8
-	optSetMeta    = 10
-
-	repAck         = 1
-	repInfo        = 3
-	repMeta        = 4
-	repErrorBit    = 1 << 31
-	repUnsupported = repErrorBit + 1
-	repTLSRequired = repErrorBit + 5
-	repUnknown     = repErrorBit + 6
-
-	infoExport    = 0
-	infoBlockSize = 3
-
-	cmdRead   = 0
-	cmdWrite  = 1
-	cmdDisc   = 2
-	cmdFlush  = 3
-	cmdZero   = 6
-	cmdStatus = 7
-
-	cmdFlagOne = 1 << 3
-
-	chunkFlagDone = 1 << 0
-
-	chunkNone     = 0
-	chunkData     = 1
-	chunkHole     = 2
-	chunkStatus   = 5
-	chunkErrorBit = 1 << 15
-
-	stateDirty = 1 << 0
-	stateZero  = 1 << 1
+	DirtyBitmap = nbdproto.BitmapPrefix
 )
 
 const (

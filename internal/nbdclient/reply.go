@@ -3,6 +3,8 @@ package nbdclient
 import (
 	"encoding/binary"
 	"io"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 // takeReply reads one reply or chunk. Its error ends the connection.
@@ -12,9 +14,9 @@ func (c *Conn) takeReply() error {
 		return err
 	}
 	switch magic {
-	case magicSimple:
+	case nbdproto.MagicSimple:
 		return c.takeSimple()
-	case magicChunk:
+	case nbdproto.MagicChunk:
 		return c.takeChunk()
 	}
 	return violation("it sends something that is no reply")
@@ -32,7 +34,7 @@ func (c *Conn) takeSimple() error {
 	switch {
 	case h.Error != 0:
 		r.err = serverError(h.Error, nil)
-	case r.command == cmdRead:
+	case r.command == nbdproto.CmdRead:
 		r.filled, err = io.ReadFull(c.in, r.data)
 		if err != nil {
 			return err
@@ -50,7 +52,7 @@ func (c *Conn) takeChunk() error {
 	if err != nil {
 		return err
 	}
-	if h.Kind == chunkData {
+	if h.Kind == nbdproto.ChunkData {
 		err = c.takeData(r, h)
 	} else {
 		err = c.takeOtherChunk(r, h)
@@ -58,7 +60,7 @@ func (c *Conn) takeChunk() error {
 	if err != nil {
 		return err
 	}
-	if h.Flags&chunkFlagDone == 0 {
+	if h.Flags&nbdproto.ChunkFlagDone == 0 {
 		return nil
 	}
 	return c.finish(r, h.Cookie)
@@ -90,15 +92,15 @@ func (c *Conn) takeOtherChunk(r *request, h chunkHeader) error {
 		return err
 	}
 	switch {
-	case h.Kind == chunkNone:
+	case h.Kind == nbdproto.ChunkNone:
 		return nil
-	case h.Kind == chunkHole && len(body) == 12:
+	case h.Kind == nbdproto.ChunkHole && len(body) == 12:
 		part, err := r.claim(be.Uint64(body), be.Uint32(body[8:]))
 		clear(part)
 		return err
-	case h.Kind == chunkStatus && r.command == cmdStatus:
+	case h.Kind == nbdproto.ChunkStatus && r.command == nbdproto.CmdStatus:
 		return r.takeExtents(body, c.contextID)
-	case h.Kind&chunkErrorBit != 0 && len(body) >= 6:
+	case h.Kind&nbdproto.ChunkErrorBit != 0 && len(body) >= 6:
 		message := body[6:]
 		message = message[:min(len(message), int(be.Uint16(body[4:])))]
 		r.err = serverError(be.Uint32(body), message)
@@ -111,7 +113,7 @@ func (c *Conn) takeOtherChunk(r *request, h chunkHeader) error {
 func (r *request) claim(offset uint64, length uint32) ([]byte, error) {
 	from := offset - uint64(r.offset) // An offset before the read's makes this huge.
 	size := uint64(r.length)
-	if r.command != cmdRead || from > size || uint64(length) > size-from {
+	if r.command != nbdproto.CmdRead || from > size || uint64(length) > size-from {
 		return nil, violation("a chunk lies outside its read")
 	}
 	r.filled += int(length)

@@ -65,10 +65,16 @@ func TestSurfaceIsOnRecord(t *testing.T) {
 }
 
 // layers go from top to bottom. A package may import only those in its own or a lower one.
-var layers = []string{"cmd/", "internal/", "pkg/nbd", "pkg/rmr", "pkg/rtrs", "pkg/ibverbs", "pkg/bitmap", "pkg/sched", "pkg/internal/"}
+var layers = []string{"cmd/", "internal/", "pkg/nbd", "pkg/rmr", "pkg/rtrs", "pkg/ibverbs", "pkg/bitmap", "pkg/sched", "pkg/internal/", protocolNumbers}
+
+// protocolNumbers is the lowest layer. It is outside pkg/internal only so that internal/ can import it too.
+const protocolNumbers = "internal/nbdproto"
 
 func TestImportsPointDown(t *testing.T) {
 	layer := func(dir string) int {
+		if dir == protocolNumbers {
+			return slices.Index(layers, dir)
+		}
 		return slices.IndexFunc(layers, func(prefix string) bool { return strings.HasPrefix(dir, prefix) })
 	}
 	strangers := [][2]string{{"pkg/nbd", "pkg/rmr"}, {"pkg/nbd", "pkg/rtrs"}, {"pkg/rmr", "pkg/ibverbs"}}

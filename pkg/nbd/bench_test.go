@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -18,7 +19,7 @@ func (instant) Submit(r *Request[struct{}], b *sched.Batch) { r.Complete(nil, b)
 // BenchmarkRequests has a client on a Unix socket and a device that does
 // nothing. It fails if requests allocate.
 func BenchmarkRequests(b *testing.B) {
-	for name, kind := range map[string]uint16{"read": cmdRead, "write": cmdWrite} {
+	for name, kind := range map[string]uint16{"read": nbdproto.CmdRead, "write": nbdproto.CmdWrite} {
 		for _, c := range []struct{ size, depth int }{{4096, 1}, {4096, 32}, {mib, 8}} {
 			b.Run(fmt.Sprintf("%s/%dKiB/depth%d", name, c.size>>10, c.depth), func(b *testing.B) {
 				benchmarkRequests(b, header{kind: kind, length: uint32(c.size)}, c.depth)

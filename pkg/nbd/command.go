@@ -3,6 +3,7 @@ package nbd
 import (
 	"errors"
 
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -29,20 +30,20 @@ func (c *Command) fill(h header) {
 	c.kind = h.kind
 	c.cookie = h.cookie
 	c.Offset, c.Length = int64(h.offset), int64(h.length)
-	c.FUA = h.flags&cmdFlagFUA != 0 && h.changesData()
-	c.NoHole = h.flags&cmdFlagNoHole != 0
-	c.FastZero = h.flags&cmdFlagFastZero != 0
+	c.FUA = h.flags&nbdproto.CmdFlagFUA != 0 && h.changesData()
+	c.NoHole = h.flags&nbdproto.CmdFlagNoHole != 0
+	c.FastZero = h.flags&nbdproto.CmdFlagFastZero != 0
 	switch h.kind {
-	case cmdRead:
+	case nbdproto.CmdRead:
 		c.Op = OpRead
-	case cmdWrite:
+	case nbdproto.CmdWrite:
 		c.Op = OpWrite
-	case cmdFlush:
+	case nbdproto.CmdFlush:
 		c.Op = OpFlush
 		c.Offset, c.Length = 0, 0
-	case cmdTrim:
+	case nbdproto.CmdTrim:
 		c.Op = OpTrim
-	case cmdZero:
+	case nbdproto.CmdZero:
 		c.Op = OpZero
 	}
 }
@@ -89,33 +90,33 @@ func (c *Command) Complete(err error, b *sched.Batch) {
 }
 
 func (c *Command) answer(code errno, b *sched.Batch) {
-	if code == 0 && c.kind == cmdRead {
+	if code == 0 && c.kind == nbdproto.CmdRead {
 		c.body = c.Data
 	}
-	structured := c.conn.structured && (c.kind == cmdRead || c.kind == cmdStatus)
+	structured := c.conn.structured && (c.kind == nbdproto.CmdRead || c.kind == nbdproto.CmdStatus)
 	switch {
 	case !structured:
-		head := be.AppendUint32(be.AppendUint32(c.headBuf[:0], magicSimple), uint32(code))
+		head := be.AppendUint32(be.AppendUint32(c.headBuf[:0], nbdproto.MagicSimple), uint32(code))
 		c.head = be.AppendUint64(head, c.cookie)
 	case code != 0:
-		c.head = be.AppendUint16(be.AppendUint32(c.chunk(chunkError, 6), uint32(code)), 0)
-	case c.kind == cmdStatus:
+		c.head = be.AppendUint16(be.AppendUint32(c.chunk(nbdproto.ChunkError, 6), uint32(code)), 0)
+	case c.kind == nbdproto.CmdStatus:
 		c.head = nil // The body has a whole chunk for each context.
 	case len(c.body) == 0:
-		c.head = c.chunk(chunkNone, 0)
+		c.head = c.chunk(nbdproto.ChunkNone, 0)
 	default:
-		c.head = be.AppendUint64(c.chunk(chunkData, 8+len(c.body)), uint64(c.Offset))
+		c.head = be.AppendUint64(c.chunk(nbdproto.ChunkData, 8+len(c.body)), uint64(c.Offset))
 	}
 	c.enqueue(b)
 }
 
 // chunk starts the only chunk of a structured reply.
 func (c *Command) chunk(kind uint16, length int) []byte {
-	return c.appendChunkHeader(c.headBuf[:0], chunkFlagDone, kind, length)
+	return c.appendChunkHeader(c.headBuf[:0], nbdproto.ChunkFlagDone, kind, length)
 }
 
 func (c *Command) appendChunkHeader(b []byte, flags, kind uint16, length int) []byte {
-	b = be.AppendUint16(be.AppendUint32(b, magicChunk), flags)
+	b = be.AppendUint16(be.AppendUint32(b, nbdproto.MagicChunk), flags)
 	b = be.AppendUint64(be.AppendUint16(b, kind), c.cookie)
 	return be.AppendUint32(b, uint32(length))
 }

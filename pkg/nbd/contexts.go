@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"strings"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 // metaContext is one kind of answer to a BLOCK_STATUS request.
@@ -26,11 +28,11 @@ func contextID(i int) uint32 { return uint32(i + 1) }
 func (e *Export) contexts() []metaContext {
 	var all []metaContext
 	if e.mapper != nil {
-		all = append(all, metaContext{allocationContext, e.describeAllocation})
+		all = append(all, metaContext{nbdproto.AllocationContext, e.describeAllocation})
 	}
 	if e.tracker != nil {
 		for _, bitmap := range e.tracker.DirtyBitmaps() {
-			all = append(all, metaContext{bitmapPrefix + bitmap.Name, bitmap.describe})
+			all = append(all, metaContext{nbdproto.BitmapPrefix + bitmap.Name, bitmap.describe})
 		}
 	}
 	return all
@@ -39,7 +41,7 @@ func (e *Export) contexts() []metaContext {
 // listedBy reports whether a request for a list asks for the context. No query asks for all.
 func (c metaContext) listedBy(queries []string) bool {
 	matches := func(query string) bool {
-		wildcard := query == "base:" || query == "qemu:" || query == bitmapPrefix
+		wildcard := query == "base:" || query == "qemu:" || query == nbdproto.BitmapPrefix
 		return query == c.name || (wildcard && strings.HasPrefix(c.name, query))
 	}
 	return len(queries) == 0 || slices.ContainsFunc(queries, matches)
@@ -53,10 +55,10 @@ func (e *Export) describeAllocation(ctx context.Context, offset int64, list *ext
 	for _, x := range extents {
 		var state uint32
 		if x.Hole {
-			state |= stateHole
+			state |= nbdproto.StateHole
 		}
 		if x.Zero {
-			state |= stateZero
+			state |= nbdproto.StateZero
 		}
 		list.add(x.Length, state)
 	}
@@ -74,7 +76,7 @@ func (b DirtyBitmap) describe(ctx context.Context, offset int64, list *extentLis
 		}
 		var state uint32
 		if dirty {
-			state = stateDirty
+			state = nbdproto.StateDirty
 		}
 		list.add(n, state)
 		offset += n

@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -224,14 +225,14 @@ func (e *Export) leave(c client) {
 
 // flags returns the transmission flags.
 func (e *Export) flags(structured bool) uint16 {
-	flags := uint16(flagHasFlags | flagFlush | flagFUA | flagMultiConn)
+	flags := uint16(nbdproto.FlagHasFlags | nbdproto.FlagFlush | nbdproto.FlagFUA | nbdproto.FlagMultiConn)
 	if e.config.ReadOnly {
-		flags |= flagReadOnly
+		flags |= nbdproto.FlagReadOnly
 	} else {
-		flags |= flagTrim | flagZeroes | flagFastZero
+		flags |= nbdproto.FlagTrim | nbdproto.FlagZeroes | nbdproto.FlagFastZero
 	}
 	if structured {
-		flags |= flagDF
+		flags |= nbdproto.FlagDF
 	}
 	return flags
 }

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 func TestBadExports(t *testing.T) {
@@ -33,7 +35,7 @@ func TestGrow(t *testing.T) {
 	}
 	check(t, r.export.Grow(2*rigSize))
 	p.roundTrip(2*rigSize-512, 512, 1)
-	if info := dial(t, r.addr).ask(optInfo, infoData("disk"), repAck)[0]; be.Uint64([]byte(info[2:])) != 2*rigSize {
+	if info := dial(t, r.addr).ask(nbdproto.OptInfo, infoData("disk"), nbdproto.RepAck)[0]; be.Uint64([]byte(info[2:])) != 2*rigSize {
 		t.Errorf("a new client is told %x", info)
 	}
 }
@@ -52,7 +54,7 @@ func TestRemoveDrains(t *testing.T) {
 		go func() { removed <- r.export.Remove(patient(t)) }()
 		idle.expectClosed()
 		idle.Close()
-		dial(t, addr).ask(optGo, infoData("disk"), repUnknown)
+		dial(t, addr).ask(nbdproto.OptGo, infoData("disk"), nbdproto.RepUnknown)
 		eventually(t, "the idle one has left", func() bool { return len(r.export.snapshot()) == 1 })
 		never(t, "removed with a request at the device", func() bool { return len(removed) > 0 })
 		r.disk.release()
@@ -104,7 +106,7 @@ func TestShutdownDropsAClientThatDoesNotRead(t *testing.T) {
 func TestOnIdle(t *testing.T) {
 	var calls atomic.Int32
 	r := newRig(t, Limits{}, ExportConfig{OnIdle: func() { calls.Add(1) }})
-	dial(t, r.addr).ask(optInfo, infoData("disk"), repAck)
+	dial(t, r.addr).ask(nbdproto.OptInfo, infoData("disk"), nbdproto.RepAck)
 	first, second := r.open(), r.open()
 	r.disk.hold(all)
 	second.put(reads(1, 512))

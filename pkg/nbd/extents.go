@@ -1,6 +1,10 @@
 package nbd
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
+)
 
 const (
 	// maxExtents bounds a reply. The selected contexts share it.
@@ -36,9 +40,9 @@ func (c *Command) statusChunks(one bool) ([]byte, error) {
 		}
 		var flags uint16
 		if i == len(contexts)-1 {
-			flags = chunkFlagDone
+			flags = nbdproto.ChunkFlagDone
 		}
-		reply = c.appendChunkHeader(reply, flags, chunkStatus, 4+len(list.encoded))
+		reply = c.appendChunkHeader(reply, flags, nbdproto.ChunkStatus, 4+len(list.encoded))
 		reply = be.AppendUint32(reply, contextID(i))
 		reply = append(reply, list.encoded...)
 	}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 func TestWriteOfALostConnectionCannotLandOnNewerData(t *testing.T) {
@@ -15,7 +17,7 @@ func TestWriteOfALostConnectionCannotLandOnNewerData(t *testing.T) {
 			r.addr = r.listen(network, nil)
 			r.disk.hold(func(r *testRequest) bool { return r.Op == OpWrite && r.Data[0] == 1 })
 			t.Cleanup(r.disk.release)
-			write := header{kind: cmdWrite, length: 512}
+			write := header{kind: nbdproto.CmdWrite, length: 512}
 			old := r.open()
 			old.send(write, 1)
 			old.send(write, 1) // waits for the first, so the server has not yet read to the end
@@ -41,7 +43,7 @@ func TestUnreadWriteOfALostConnectionCannotLandOnASiblings(t *testing.T) {
 	sibling, old, hog := r.open(), r.open(), r.open()
 	sibling.roundTrip(0, 512, 9)
 	r.disk.hold(func(r *testRequest) bool { return r.Op == OpRead })
-	read, write := header{kind: cmdRead, length: 1 << 20}, header{kind: cmdWrite, length: 512}
+	read, write := header{kind: nbdproto.CmdRead, length: 1 << 20}, header{kind: nbdproto.CmdWrite, length: 512}
 	hog.send(read, 0)
 	eventually(t, "the read holds all memory", func() bool { return r.disk.holding() == 1 })
 	read.length /= 2
@@ -71,7 +73,7 @@ func TestUnreadWriteOfALostConnectionCannotLandOnASiblings(t *testing.T) {
 func TestHalfClosedClientThatTakesNoRepliesHoldsUpNoWrite(t *testing.T) {
 	r := newRig(t, Limits{Requests: 1, Stall: 20 * time.Millisecond}, ExportConfig{})
 	old := r.open()
-	read := header{kind: cmdRead, length: rigSize}.bytes()
+	read := header{kind: nbdproto.CmdRead, length: rigSize}.bytes()
 	old.put(read, read)
 	check(t, old.Conn.(*net.UnixConn).CloseWrite())
 	r.open().roundTrip(0, 512, 1)
@@ -90,9 +92,9 @@ func TestRepeatOnASiblingSocketIsNotSubmitted(t *testing.T) {
 		_, err := unix.Write(sockets[i].theirs, b)
 		check(t, err)
 	}
-	write := append(header{kind: cmdWrite, length: 512}.bytes(), pattern(1, 512)...)
+	write := append(header{kind: nbdproto.CmdWrite, length: 512}.bytes(), pattern(1, 512)...)
 	// The first socket's reader stops at DISC, and so cannot notice what follows either.
-	send(0, append(write, header{kind: cmdDisc}.bytes()...))
+	send(0, append(write, header{kind: nbdproto.CmdDisc}.bytes()...))
 	<-g.conns[0].readDone
 	check(t, unix.Shutdown(sockets[0].theirs, unix.SHUT_RDWR))
 	send(1, write)

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -82,24 +83,24 @@ func play(t *testing.T, input []byte, piece uint8) []byte {
 
 func FuzzHandshake(f *testing.F) {
 	for _, options := range [][]byte{
-		optionBytes(optExportName, []byte("disk")),
-		slices.Concat(optionBytes(optList, nil), optionBytes(optStartTLS, nil), optionBytes(optAbort, nil)),
-		slices.Concat(optionBytes(optInfo, infoData("", infoName)), optionBytes(optGo, infoData("disk", infoBlockSize)), reads(1, 512)),
-		slices.Concat(optionBytes(optStructured, nil), optionBytes(optListMeta, metaData("disk", "base:")),
-			optionBytes(optSetMeta, metaData("disk", allocationContext, "x:y"))),
-		slices.Concat(optionBytes(optStructured, nil), optionBytes(optListMeta, metaData("disk", "qemu:", bitmapPrefix)),
-			optionBytes(optSetMeta, metaData("", bitmapPrefix+"tue", bitmapPrefix, bitmapPrefix+"tue")),
-			optionBytes(optGo, infoData("disk")), header{kind: cmdStatus, length: fuzzSize}.bytes()),
-		append(be.AppendUint64(nil, magicOption), words(optGo, 1<<32-1)...),
+		optionBytes(nbdproto.OptExportName, []byte("disk")),
+		slices.Concat(optionBytes(nbdproto.OptList, nil), optionBytes(nbdproto.OptStartTLS, nil), optionBytes(nbdproto.OptAbort, nil)),
+		slices.Concat(optionBytes(nbdproto.OptInfo, infoData("", nbdproto.InfoName)), optionBytes(nbdproto.OptGo, infoData("disk", nbdproto.InfoBlockSize)), reads(1, 512)),
+		slices.Concat(optionBytes(nbdproto.OptStructured, nil), optionBytes(nbdproto.OptListMeta, metaData("disk", "base:")),
+			optionBytes(nbdproto.OptSetMeta, metaData("disk", nbdproto.AllocationContext, "x:y"))),
+		slices.Concat(optionBytes(nbdproto.OptStructured, nil), optionBytes(nbdproto.OptListMeta, metaData("disk", "qemu:", nbdproto.BitmapPrefix)),
+			optionBytes(nbdproto.OptSetMeta, metaData("", nbdproto.BitmapPrefix+"tue", nbdproto.BitmapPrefix, nbdproto.BitmapPrefix+"tue")),
+			optionBytes(nbdproto.OptGo, infoData("disk")), header{kind: nbdproto.CmdStatus, length: fuzzSize}.bytes()),
+		append(be.AppendUint64(nil, nbdproto.MagicOption), words(nbdproto.OptGo, 1<<32-1)...),
 	} {
 		f.Add(append(words(3), options...), uint8(3))
 	}
 	f.Add([]byte("GET / HTTP/1.1\r\n\r\n"), uint8(255))
 	f.Fuzz(func(t *testing.T, input []byte, piece uint8) {
 		out := play(t, input, piece)
-		for len(out) >= 20 && be.Uint64(out) == magicOptionReply {
+		for len(out) >= 20 && be.Uint64(out) == nbdproto.MagicOptionReply {
 			option, kind := be.Uint32(out[8:]), be.Uint32(out[12:])
-			if out = out[20+be.Uint32(out[16:]):]; option == optGo && kind == repAck {
+			if out = out[20+be.Uint32(out[16:]):]; option == nbdproto.OptGo && kind == nbdproto.RepAck {
 				return
 			}
 		}
@@ -114,21 +115,21 @@ func FuzzRequests(f *testing.F) {
 		h := header{kind: kind, flags: kind % 2, offset: 512, length: 1024}
 		f.Add(slices.Concat(h.bytes(), pattern(1, int(h.payload())), reads(6, 4096)), uint8(kind*30))
 	}
-	f.Add(header{kind: cmdWrite, offset: 1<<64 - 512, length: 1<<32 - 512}.bytes(), uint8(0))
-	handshake := slices.Concat(words(3), optionBytes(optStructured, nil),
-		optionBytes(optSetMeta, metaData("disk", allocationContext, bitmapPrefix+"mon", bitmapPrefix+"tue")), optionBytes(optGo, infoData("disk")))
+	f.Add(header{kind: nbdproto.CmdWrite, offset: 1<<64 - 512, length: 1<<32 - 512}.bytes(), uint8(0))
+	handshake := slices.Concat(words(3), optionBytes(nbdproto.OptStructured, nil),
+		optionBytes(nbdproto.OptSetMeta, metaData("disk", nbdproto.AllocationContext, nbdproto.BitmapPrefix+"mon", nbdproto.BitmapPrefix+"tue")), optionBytes(nbdproto.OptGo, infoData("disk")))
 	f.Fuzz(func(t *testing.T, input []byte, piece uint8) {
 		out := play(t, slices.Concat(handshake, input), piece)
 		unanswered, orderly := wholeRequests(input)
 		for len(out) > 0 {
 			switch be.Uint32(out) {
-			case magicOptionReply >> 32:
+			case nbdproto.MagicOptionReply >> 32:
 				out = out[20+be.Uint32(out[16:]):]
-			case magicSimple:
+			case nbdproto.MagicSimple:
 				unanswered[be.Uint64(out[8:])]--
 				out = out[16:]
-			case magicChunk:
-				if be.Uint16(out[4:])&chunkFlagDone != 0 {
+			case nbdproto.MagicChunk:
+				if be.Uint16(out[4:])&nbdproto.ChunkFlagDone != 0 {
 					unanswered[be.Uint64(out[8:])]--
 				}
 				out = out[20+be.Uint32(out[16:]):]
@@ -149,7 +150,7 @@ func wholeRequests(input []byte) (counts map[uint64]int, orderly bool) {
 	counts = map[uint64]int{}
 	for len(input) >= requestSize {
 		h, ok := parseHeader(input)
-		if !ok || h.kind == cmdDisc || h.payload() > int64(len(input)-requestSize) {
+		if !ok || h.kind == nbdproto.CmdDisc || h.payload() > int64(len(input)-requestSize) {
 			return counts, ok
 		}
 		counts[h.cookie]++

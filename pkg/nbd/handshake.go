@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 // handshake is a connection until it has chosen an export. It reads without a
@@ -86,27 +88,27 @@ func peerName(sock net.Conn) string {
 }
 
 func (h *handshake) negotiate() error {
-	greeting := be.AppendUint64(be.AppendUint64(nil, magicGreeting), magicOption)
-	_, greetErr := h.stream.Write(be.AppendUint16(greeting, flagFixedNewstyle|flagNoZeroes))
+	greeting := be.AppendUint64(be.AppendUint64(nil, nbdproto.MagicGreeting), nbdproto.MagicOption)
+	_, greetErr := h.stream.Write(be.AppendUint16(greeting, nbdproto.FlagFixedNewstyle|nbdproto.FlagNoZeroes))
 	// A peer that spoke first and left still deserves its line in the log.
 	var buf [16]byte
 	if _, err := io.ReadFull(h.stream, buf[:4]); err != nil {
 		return err
 	}
 	flags := be.Uint32(buf[:])
-	if flags&^(flagFixedNewstyle|flagNoZeroes) != 0 {
+	if flags&^(nbdproto.FlagFixedNewstyle|nbdproto.FlagNoZeroes) != 0 {
 		return foreignProtocol(buf[:4])
 	}
 	if greetErr != nil {
 		return greetErr
 	}
-	h.noZeroes = flags&flagNoZeroes != 0
+	h.noZeroes = flags&nbdproto.FlagNoZeroes != 0
 
 	for h.conn == nil {
 		if _, err := io.ReadFull(h.stream, buf[:]); err != nil {
 			return err
 		}
-		if be.Uint64(buf[:]) != magicOption {
+		if be.Uint64(buf[:]) != nbdproto.MagicOption {
 			return foreignProtocol(buf[:8])
 		}
 		err := h.readOption(be.Uint32(buf[8:]), be.Uint32(buf[12:]))
@@ -136,15 +138,15 @@ func foreignProtocol(first []byte) error {
 func (h *handshake) readOption(option, length uint32) error {
 	if limit := h.server.limits.OptionBytes; int64(length) > int64(limit) {
 		err := fmt.Errorf("option %d has %d bytes, and the limit is %d", option, length, limit)
-		if option == optExportName {
+		if option == nbdproto.OptExportName {
 			return err
 		}
 		// Answer first: the rest may never come. The handshake's deadline bounds the skipping.
-		h.refuse(option, repTooBig, err)
+		h.refuse(option, nbdproto.RepTooBig, err)
 		if err := h.send(); err != nil {
 			return err
 		}
-		if option == optSetMeta {
+		if option == nbdproto.OptSetMeta {
 			h.selected = selection{}
 		}
 		_, err = io.CopyN(io.Discard, h.stream, int64(length))
@@ -158,7 +160,7 @@ func (h *handshake) readOption(option, length uint32) error {
 }
 
 func (h *handshake) reply(option, kind uint32, data []byte) {
-	b := be.AppendUint64(h.replies, magicOptionReply)
+	b := be.AppendUint64(h.replies, nbdproto.MagicOptionReply)
 	b = be.AppendUint32(be.AppendUint32(b, option), kind)
 	h.replies = append(be.AppendUint32(b, uint32(len(data))), data...)
 }

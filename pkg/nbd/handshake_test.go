@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 func equal(t *testing.T, got []string, want ...string) {
@@ -18,49 +20,49 @@ func equal(t *testing.T, got []string, want ...string) {
 func TestInfoAndList(t *testing.T) {
 	r := newRig(t, Limits{}, ExportConfig{BlockSize: 4096})
 	p := dial(t, r.addr)
-	equal(t, p.ask(optInfo, infoData("", infoName, 77), repAck),
+	equal(t, p.ask(nbdproto.OptInfo, infoData("", nbdproto.InfoName, 77), nbdproto.RepAck),
 		"\x00\x00"+"\x00\x00\x00\x00\x00\x40\x00\x00"+"\x09\x6d",
 		"\x00\x03"+"\x00\x00\x10\x00"+"\x00\x00\x10\x00"+"\x02\x00\x00\x00",
 		"\x00\x01disk", "")
 
 	r.add(ExportConfig{Name: "archive", Size: 512, ReadOnly: true})
-	equal(t, p.ask(optList, nil, repAck), string(counted("archive")), string(counted("disk")), "")
-	p.ask(optGo, infoData(""), repUnknown)
-	p.ask(optGo, infoData("nowhere"), repUnknown)
-	p.ask(optStructured, nil, repAck)
-	equal(t, p.ask(optInfo, infoData("archive"), repAck)[:1], "\x00\x00"+"\x00\x00\x00\x00\x00\x00\x02\x00"+"\x01\x8f")
-	p.ask(optAbort, []byte("ignored"), repAck)
+	equal(t, p.ask(nbdproto.OptList, nil, nbdproto.RepAck), string(counted("archive")), string(counted("disk")), "")
+	p.ask(nbdproto.OptGo, infoData(""), nbdproto.RepUnknown)
+	p.ask(nbdproto.OptGo, infoData("nowhere"), nbdproto.RepUnknown)
+	p.ask(nbdproto.OptStructured, nil, nbdproto.RepAck)
+	equal(t, p.ask(nbdproto.OptInfo, infoData("archive"), nbdproto.RepAck)[:1], "\x00\x00"+"\x00\x00\x00\x00\x00\x00\x02\x00"+"\x01\x8f")
+	p.ask(nbdproto.OptAbort, []byte("ignored"), nbdproto.RepAck)
 	p.expectClosed()
 }
 
 func TestExportName(t *testing.T) {
 	r := newRig(t, Limits{}, ExportConfig{})
-	for flags, size := range map[uint32]int{0: 134, flagFixedNewstyle: 134, flagFixedNewstyle | flagNoZeroes: 10} {
+	for flags, size := range map[uint32]int{0: 134, nbdproto.FlagFixedNewstyle: 134, nbdproto.FlagFixedNewstyle | nbdproto.FlagNoZeroes: 10} {
 		p := connect(t, r.addr).greet(flags)
-		p.put(optionBytes(optExportName, []byte("disk")))
+		p.put(optionBytes(nbdproto.OptExportName, []byte("disk")))
 		if got := be.Uint64(p.get(size)); got != rigSize {
 			t.Errorf("size %d", got)
 		}
 		p.roundTrip(0, 512, byte(flags))
 	}
 	p := dial(t, r.addr)
-	p.put(optionBytes(optExportName, []byte("no\nwhere")))
+	p.put(optionBytes(nbdproto.OptExportName, []byte("no\nwhere")))
 	p.expectClosed()
 	r.awaitLog(`no export \"no\\nwhere\"`)
 }
 
 func TestBadOptionsLeaveTheHandshakeUsable(t *testing.T) {
 	p := dial(t, newRig(t, Limits{OptionBytes: 64}, ExportConfig{}).addr)
-	p.ask(4711, []byte("data"), repUnsupported)
-	p.ask(optStartTLS, nil, repPolicy)
-	p.ask(optGo, make([]byte, 65), repTooBig)
-	p.ask(optSetMeta, metaData("disk", allocationContext), repInvalid)
-	for _, option := range []uint32{optList, optStructured, optStartTLS, optGo, optInfo, optListMeta} {
-		p.ask(option, []byte{1}, repInvalid)
-		p.ask(option, []byte("\xff\xff\xff\xffdisk\x00\x00"), repInvalid)
+	p.ask(4711, []byte("data"), nbdproto.RepUnsupported)
+	p.ask(nbdproto.OptStartTLS, nil, nbdproto.RepPolicy)
+	p.ask(nbdproto.OptGo, make([]byte, 65), nbdproto.RepTooBig)
+	p.ask(nbdproto.OptSetMeta, metaData("disk", nbdproto.AllocationContext), nbdproto.RepInvalid)
+	for _, option := range []uint32{nbdproto.OptList, nbdproto.OptStructured, nbdproto.OptStartTLS, nbdproto.OptGo, nbdproto.OptInfo, nbdproto.OptListMeta} {
+		p.ask(option, []byte{1}, nbdproto.RepInvalid)
+		p.ask(option, []byte("\xff\xff\xff\xffdisk\x00\x00"), nbdproto.RepInvalid)
 	}
-	p.ask(optGo, append(infoData("disk"), 0, 1), repInvalid)
-	p.ask(optListMeta, append(counted("disk"), 0xff, 0xff, 0xff, 0xff), repInvalid)
+	p.ask(nbdproto.OptGo, append(infoData("disk"), 0, 1), nbdproto.RepInvalid)
+	p.ask(nbdproto.OptListMeta, append(counted("disk"), 0xff, 0xff, 0xff, 0xff), nbdproto.RepInvalid)
 	p.enter("disk").roundTrip(0, 512, 1)
 }
 
@@ -72,17 +74,17 @@ func TestMetaContexts(t *testing.T) {
 	const listed, selected = "\x00\x00\x00\x00base:allocation", "\x00\x00\x00\x01base:allocation"
 
 	p := dial(t, r.addr)
-	p.ask(optStructured, nil, repAck)
-	equal(t, p.ask(optListMeta, metaData("disk"), repAck), listed, "")
-	equal(t, p.ask(optListMeta, metaData("disk", "qemu:x", "base:"), repAck), listed, "")
-	equal(t, p.ask(optListMeta, metaData("plain"), repAck), "")
-	equal(t, p.ask(optSetMeta, metaData("disk"), repAck), "")
-	equal(t, p.ask(optSetMeta, metaData("disk", "base:"), repAck), "")
-	equal(t, p.ask(optSetMeta, metaData("disk", "qemu:x", allocationContext), repAck), selected, "")
+	p.ask(nbdproto.OptStructured, nil, nbdproto.RepAck)
+	equal(t, p.ask(nbdproto.OptListMeta, metaData("disk"), nbdproto.RepAck), listed, "")
+	equal(t, p.ask(nbdproto.OptListMeta, metaData("disk", "qemu:x", "base:"), nbdproto.RepAck), listed, "")
+	equal(t, p.ask(nbdproto.OptListMeta, metaData("plain"), nbdproto.RepAck), "")
+	equal(t, p.ask(nbdproto.OptSetMeta, metaData("disk"), nbdproto.RepAck), "")
+	equal(t, p.ask(nbdproto.OptSetMeta, metaData("disk", "base:"), nbdproto.RepAck), "")
+	equal(t, p.ask(nbdproto.OptSetMeta, metaData("disk", "qemu:x", nbdproto.AllocationContext), nbdproto.RepAck), selected, "")
 
 	// The selection was for another export.
-	p.enter("other").send(header{kind: cmdStatus, length: 512}, 0)
-	p.expectChunk(chunkError, []byte{0, 0, 0, 22, 0, 0})
+	p.enter("other").send(header{kind: nbdproto.CmdStatus, length: 512}, 0)
+	p.expectChunk(nbdproto.ChunkError, []byte{0, 0, 0, 22, 0, 0})
 }
 
 func TestForeignProtocolGetsOneLine(t *testing.T) {
@@ -106,7 +108,7 @@ func TestForeignProtocolGetsOneLine(t *testing.T) {
 
 func (p *peer) startTLS(config *tls.Config) *peer {
 	p.t.Helper()
-	p.ask(optStartTLS, nil, repAck)
+	p.ask(nbdproto.OptStartTLS, nil, nbdproto.RepAck)
 	return &peer{tls.Client(p.Conn, config), p.t}
 }
 
@@ -115,18 +117,18 @@ func TestTLS(t *testing.T) {
 	addr := r.listen("tcp", certs.load(t, "server"))
 
 	p := dial(t, addr)
-	for _, option := range []uint32{optList, optInfo, optGo, optStructured, optListMeta, 4711} {
-		if replies := p.ask(option, infoData("disk"), repTLSRequired); len(replies) != 1 {
+	for _, option := range []uint32{nbdproto.OptList, nbdproto.OptInfo, nbdproto.OptGo, nbdproto.OptStructured, nbdproto.OptListMeta, 4711} {
+		if replies := p.ask(option, infoData("disk"), nbdproto.RepTLSRequired); len(replies) != 1 {
 			t.Errorf("option %d reveals %q", option, replies)
 		}
 	}
 	p = p.startTLS(certs.load(t, "client"))
-	p.ask(optStartTLS, nil, repInvalid)
+	p.ask(nbdproto.OptStartTLS, nil, nbdproto.RepInvalid)
 	p.enter("disk").roundTrip(512, 512, 1)
 	p.roundTrip(0, rigSize, 2)
 
 	p = dial(t, addr)
-	p.put(optionBytes(optExportName, []byte("disk")))
+	p.put(optionBytes(nbdproto.OptExportName, []byte("disk")))
 	p.expectClosed()
 	r.awaitLog("requires TLS")
 

@@ -5,12 +5,14 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 func TestConnectionLimit(t *testing.T) {
 	r := newRig(t, Limits{Connections: 2}, ExportConfig{})
 	first, second, third := r.open(), r.open(), dial(t, r.addr)
-	if why := third.ask(optGo, infoData("disk"), repPolicy)[0]; !strings.Contains(why, "the limit is 2") {
+	if why := third.ask(nbdproto.OptGo, infoData("disk"), nbdproto.RepPolicy)[0]; !strings.Contains(why, "the limit is 2") {
 		t.Errorf("refused with %q", why)
 	}
 	second.roundTrip(0, 512, 1)
@@ -35,8 +37,8 @@ func TestHandshakeTime(t *testing.T) {
 
 func TestHugeOptionIsRefusedUnread(t *testing.T) {
 	p := dial(t, newRig(t, Limits{}, ExportConfig{}).addr)
-	p.put(be.AppendUint64(nil, magicOption), words(optGo, 1<<32-1))
-	if kind := be.Uint32(p.get(20)[12:]); kind != repTooBig {
+	p.put(be.AppendUint64(nil, nbdproto.MagicOption), words(nbdproto.OptGo, 1<<32-1))
+	if kind := be.Uint32(p.get(20)[12:]); kind != nbdproto.RepTooBig {
 		t.Errorf("reply %#x", kind)
 	}
 }
@@ -53,7 +55,7 @@ func TestThousandIdleConnections(t *testing.T) {
 const mib = 1 << 20
 
 func reads(n int, length uint32) []byte {
-	return bytes.Repeat(header{kind: cmdRead, length: length}.bytes(), n)
+	return bytes.Repeat(header{kind: nbdproto.CmdRead, length: length}.bytes(), n)
 }
 
 func TestLimitsInFlight(t *testing.T) {
@@ -96,7 +98,7 @@ func TestWaitingExportDoesNotStarveAnother(t *testing.T) {
 
 var stallers = map[string][]byte{
 	"never reads":          reads(1000, rigSize),
-	"stops in mid-payload": append(header{kind: cmdWrite, length: rigSize}.bytes(), pattern(9, 1000)...),
+	"stops in mid-payload": append(header{kind: nbdproto.CmdWrite, length: rigSize}.bytes(), pattern(9, 1000)...),
 }
 
 func TestStalledClientDoesNotDelaySmallRequests(t *testing.T) {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 var errMalformed = errors.New("the option's data is malformed")
@@ -12,39 +14,39 @@ var errMalformed = errors.New("the option's data is malformed")
 // option answers one option. An error ends the handshake.
 func (h *handshake) option(option uint32, data []byte) error {
 	needsTLS := h.tlsConfig != nil && h.stream == h.sock
-	if needsTLS && option != optStartTLS && option != optAbort {
-		if option == optExportName {
+	if needsTLS && option != nbdproto.OptStartTLS && option != nbdproto.OptAbort {
+		if option == nbdproto.OptExportName {
 			return errNeedsTLS
 		}
-		h.refuse(option, repTLSRequired, errNeedsTLS)
+		h.refuse(option, nbdproto.RepTLSRequired, errNeedsTLS)
 		return nil
 	}
-	if len(data) > 0 && (option == optList || option == optStartTLS || option == optStructured) {
-		h.refuse(option, repInvalid, errMalformed)
+	if len(data) > 0 && (option == nbdproto.OptList || option == nbdproto.OptStartTLS || option == nbdproto.OptStructured) {
+		h.refuse(option, nbdproto.RepInvalid, errMalformed)
 		return nil
 	}
 	switch option {
-	case optExportName:
+	case nbdproto.OptExportName:
 		return h.exportName(string(data))
-	case optAbort:
-		h.reply(option, repAck, nil)
+	case nbdproto.OptAbort:
+		h.reply(option, nbdproto.RepAck, nil)
 		return errAborted
-	case optList:
+	case nbdproto.OptList:
 		for _, name := range h.server.names() {
-			h.reply(option, repServer, append(be.AppendUint32(nil, uint32(len(name))), name...))
+			h.reply(option, nbdproto.RepServer, append(be.AppendUint32(nil, uint32(len(name))), name...))
 		}
-		h.reply(option, repAck, nil)
-	case optStartTLS:
+		h.reply(option, nbdproto.RepAck, nil)
+	case nbdproto.OptStartTLS:
 		return h.startTLS()
-	case optInfo, optGo:
+	case nbdproto.OptInfo, nbdproto.OptGo:
 		h.info(option, data)
-	case optStructured:
+	case nbdproto.OptStructured:
 		h.structured = true
-		h.reply(option, repAck, nil)
-	case optListMeta, optSetMeta:
+		h.reply(option, nbdproto.RepAck, nil)
+	case nbdproto.OptListMeta, nbdproto.OptSetMeta:
 		h.meta(option, data)
 	default:
-		h.reply(option, repUnsupported, nil)
+		h.reply(option, nbdproto.RepUnsupported, nil)
 	}
 	return nil
 }
@@ -78,13 +80,13 @@ func (h *handshake) appendExport(b []byte, e *Export) []byte {
 func (h *handshake) startTLS() error {
 	switch {
 	case h.tlsConfig == nil:
-		h.refuse(optStartTLS, repPolicy, errors.New("this address does not offer TLS; connect without it"))
+		h.refuse(nbdproto.OptStartTLS, nbdproto.RepPolicy, errors.New("this address does not offer TLS; connect without it"))
 		return nil
 	case h.stream != h.sock:
-		h.refuse(optStartTLS, repInvalid, errors.New("TLS is on already"))
+		h.refuse(nbdproto.OptStartTLS, nbdproto.RepInvalid, errors.New("TLS is on already"))
 		return nil
 	}
-	h.reply(optStartTLS, repAck, nil)
+	h.reply(nbdproto.OptStartTLS, nbdproto.RepAck, nil)
 	if err := h.send(); err != nil {
 		return err
 	}
@@ -110,54 +112,54 @@ func cutString(data []byte) (s string, rest []byte, ok bool) {
 func (h *handshake) info(option uint32, data []byte) {
 	name, wanted, ok := cutString(data)
 	if !ok || len(wanted) < 2 || len(wanted) != 2+2*int(be.Uint16(wanted)) {
-		h.refuse(option, repInvalid, errMalformed)
+		h.refuse(option, nbdproto.RepInvalid, errMalformed)
 		return
 	}
 	e := h.server.lookup(name)
 	if e == nil {
-		h.refuse(option, repUnknown, unknownExport(name))
+		h.refuse(option, nbdproto.RepUnknown, unknownExport(name))
 		return
 	}
-	if option == optGo {
+	if option == nbdproto.OptGo {
 		err := h.join(e)
 		if errors.Is(err, errTooMany) || errors.Is(err, ErrInUse) {
-			h.refuse(option, repPolicy, err)
+			h.refuse(option, nbdproto.RepPolicy, err)
 			return
 		}
 		if err != nil {
-			h.refuse(option, repUnknown, err)
+			h.refuse(option, nbdproto.RepUnknown, err)
 			return
 		}
 	}
-	h.reply(option, repInfo, h.appendExport(be.AppendUint16(nil, infoExport), e))
-	sizes := be.AppendUint32(be.AppendUint16(nil, infoBlockSize), uint32(e.config.Alignment))
-	h.reply(option, repInfo, be.AppendUint32(be.AppendUint32(sizes, 4096), MaxPayload))
+	h.reply(option, nbdproto.RepInfo, h.appendExport(be.AppendUint16(nil, nbdproto.InfoExport), e))
+	sizes := be.AppendUint32(be.AppendUint16(nil, nbdproto.InfoBlockSize), uint32(e.config.Alignment))
+	h.reply(option, nbdproto.RepInfo, be.AppendUint32(be.AppendUint32(sizes, 4096), MaxPayload))
 	for i := 2; i < len(wanted); i += 2 {
-		if be.Uint16(wanted[i:]) == infoName {
-			h.reply(option, repInfo, append(be.AppendUint16(nil, infoName), e.config.Name...))
+		if be.Uint16(wanted[i:]) == nbdproto.InfoName {
+			h.reply(option, nbdproto.RepInfo, append(be.AppendUint16(nil, nbdproto.InfoName), e.config.Name...))
 			break
 		}
 	}
-	h.reply(option, repAck, nil)
+	h.reply(option, nbdproto.RepAck, nil)
 }
 
 func (h *handshake) meta(option uint32, data []byte) {
-	selects := option == optSetMeta
+	selects := option == nbdproto.OptSetMeta
 	if selects {
 		h.selected = selection{}
 		if !h.structured {
-			h.refuse(option, repInvalid, errors.New("ask for structured replies before a metadata context"))
+			h.refuse(option, nbdproto.RepInvalid, errors.New("ask for structured replies before a metadata context"))
 			return
 		}
 	}
 	name, queries, ok := parseMeta(data)
 	if !ok {
-		h.refuse(option, repInvalid, errMalformed)
+		h.refuse(option, nbdproto.RepInvalid, errMalformed)
 		return
 	}
 	e := h.server.lookup(name)
 	if e == nil {
-		h.refuse(option, repUnknown, unknownExport(name))
+		h.refuse(option, nbdproto.RepUnknown, unknownExport(name))
 		return
 	}
 	for _, c := range e.contexts() {
@@ -165,12 +167,12 @@ func (h *handshake) meta(option uint32, data []byte) {
 		case selects && slices.Contains(queries, c.name):
 			id := contextID(len(h.selected.contexts))
 			h.selected = selection{export: e, contexts: append(h.selected.contexts, c)}
-			h.reply(option, repMeta, append(be.AppendUint32(nil, id), c.name...))
+			h.reply(option, nbdproto.RepMeta, append(be.AppendUint32(nil, id), c.name...))
 		case !selects && c.listedBy(queries):
-			h.reply(option, repMeta, append(be.AppendUint32(nil, 0), c.name...))
+			h.reply(option, nbdproto.RepMeta, append(be.AppendUint32(nil, 0), c.name...))
 		}
 	}
-	h.reply(option, repAck, nil)
+	h.reply(option, nbdproto.RepAck, nil)
 }
 
 // parseMeta returns the export's name, and the queries.

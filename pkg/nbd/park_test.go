@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 // sendWrites stands in for the driver, which sends a header and then each segment by a call
@@ -16,7 +18,7 @@ func sendWrites(fd int, segments []int) (cutShort bool) {
 	for _, n := range segments {
 		length += n
 	}
-	head := header{kind: cmdWrite, length: uint32(length)}.bytes()
+	head := header{kind: nbdproto.CmdWrite, length: uint32(length)}.bytes()
 	for {
 		if err := sendAll(fd, head); err != nil {
 			return false

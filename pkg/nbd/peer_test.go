@@ -8,6 +8,8 @@ import (
 	"os"
 	"testing"
 	"time"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 // peer is a client that can say anything. Real clients check the constants
@@ -28,7 +30,7 @@ func connect(t testing.TB, addr net.Addr) *peer {
 
 func dial(t testing.TB, addr net.Addr) *peer {
 	t.Helper()
-	return connect(t, addr).greet(flagFixedNewstyle | flagNoZeroes)
+	return connect(t, addr).greet(nbdproto.FlagFixedNewstyle | nbdproto.FlagNoZeroes)
 }
 
 func (p *peer) greet(flags uint32) *peer {
@@ -63,7 +65,7 @@ func (p *peer) expectClosed() {
 }
 
 func optionBytes(option uint32, data []byte) []byte {
-	b := be.AppendUint32(be.AppendUint64(nil, magicOption), option)
+	b := be.AppendUint32(be.AppendUint64(nil, nbdproto.MagicOption), option)
 	return append(be.AppendUint32(b, uint32(len(data))), data...)
 }
 
@@ -91,13 +93,13 @@ func (p *peer) ask(option uint32, data []byte, want uint32) (replies []string) {
 	p.put(optionBytes(option, data))
 	for {
 		head := p.get(20)
-		if be.Uint64(head) != magicOptionReply || be.Uint32(head[8:]) != option {
+		if be.Uint64(head) != nbdproto.MagicOptionReply || be.Uint32(head[8:]) != option {
 			p.t.Fatalf("reply %x to option %d", head, option)
 		}
 		replies = append(replies, string(p.get(int(be.Uint32(head[16:])))))
 		if kind := be.Uint32(head[12:]); kind == want {
 			return replies
-		} else if kind == repAck || kind>>31 != 0 {
+		} else if kind == nbdproto.RepAck || kind>>31 != 0 {
 			p.t.Fatalf("option %d ended with %#x %q, want %#x", option, kind, replies, want)
 		}
 	}
@@ -105,14 +107,14 @@ func (p *peer) ask(option uint32, data []byte, want uint32) (replies []string) {
 
 func (p *peer) enter(name string) *peer {
 	p.t.Helper()
-	p.ask(optGo, infoData(name), repAck)
+	p.ask(nbdproto.OptGo, infoData(name), nbdproto.RepAck)
 	return p
 }
 
 func (p *peer) structured(name string) *peer {
 	p.t.Helper()
-	p.ask(optStructured, nil, repAck)
-	p.ask(optSetMeta, metaData(name, allocationContext), repAck)
+	p.ask(nbdproto.OptStructured, nil, nbdproto.RepAck)
+	p.ask(nbdproto.OptSetMeta, metaData(name, nbdproto.AllocationContext), nbdproto.RepAck)
 	return p.enter(name)
 }
 
@@ -128,7 +130,7 @@ func (p *peer) send(h header, fill byte) {
 func (p *peer) simple() (cookie uint64, code errno) {
 	p.t.Helper()
 	head := p.get(16)
-	if be.Uint32(head) != magicSimple {
+	if be.Uint32(head) != nbdproto.MagicSimple {
 		p.t.Fatalf("not a simple reply: %x", head)
 	}
 	return be.Uint64(head[8:]), errno(be.Uint32(head[4:]))
@@ -145,16 +147,16 @@ func (p *peer) expectChunk(kind uint16, payload []byte) {
 	p.t.Helper()
 	head := p.get(20)
 	got := p.get(int(be.Uint32(head[16:])))
-	if be.Uint32(head) != magicChunk || be.Uint16(head[4:]) != chunkFlagDone || be.Uint16(head[6:]) != kind || !bytes.Equal(got, payload) {
+	if be.Uint32(head) != nbdproto.MagicChunk || be.Uint16(head[4:]) != nbdproto.ChunkFlagDone || be.Uint16(head[6:]) != kind || !bytes.Equal(got, payload) {
 		p.t.Fatalf("chunk %x with %.64x, want type %d with %.64x", head, got, kind, payload)
 	}
 }
 
 func (p *peer) roundTrip(offset uint64, length uint32, fill byte) {
 	p.t.Helper()
-	p.send(header{kind: cmdWrite, cookie: 1, offset: offset, length: length}, fill)
+	p.send(header{kind: nbdproto.CmdWrite, cookie: 1, offset: offset, length: length}, fill)
 	p.expect(1, 0)
-	p.send(header{kind: cmdRead, cookie: 2, offset: offset, length: length}, 0)
+	p.send(header{kind: nbdproto.CmdRead, cookie: 2, offset: offset, length: length}, 0)
 	p.expect(2, 0)
 	if !bytes.Equal(p.get(int(length)), pattern(fill, int(length))) {
 		p.t.Fatalf("%d bytes at %d read back differently", length, offset)

@@ -1,6 +1,10 @@
 package nbd
 
-import "io"
+import (
+	"io"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
+)
 
 // receive reads and submits requests until the connection ends.
 func (c *conn) receive() error {
@@ -11,7 +15,7 @@ func (c *conn) receive() error {
 		if err != nil {
 			return err
 		}
-		if h.kind == cmdDisc {
+		if h.kind == nbdproto.CmdDisc {
 			c.sawDisc = true
 			return nil
 		}
@@ -43,7 +47,7 @@ func (c *conn) request(h header) error {
 	}
 	cmd.fill(h)
 
-	empty := h.length == 0 && h.kind != cmdFlush
+	empty := h.length == 0 && h.kind != nbdproto.CmdFlush
 	if refusal != 0 || empty {
 		// Some clients cannot take an answer while they are still sending.
 		if left, err := c.in.skip(h.payload()); err != nil {
@@ -54,8 +58,8 @@ func (c *conn) request(h header) error {
 		cmd.answer(refusal, &c.batch)
 		return nil
 	}
-	if h.kind == cmdStatus {
-		go cmd.status(h.flags&cmdFlagOne != 0)
+	if h.kind == nbdproto.CmdStatus {
+		go cmd.status(h.flags&nbdproto.CmdFlagOne != 0)
 		return nil
 	}
 	if c.kernel != nil && h.changesData() {
@@ -67,7 +71,7 @@ func (c *conn) request(h header) error {
 	if size > 0 {
 		cmd.allocate(size)
 	}
-	if h.kind == cmdWrite {
+	if h.kind == nbdproto.CmdWrite {
 		if left, err := c.in.payload(cmd.Data); err != nil {
 			c.putBack(h, cmd.Data[:size-left])
 			cmd.discard()
@@ -86,9 +90,9 @@ func (c *conn) request(h header) error {
 // memory is how many bytes a valid request needs until it is answered.
 func (h header) memory() int {
 	switch h.kind {
-	case cmdRead, cmdWrite:
+	case nbdproto.CmdRead, nbdproto.CmdWrite:
 		return int(h.length)
-	case cmdStatus:
+	case nbdproto.CmdStatus:
 		return statusCost
 	}
 	return 0
@@ -96,20 +100,20 @@ func (h header) memory() int {
 
 // check returns the error that a request gets without reaching the device, if any.
 func (c *conn) check(h header) errno {
-	allowed := uint16(cmdFlagFUA)
+	allowed := uint16(nbdproto.CmdFlagFUA)
 	switch h.kind {
-	case cmdRead:
+	case nbdproto.CmdRead:
 		if c.structured {
-			allowed |= cmdFlagDF
+			allowed |= nbdproto.CmdFlagDF
 		}
-	case cmdWrite, cmdFlush, cmdTrim:
-	case cmdZero:
-		allowed |= cmdFlagNoHole | cmdFlagFastZero
-	case cmdStatus:
+	case nbdproto.CmdWrite, nbdproto.CmdFlush, nbdproto.CmdTrim:
+	case nbdproto.CmdZero:
+		allowed |= nbdproto.CmdFlagNoHole | nbdproto.CmdFlagFastZero
+	case nbdproto.CmdStatus:
 		if len(c.contexts) == 0 || h.length == 0 {
 			return errInvalid
 		}
-		allowed |= cmdFlagOne
+		allowed |= nbdproto.CmdFlagOne
 	default:
 		return errInvalid
 	}
@@ -120,16 +124,16 @@ func (c *conn) check(h header) errno {
 		return errPerm
 	case h.flags&^allowed != 0:
 		return errInvalid
-	case h.kind == cmdFlush:
+	case h.kind == nbdproto.CmdFlush:
 		return 0
 	case h.offset > size || uint64(h.length) > size-h.offset:
-		if h.kind == cmdWrite || h.kind == cmdZero {
+		if h.kind == nbdproto.CmdWrite || h.kind == nbdproto.CmdZero {
 			return errNoSpace
 		}
 		return errInvalid
 	case (h.offset|uint64(h.length))&uint64(config.Alignment-1) != 0:
 		return errInvalid
-	case h.length > MaxPayload && (h.kind == cmdRead || h.kind == cmdWrite):
+	case h.length > MaxPayload && (h.kind == nbdproto.CmdRead || h.kind == nbdproto.CmdWrite):
 		return errInvalid
 	}
 	return 0

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
@@ -19,12 +20,12 @@ func TestCommandsReachTheDevice(t *testing.T) {
 	r := newRig(t, Limits{}, ExportConfig{})
 	p := r.open()
 	for _, h := range []header{
-		{kind: cmdWrite, flags: cmdFlagFUA, offset: 512, length: 1024},
-		{kind: cmdFlush, flags: cmdFlagFUA},
-		{kind: cmdTrim, length: rigSize},
-		{kind: cmdWrite, offset: rigSize}, // empty
-		{kind: cmdZero, flags: cmdFlagNoHole | cmdFlagFastZero, length: 512},
-		{kind: cmdZero, flags: cmdFlagFUA, length: 512},
+		{kind: nbdproto.CmdWrite, flags: nbdproto.CmdFlagFUA, offset: 512, length: 1024},
+		{kind: nbdproto.CmdFlush, flags: nbdproto.CmdFlagFUA},
+		{kind: nbdproto.CmdTrim, length: rigSize},
+		{kind: nbdproto.CmdWrite, offset: rigSize}, // empty
+		{kind: nbdproto.CmdZero, flags: nbdproto.CmdFlagNoHole | nbdproto.CmdFlagFastZero, length: 512},
+		{kind: nbdproto.CmdZero, flags: nbdproto.CmdFlagFUA, length: 512},
 	} {
 		p.send(h, 1)
 		p.expect(0, 0)
@@ -56,23 +57,23 @@ func TestRefusals(t *testing.T) {
 		h    header
 		want errno
 	}{
-		{rw, header{kind: cmdWrite, offset: size - 512, length: 1024}, 28},
-		{rw, header{kind: cmdWrite, offset: math.MaxUint64 - 511, length: 1024}, 28},
-		{rw, header{kind: cmdZero, length: math.MaxUint32 - 511}, 28},
-		{rw, header{kind: cmdRead, offset: size, length: 512}, 22},
-		{rw, header{kind: cmdTrim, offset: 1 << 63, length: 512}, 22},
-		{rw, header{kind: cmdRead, length: MaxPayload + 512}, 22},
-		{rw, header{kind: cmdWrite, length: MaxPayload + 512}, 22},
-		{rw, header{kind: cmdWrite, offset: 1, length: 512}, 22},
-		{rw, header{kind: cmdRead, length: 511}, 22},
-		{rw, header{kind: cmdWrite, flags: cmdFlagNoHole, length: 512}, 22},
-		{rw, header{kind: cmdRead, flags: cmdFlagDF, length: 512}, 22},
-		{rw, header{kind: cmdFlush, flags: 1 << 15}, 22},
-		{rw, header{kind: cmdStatus, length: 512}, 22},
+		{rw, header{kind: nbdproto.CmdWrite, offset: size - 512, length: 1024}, 28},
+		{rw, header{kind: nbdproto.CmdWrite, offset: math.MaxUint64 - 511, length: 1024}, 28},
+		{rw, header{kind: nbdproto.CmdZero, length: math.MaxUint32 - 511}, 28},
+		{rw, header{kind: nbdproto.CmdRead, offset: size, length: 512}, 22},
+		{rw, header{kind: nbdproto.CmdTrim, offset: 1 << 63, length: 512}, 22},
+		{rw, header{kind: nbdproto.CmdRead, length: MaxPayload + 512}, 22},
+		{rw, header{kind: nbdproto.CmdWrite, length: MaxPayload + 512}, 22},
+		{rw, header{kind: nbdproto.CmdWrite, offset: 1, length: 512}, 22},
+		{rw, header{kind: nbdproto.CmdRead, length: 511}, 22},
+		{rw, header{kind: nbdproto.CmdWrite, flags: nbdproto.CmdFlagNoHole, length: 512}, 22},
+		{rw, header{kind: nbdproto.CmdRead, flags: nbdproto.CmdFlagDF, length: 512}, 22},
+		{rw, header{kind: nbdproto.CmdFlush, flags: 1 << 15}, 22},
+		{rw, header{kind: nbdproto.CmdStatus, length: 512}, 22},
 		{rw, header{kind: 99, length: 512}, 22},
-		{ro, header{kind: cmdWrite, length: 512}, 1},
-		{ro, header{kind: cmdTrim, length: 512}, 1},
-		{ro, header{kind: cmdZero, length: 512}, 1},
+		{ro, header{kind: nbdproto.CmdWrite, length: 512}, 1},
+		{ro, header{kind: nbdproto.CmdTrim, length: 512}, 1},
+		{ro, header{kind: nbdproto.CmdZero, length: 512}, 1},
 	} {
 		c.h.cookie = uint64(i)
 		c.p.send(c.h, 0xee)
@@ -91,7 +92,7 @@ func TestDeviceErrors(t *testing.T) {
 	r := newRig(t, Limits{}, ExportConfig{})
 	r.disk.hold(all)
 	p := r.open()
-	read, fast := header{kind: cmdRead, length: 512}, header{kind: cmdZero, flags: cmdFlagFastZero, length: 512}
+	read, fast := header{kind: nbdproto.CmdRead, length: 512}, header{kind: nbdproto.CmdZero, flags: nbdproto.CmdFlagFastZero, length: 512}
 	for _, c := range []struct {
 		h    header
 		err  error
@@ -126,18 +127,18 @@ func TestDeviceErrors(t *testing.T) {
 func TestStructuredReplies(t *testing.T) {
 	r := newRig(t, Limits{}, ExportConfig{})
 	p := dial(t, r.addr).structured("disk")
-	p.send(header{kind: cmdWrite, offset: 1024, length: 1536}, 7)
+	p.send(header{kind: nbdproto.CmdWrite, offset: 1024, length: 1536}, 7)
 	p.expect(0, 0)
-	p.send(header{kind: cmdRead, flags: cmdFlagDF | cmdFlagFUA, offset: 1024, length: 512}, 0)
-	p.expectChunk(chunkData, append(be.AppendUint64(nil, 1024), pattern(7, 512)...))
-	p.send(header{kind: cmdRead}, 0)
-	p.expectChunk(chunkNone, nil)
-	p.send(header{kind: cmdRead, offset: rigSize, length: 512}, 0)
-	p.expectChunk(chunkError, []byte{0, 0, 0, 22, 0, 0})
-	p.send(header{kind: cmdStatus, length: 4096}, 0)
-	p.expectChunk(chunkStatus, words(contextID(0), 1024, 3, 1536, 0, 1536, 3))
-	p.send(header{kind: cmdStatus, flags: cmdFlagOne, offset: 1024, length: 4096}, 0)
-	p.expectChunk(chunkStatus, words(contextID(0), 1536, 0))
+	p.send(header{kind: nbdproto.CmdRead, flags: nbdproto.CmdFlagDF | nbdproto.CmdFlagFUA, offset: 1024, length: 512}, 0)
+	p.expectChunk(nbdproto.ChunkData, append(be.AppendUint64(nil, 1024), pattern(7, 512)...))
+	p.send(header{kind: nbdproto.CmdRead}, 0)
+	p.expectChunk(nbdproto.ChunkNone, nil)
+	p.send(header{kind: nbdproto.CmdRead, offset: rigSize, length: 512}, 0)
+	p.expectChunk(nbdproto.ChunkError, []byte{0, 0, 0, 22, 0, 0})
+	p.send(header{kind: nbdproto.CmdStatus, length: 4096}, 0)
+	p.expectChunk(nbdproto.ChunkStatus, words(contextID(0), 1024, 3, 1536, 0, 1536, 3))
+	p.send(header{kind: nbdproto.CmdStatus, flags: nbdproto.CmdFlagOne, offset: 1024, length: 4096}, 0)
+	p.expectChunk(nbdproto.ChunkStatus, words(contextID(0), 1536, 0))
 }
 
 func words(values ...uint32) (b []byte) {
@@ -163,7 +164,7 @@ func encodeExtents(extents fixedMap, length int64) ([]byte, error) {
 
 func TestEncodeExtents(t *testing.T) {
 	got, err := encodeExtents([]Extent{{Length: 512, Zero: true}, {Length: 1 << 40, Hole: true}, {}}, 2048)
-	if err != nil || !bytes.Equal(got, words(512, stateZero, 1536, stateHole)) {
+	if err != nil || !bytes.Equal(got, words(512, nbdproto.StateZero, 1536, nbdproto.StateHole)) {
 		t.Errorf("got %x, %v", got, err)
 	}
 	many := make([]Extent, 2*maxExtents)
@@ -184,7 +185,7 @@ func TestRepliesGoOutOfOrderWhenTheBatchIsFlushed(t *testing.T) {
 	r := newRig(t, Limits{}, ExportConfig{})
 	r.disk.hold(all)
 	p := r.open()
-	p.put(header{kind: cmdFlush, cookie: 1}.bytes(), header{kind: cmdFlush, cookie: 2}.bytes(), header{kind: cmdDisc}.bytes())
+	p.put(header{kind: nbdproto.CmdFlush, cookie: 1}.bytes(), header{kind: nbdproto.CmdFlush, cookie: 2}.bytes(), header{kind: nbdproto.CmdDisc}.bytes())
 	held := r.disk.take(t, 2)
 	var b sched.Batch
 	held[1].Complete(nil, &b)
@@ -222,7 +223,7 @@ func TestArrivalsShareABatchThatIsFlushedBeforeBlocking(t *testing.T) {
 	check(t, err)
 	p := dial(t, r.addr).enter("")
 	// The reader blocks first on its limit, and then in the middle of a payload.
-	p.put(bytes.Repeat(header{kind: cmdFlush}.bytes(), 11), header{kind: cmdWrite, length: 512}.bytes())
+	p.put(bytes.Repeat(header{kind: nbdproto.CmdFlush}.bytes(), 11), header{kind: nbdproto.CmdWrite, length: 512}.bytes())
 	p.get(11 * 16)
 	if first, second := <-d.batches, <-d.batches; first != 8 || second != 3 {
 		t.Errorf("batches of %d and %d", first, second)
@@ -273,7 +274,7 @@ func TestAllocator(t *testing.T) {
 	p := dial(t, r.addr).enter("")
 	p.roundTrip(0, 64<<10, 1)
 	p.roundTrip(0, 1<<20, 2)
-	p.put(header{kind: cmdWrite, length: 4096}.bytes(), pattern(3, 100))
+	p.put(header{kind: nbdproto.CmdWrite, length: 4096}.bytes(), pattern(3, 100))
 	check(t, p.Conn.(*net.UnixConn).CloseWrite())
 	p.expectClosed()
 	check(t, e.Remove(patient(t)))
@@ -312,9 +313,9 @@ func TestPipelinedClientsUnderTightLimits(t *testing.T) {
 		for i := range data {
 			data[i] = make([]byte, 1+random.IntN(span>>random.IntN(8)))
 			_, _ = rand.NewChaCha8([32]byte{byte(n), byte(i)}).Read(data[i])
-			h := header{kind: cmdWrite, cookie: uint64(i), offset: uint64((n*count + i) * span), length: uint32(len(data[i]))}
+			h := header{kind: nbdproto.CmdWrite, cookie: uint64(i), offset: uint64((n*count + i) * span), length: uint32(len(data[i]))}
 			writes = append(append(writes, h.bytes()...), data[i]...)
-			h.kind = cmdRead
+			h.kind = nbdproto.CmdRead
 			reads = append(reads, h.bytes()...)
 		}
 		wg.Go(func() {

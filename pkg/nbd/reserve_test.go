@@ -4,6 +4,8 @@ import (
 	"errors"
 	"strings"
 	"testing"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 func TestReserve(t *testing.T) {
@@ -20,11 +22,11 @@ func TestReserve(t *testing.T) {
 	})
 
 	p := dial(t, r.addr)
-	if why := p.ask(optGo, infoData("disk"), repPolicy)[0]; !strings.Contains(why, "it is being restored") {
+	if why := p.ask(nbdproto.OptGo, infoData("disk"), nbdproto.RepPolicy)[0]; !strings.Contains(why, "it is being restored") {
 		t.Errorf("the client was told %q", why)
 	}
 	old := dial(t, r.addr)
-	old.put(optionBytes(optExportName, []byte("disk")))
+	old.put(optionBytes(nbdproto.OptExportName, []byte("disk")))
 	old.expectClosed()
 
 	release()
@@ -43,6 +45,6 @@ func TestNamedOnlyExportsLeaveTheDefaultAlone(t *testing.T) {
 	r.add(ExportConfig{Name: "disk@mon", Size: 512, NamedOnly: true, ReadOnly: true})
 	dial(t, r.addr).enter("").roundTrip(4096, 512, 1)
 	check(t, r.export.Remove(patient(t)))
-	dial(t, r.addr).ask(optGo, infoData(""), repUnknown)
+	dial(t, r.addr).ask(nbdproto.OptGo, infoData(""), nbdproto.RepUnknown)
 	dial(t, r.addr).enter("disk@mon")
 }

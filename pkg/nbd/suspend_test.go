@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rmr-nbd/rmr/internal/nbdproto"
 )
 
 // suspend returns the connections of "disk", of which there must be n.
@@ -62,7 +64,7 @@ func TestSuspendInTheMiddleOfAWrite(t *testing.T) {
 		r := newRig(t, Limits{}, ExportConfig{})
 		p := r.open()
 		data := counting(size)
-		stream := append(header{kind: cmdWrite, cookie: 9, length: uint32(size)}.bytes(), data...)
+		stream := append(header{kind: nbdproto.CmdWrite, cookie: 9, length: uint32(size)}.bytes(), data...)
 		sent := 0
 		for _, cut := range []int{0, 1, requestSize - 1, requestSize, requestSize + 1, size / 2, len(stream) - 1} {
 			p.putAndAwait(stream[sent:cut])
@@ -83,8 +85,8 @@ func TestSuspendInTheMiddleOfARefusedWrite(t *testing.T) {
 	p := r.open()
 	// In each case a write of only the second half would be valid.
 	for code, h := range map[errno]header{
-		errNoSpace: {kind: cmdWrite, cookie: 3, offset: rigSize - 512, length: 1024},
-		errInvalid: {kind: cmdWrite, cookie: 3, length: 513},
+		errNoSpace: {kind: nbdproto.CmdWrite, cookie: 3, offset: rigSize - 512, length: 1024},
+		errInvalid: {kind: nbdproto.CmdWrite, cookie: 3, length: 513},
 	} {
 		p.putAndAwait(append(h.bytes(), pattern(1, int(h.length)-512)...))
 		r.resume(r.suspend(1))
@@ -103,7 +105,7 @@ func TestSuspendAnswersWhatTheDeviceHasAndKeepsTheRest(t *testing.T) {
 	r.disk.hold(all)
 	var stream []byte
 	for i := range uint64(5) {
-		stream = slices.Concat(stream, header{kind: cmdWrite, cookie: i, offset: 512 * i, length: 512}.bytes(), pattern(byte(i+1), 512))
+		stream = slices.Concat(stream, header{kind: nbdproto.CmdWrite, cookie: i, offset: 512 * i, length: 512}.bytes(), pattern(byte(i+1), 512))
 	}
 	p.put(stream)
 	held := r.disk.take(t, 2)
@@ -140,11 +142,11 @@ func TestResumeKeepsTheContextsInTheirOrder(t *testing.T) {
 	narrow, wide := stripes("narrow", 512), stripes("wide", 1024)
 	offer(narrow, wide)
 	p := dial(t, r.addr)
-	p.ask(optStructured, nil, repAck)
-	p.contextNames(optSetMeta, allocationContext, bitmapPrefix+"narrow", bitmapPrefix+"wide")
+	p.ask(nbdproto.OptStructured, nil, nbdproto.RepAck)
+	p.contextNames(nbdproto.OptSetMeta, nbdproto.AllocationContext, nbdproto.BitmapPrefix+"narrow", nbdproto.BitmapPrefix+"wide")
 	p.enter("disk")
 	status := func() [][]byte {
-		p.send(header{kind: cmdStatus, length: 4096}, 0)
+		p.send(header{kind: nbdproto.CmdStatus, length: 4096}, 0)
 		return p.statusChunks()
 	}
 	before := status()
@@ -193,7 +195,7 @@ func TestWriteOfAClientThatLeftDuringThePauseIsDropped(t *testing.T) {
 		r := newRig(t, Limits{}, ExportConfig{})
 		p := dial(t, r.listen(network, nil)).enter("disk")
 		conn := r.suspend(1)[0]
-		p.send(header{kind: cmdWrite, length: 512}, 1)
+		p.send(header{kind: nbdproto.CmdWrite, length: 512}, 1)
 		p.Close()
 		end := []unix.PollFd{{Fd: int32(conn.Socket.Fd()), Events: unix.POLLRDHUP}}
 		eventually(t, "the end has arrived", func() bool { return anyHungUp(end, 0) })
@@ -209,7 +211,7 @@ func TestSuspendClosesWhatCannotGoOn(t *testing.T) {
 	r, certs := newRig(t, Limits{Stall: 50 * time.Millisecond}, ExportConfig{}), newCerts(t)
 	secure := dial(t, r.listen("tcp", certs.load(t, "server"))).startTLS(certs.load(t, "client")).enter("disk")
 	deaf := r.open()
-	deaf.send(header{kind: cmdRead, length: rigSize}, 0)
+	deaf.send(header{kind: nbdproto.CmdRead, length: rigSize}, 0)
 	eventually(t, "the read has arrived", func() bool { return r.disk.count(OpRead) == 1 })
 	sound := r.open()
 
@@ -224,7 +226,7 @@ func TestSuspendClosesAConnectionWithARequestUnanswered(t *testing.T) {
 	r := newRig(t, Limits{}, ExportConfig{})
 	p := r.open()
 	r.disk.hold(all)
-	p.send(header{kind: cmdWrite, length: 512}, 1)
+	p.send(header{kind: nbdproto.CmdWrite, length: 512}, 1)
 	eventually(t, "the device has the write", func() bool { return r.disk.holding() == 1 })
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -242,7 +244,7 @@ func TestRecordedState(t *testing.T) {
 	s, err := parseConnState([]byte(recordedState))
 	check(t, err)
 	want := promises{name: "disk", size: 4 << 20, blockSize: 512, alignment: 1, readOnly: true}
-	if s.promises != want || !s.structured || !slices.Equal(s.contexts, []string{allocationContext}) || string(s.unread) != "\x25\x60" {
+	if s.promises != want || !s.structured || !slices.Equal(s.contexts, []string{nbdproto.AllocationContext}) || string(s.unread) != "\x25\x60" {
 		t.Errorf("got %#v", s)
 	}
 	for at, words := range map[int]string{3: "version 7", 7: "this release lacks", 27: "malformed"} {
