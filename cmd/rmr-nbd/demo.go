@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 
+	"github.com/rs/zerolog"
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
@@ -20,7 +22,8 @@ import (
 func demoCommand() *urfave.Command {
 	return &urfave.Command{
 		Name: "demo", Usage: "run three members and a gateway on this machine",
-		Description: "It serves the pool \"demo\", needs no root and no RDMA, and keeps its data between runs.",
+		Description: "It serves the pool \"demo\", needs no root and no RDMA, and keeps its data between runs.\n" +
+			"It prints commands to try, which kill a member, spoil a sector and take a snapshot.",
 		Flags: append([]urfave.Flag{
 			&urfave.StringFlag{Name: "dir", Usage: "keep the data in `DIR`", DefaultText: "~/.local/share/rmr/demo", TakesFile: true},
 			listenFlag(),
@@ -31,12 +34,42 @@ func demoCommand() *urfave.Command {
 	}
 }
 
+const demoMemberCommandName = "demo-member"
+
+// demoMemberCommand is how the demo starts its members, since rmr-stord may not be installed.
+func demoMemberCommand() *urfave.Command {
+	return &urfave.Command{
+		Name: demoMemberCommandName, ArgsUsage: "DIR", Hidden: true, Flags: cli.LogFlags(),
+		Action: func(c *urfave.Context) error {
+			log, err := cli.Logging{}.Logger(c)
+			if err != nil {
+				return err
+			}
+			dir := c.Args().First()
+			cli.SurviveHangup()
+			return demo.ServeMember(c.Context, dir, log.With().Str("stord", filepath.Base(dir)).Logger())
+		},
+	}
+}
+
+// demoMemberLine runs that command. Members log only their warnings and errors.
+func demoMemberLine(c *urfave.Context, level zerolog.Level) ([]string, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	return []string{
+		self, demoMemberCommandName,
+		"--log-level", max(level, zerolog.WarnLevel).String(), "--log-format", cmp.Or(c.String("log-format"), "auto"),
+	}, nil
+}
+
 func runDemo(c *urfave.Context) error {
 	config, err := demoConfig(c)
 	if err != nil {
 		return err
 	}
-	err = demo.Run(c.Context, config, func(s gateway.Status) { printHints(c, config.Dir, s) })
+	err = demo.Run(c.Context, config, func(s gateway.Status) { printHints(c, config, s) })
 	return serveExit(err)
 }
 
@@ -51,6 +84,10 @@ func demoConfig(c *urfave.Context) (config demo.Config, err error) {
 		return config, err
 	}
 	config.Log, err = cli.Logging{}.Logger(c)
+	if err != nil {
+		return config, err
+	}
+	config.MemberCommand, err = demoMemberLine(c, config.Log.GetLevel())
 	if err != nil {
 		return config, err
 	}
@@ -80,21 +117,50 @@ func demoDir(c *urfave.Context) (string, error) {
 	return filepath.Join(home, ".local", "share", "rmr", "demo"), nil
 }
 
-func printHints(c *urfave.Context, dir string, s gateway.Status) {
-	fmt.Fprintf(c.App.Writer, `
-Pool demo (%s) is served, with a copy on each of %d members in %s.
-Try these in another terminal (Debian: libnbd-bin, qemu-utils, nbd-client):
+const demoHints = `
+Pool demo ({size}) is served, with a copy on each of 3 members in {dir}.
+Try these in another terminal. They use qemu-io, which Debian has in qemu-utils.
 
-  %[4]s status
-  nbdinfo %[5]s
-  qemu-io -f raw -c 'write -P 0x5a 0 4M' -c 'read -P 0x5a 0 4M' %[5]s
-  %[4]s member disable demo 3     # write again, and see what it has missed
-  %[4]s member enable demo 3
-  sudo modprobe nbd && sudo nbd-client %[6]s /dev/nbd0 -N demo
+Write to the pool, and look at it:
+  qemu-io -f raw -c 'write -P 0x5a 0 1M' {uri}
+  {rmr-nbd} status demo
 
-Ctrl-C stops it. The data stays until you remove that folder.
+Kill member 3. The pool goes on, and the member catches up when it returns after {downtime}:
+  kill -9 "$(cat {pid})"
+  qemu-io -f raw -c 'write -P 0x77 0 1M' {uri}
+  {rmr-nbd} status demo
+  {rmr-nbd} wait demo
 
-`, size.Format(s.Size), len(s.Members), dir, cli.ShellQuote(os.Args[0]), cli.ShellQuote(s.Gateway.Listen[0].URI(demo.Pool)), nbdClientArgs(s.Gateway.Listen[0]))
+Spoil a sector of member 2. Its checksum gives it away, and another copy mends it:
+  dd if=/dev/urandom of={store} bs=512 seek=2048 count=1 conv=notrunc
+  {rmr-nbd} scrub demo --repair
+
+Take a snapshot, overwrite the data, and read the old data from the snapshot:
+  {rmr-nbd} snapshot create demo before
+  qemu-io -f raw -c 'write -P 0xff 0 1M' {uri}
+  qemu-io -f raw -r -c 'read -v 0 16' {snapshot}
+  {rmr-nbd} snapshot delete demo before --yes
+
+With root and nbd-client, the pool can also be a block device:
+  sudo modprobe nbd && sudo nbd-client {socket} /dev/nbd0 -N demo
+
+Ctrl-C stops the demo. The data stays until you remove its folder.
+
+`
+
+func printHints(c *urfave.Context, config demo.Config, s gateway.Status) {
+	socket := s.Gateway.Listen[0]
+	fmt.Fprint(c.App.Writer, strings.NewReplacer(
+		"{size}", size.Format(s.Size),
+		"{dir}", config.Dir,
+		"{downtime}", demo.Downtime.String(),
+		"{rmr-nbd}", cli.ShellQuote(os.Args[0]),
+		"{uri}", cli.ShellQuote(socket.URI(demo.Pool)),
+		"{snapshot}", cli.ShellQuote(socket.URI(demo.Pool+"@before")),
+		"{pid}", cli.ShellQuote(config.PIDFile(3)),
+		"{store}", cli.ShellQuote(config.Store(2)),
+		"{socket}", nbdClientArgs(socket),
+	).Replace(demoHints))
 }
 
 func nbdClientArgs(a listen.Addr) string {

@@ -19,7 +19,7 @@ func newApp() *urfave.App {
 			"members given by --member, or by /etc/rmr/nbd.toml, which relay them to a\n" +
 			"gateway on another host.",
 		Commands: needFullKey([]*urfave.Command{
-			demoCommand(), keygenCommand(), createCommand(), serveCommand(),
+			demoCommand(), demoMemberCommand(), keygenCommand(), createCommand(), serveCommand(),
 			statusCommand(), listCommand(), waitCommand(), doctorCommand(), detachCommand(),
 			growCommand(), setCommand(), syncCommand(), memberCommand(), pathCommand(),
 			snapshotCommand(),

@@ -1,5 +1,5 @@
-// Package demo runs three members and a gateway in one process, on loopback. It
-// knows nothing of flags or printing.
+// Package demo runs a gateway, and three members in processes of their own, on
+// loopback. It knows nothing of flags or of what is suggested to the user.
 package demo
 
 import (
@@ -7,8 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strconv"
+	"sync"
 
 	"github.com/rs/zerolog"
 
@@ -30,6 +29,8 @@ type Config struct {
 	Listen   []listen.Addr
 	Insecure bool
 	Log      zerolog.Logger
+	// MemberCommand runs [ServeMember] on the folder that is added as its last argument.
+	MemberCommand []string
 }
 
 // Run serves the pool until ctx ends, and calls ready once it can be used.
@@ -38,16 +39,14 @@ func Run(ctx context.Context, c Config, ready func(gateway.Status)) error {
 	var addrs [][]rtrs.Addr
 	fresh := true
 	for id := 1; id <= members; id++ {
-		dir := filepath.Join(c.Dir, "member"+strconv.Itoa(id))
-		quiet := c.Log.Level(max(c.Log.GetLevel(), zerolog.WarnLevel))
-		m, err := startMember(dir, quiet.With().Int("stord", id).Logger())
-		if err != nil {
+		m := &member{id: id, config: c, log: c.Log.With().Int("member", id).Logger()}
+		if err := m.start(); err != nil {
 			return fmt.Errorf("demo member %d: %w", id, err)
 		}
-		defer m.Close()
+		defer m.stop()
 		all = append(all, m)
-		addrs = append(addrs, m.Addrs())
-		_, err = os.Stat(filepath.Join(dir, Pool+".rmr"))
+		addrs = append(addrs, loopback(m.process.port))
+		_, err := os.Stat(c.Store(id))
 		fresh = fresh && errors.Is(err, os.ErrNotExist)
 	}
 	if fresh {
@@ -62,13 +61,16 @@ func Run(ctx context.Context, c Config, ready func(gateway.Status)) error {
 	if err != nil {
 		return err
 	}
+	var revivers sync.WaitGroup
+	defer revivers.Wait()
+	serving, stopReviving := context.WithCancel(ctx)
+	defer stopReviving()
 	select {
 	case <-g.Usable():
 		r := g.Remote(0)
-		for i, m := range all {
-			if err := m.announce(ctx, r, i+1); err != nil && ctx.Err() == nil {
-				c.Log.Warn().Err(err).Msg("a member has a new port, and its peers may not find it")
-			}
+		for _, m := range all {
+			m.announce(serving, r)
+			revivers.Go(func() { m.revive(serving, r) })
 		}
 		if len(r.Status.Gateway.Listen) > 0 {
 			ready(r.Status)
