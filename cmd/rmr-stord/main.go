@@ -1,4 +1,4 @@
-// Command rmr-stord is the storage daemon of RMR for NBD. docs/stord.md describes it.
+// Command rmr-stord is the storage daemon of RMR for NBD. docs/nodes.md describes it.
 package main
 
 import (

@@ -157,7 +157,7 @@ func TestSnapshotsOnBlockDevices(t *testing.T) {
 func checkRecipe(im *image, store string) {
 	h := im.pool.Host
 	h.T.Helper()
-	manual, err := os.ReadFile("../../docs/snapshots.md")
+	manual, err := os.ReadFile("../../docs/failures.md")
 	h.Must(err)
 	recipe := regexp.MustCompile("(?s)\nstore=[^\n]*\n(.*?)```").FindSubmatch(manual)
 	if recipe == nil {
