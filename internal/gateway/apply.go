@@ -13,7 +13,7 @@ type Changes struct {
 	Added, Removed []string
 	// Outdated pools have other settings in the list, and go on with those that they had.
 	Outdated []string
-	// Failed says why some pools could not be added or removed.
+	// Failed says why some pools could not be added or removed, or were removed without a last flush.
 	Failed error
 }
 
@@ -42,11 +42,10 @@ func (g *Gateway) Apply(ctx context.Context, wanted []PoolConfig) (Changes, erro
 }
 
 func (c *Changes) record(done *[]string, pool string, err error) {
-	if err != nil {
-		c.Failed = errors.Join(c.Failed, err)
-		return
+	c.Failed = errors.Join(c.Failed, err)
+	if err == nil || errors.Is(err, ErrUnflushed) {
+		*done = append(*done, pool)
 	}
-	*done = append(*done, pool)
 }
 
 // difference is how a list of pools differs from those that a gateway has.

@@ -7,7 +7,9 @@ type course struct {
 	stop   context.CancelFunc // set by launch
 	usable chan struct{}      // closed once its socket or device can be used
 	ended  chan struct{}      // closed once it has let go of the members
-	err    error              // set before ended
+	// These are set before ended.
+	err      error
+	closeErr error // says that acknowledged writes were left unflushed
 }
 
 func newCourse() course { return course{usable: make(chan struct{}), ended: make(chan struct{})} }
@@ -26,3 +28,11 @@ func (c *course) isFinal() bool { return c.hasEnded() && Final(c.err) }
 
 // hasFailed reports whether the volume has ended other than by a stop, a detach or a removal.
 func (c *course) hasFailed() bool { return c.hasEnded() && c.err != nil }
+
+// loss says why the clients of a volume that has ended cannot count on all that they wrote, or is nil.
+func (c *course) loss() error {
+	if Final(c.err) {
+		return c.err
+	}
+	return c.closeErr
+}

@@ -17,6 +17,8 @@ var (
 	ErrServed = errors.New("this gateway serves a pool of that name already")
 	// ErrNotServed means that the gateway has no pool of that name.
 	ErrNotServed = errors.New("this gateway does not serve it")
+	// ErrUnflushed means that a pool has been removed, and that its last flush has failed.
+	ErrUnflushed = errors.New("it was removed, and its last writes may be lost, so check its file system")
 
 	errResuming   = errors.New("it is still resuming its device, which may be in use; try again in a moment")
 	errNotDynamic = errors.New("this gateway serves only the pools that it was started with")
@@ -109,6 +111,9 @@ func (g *Gateway) Await(ctx context.Context, pool string) (Remote, error) {
 //
 // If a device is in use, is being resumed, or cannot be flushed before ctx ends, the pool stays. With force
 // it goes regardless, and the device's users get I/O errors.
+//
+// If the last flush fails, the pool goes all the same, and the error wraps [ErrUnflushed] and the cause.
+// A pool that had ended before the call has had its error reported by [Gateway.Await] and the status.
 func (g *Gateway) Remove(ctx context.Context, pool string, force bool) error {
 	if !g.config.Dynamic {
 		return errNotDynamic
@@ -123,6 +128,7 @@ func (g *Gateway) Remove(ctx context.Context, pool string, force bool) error {
 	if v.resuming.Load() && !force {
 		return v.wrap(errResuming)
 	}
+	hadEnded := v.course.hasEnded()
 	if err := v.detach(ctx, force); err != nil {
 		return v.wrap(err)
 	}
@@ -131,6 +137,9 @@ func (g *Gateway) Remove(ctx context.Context, pool string, force bool) error {
 	// A pool that was only starting may have attached its device meanwhile.
 	err := v.detach(ctx, force)
 	g.delist(v)
+	if loss := v.course.loss(); loss != nil && !hadEnded {
+		err = errors.Join(fmt.Errorf("%w; %w", loss, ErrUnflushed), err)
+	}
 	return v.wrap(err)
 }
 

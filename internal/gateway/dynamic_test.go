@@ -212,3 +212,19 @@ func TestAPoolThatFailsStaysInView(t *testing.T) {
 	add(t, g, p)
 	check(t, g.health())
 }
+
+func TestRemoveReportsAFailedLastFlush(t *testing.T) {
+	newRunDir(t)
+	m := newMember(t)
+	p := newPool(t, "vol", m)
+	g := start(t, Config{Dynamic: true})
+	add(t, g, p)
+	check(t, dial(t, p.Listen[0], "vol").Do(nbdtest.Write, []byte("unflushed"), 0))
+	m.stop()
+	changes, err := g.Apply(t.Context(), nil)
+	check(t, err)
+	if changes.Failed == nil || !strings.Contains(changes.Failed.Error(), "without a last flush") || len(changes.Removed) != 1 {
+		t.Errorf("the changes are %v", changes)
+	}
+	wantPools(t, g)
+}

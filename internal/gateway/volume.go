@@ -173,6 +173,7 @@ func (v *volume) run(ctx context.Context, usable func()) error {
 	v.devices.drain()
 	closeErr := v.pool.Close()
 	cause := v.pool.Ended(context.Background())
+	v.course.closeErr = closeErr
 	v.passOn(closeErr, cause)
 	switch {
 	case Final(cause):
