@@ -26,9 +26,11 @@ const censusPatience = time.Second
 type migratablePool struct {
 	client *Client
 	config rmr.PoolConfig
-	log    zerolog.Logger
-	queue  *handOverQueue
-	tally  handOverTally
+	// timeline is the one that the clients knew when the last turn ended.
+	timeline uint64
+	log      zerolog.Logger
+	queue    *handOverQueue
+	tally    handOverTally
 
 	turn atomic.Pointer[turn]
 	// sessions keeps the sessions to the nodes open between two turns. It is nil otherwise.
@@ -50,7 +52,7 @@ type turn struct {
 }
 
 func openMigratable(client *Client, c rmr.PoolConfig, log zerolog.Logger) (*migratablePool, error) {
-	m := &migratablePool{client: client, config: c, log: log, queue: newHandOverQueue(), done: make(chan struct{})}
+	m := &migratablePool{client: client, config: c, timeline: c.Timeline, log: log, queue: newHandOverQueue(), done: make(chan struct{})}
 	if err := m.beginTurn(Status{}, false); err != nil {
 		return nil, err
 	}
@@ -68,6 +70,7 @@ func (m *migratablePool) beginTurn(before Status, flushed bool) error {
 	c.Resumed = c.Resumed && !flushed
 	c.Members = m.membersWith(before)
 	c.Migratable = true
+	c.Timeline = m.timeline
 	present := make(chan struct{})
 	c.OnHandOver = func() {
 		<-present
@@ -154,6 +157,7 @@ func (m *migratablePool) followTurn(ctx context.Context, t *turn) error {
 	if last.Size == 0 {
 		last = t.before
 	}
+	m.timeline = t.pool.Succession().Timeline
 	return m.beginTurn(last, errors.Is(cause, rmr.ErrHandedOver))
 }
 

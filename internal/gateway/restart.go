@@ -133,7 +133,7 @@ func (v *volume) unserved() shelf.Pool {
 	if len(p.Conns) == 0 {
 		return shelf.Pool{
 			Name: v.config.Name, ID: v.pool.Status().ID, Gateways: []uint64{succession.Gateway},
-			Migratable: v.config.Migratable, Conns: v.suspended,
+			Migratable: v.config.Migratable, Timeline: succession.Timeline, Conns: v.suspended,
 		}
 	}
 	// A pool that shares its sockets with another can have had new clients already.
@@ -160,6 +160,7 @@ func (v *volume) expireInherited(ctx context.Context) {
 	if why := v.awaitExpiry(ctx); why != nil {
 		v.front.closeInherited()
 		v.closeConns(v.shelf.TakePool(v.config.Name), why)
+		v.clients.arriving.Store(v.orphan != nil)
 	}
 }
 
@@ -193,6 +194,7 @@ func (v *volume) awaitExpiry(ctx context.Context) error {
 
 // resume serves the inherited connections. The pool serves, and its exports exist.
 func (v *volume) resume(id rmr.ID) {
+	defer v.clients.arriving.Store(false)
 	p := v.shelf.TakePool(v.config.Name)
 	switch {
 	case len(p.Conns) == 0:
@@ -201,7 +203,7 @@ func (v *volume) resume(id rmr.ID) {
 	case p.Migratable != v.config.Migratable:
 		v.closeConns(p, errors.New("only one of the two gateways is migratable"))
 	case p.Migratable:
-		v.resumeEach(p) // Its clients were never promised that no other gateway would hold the pool.
+		v.resumeEach(p) // Its clients expect other holders, and rmr ends the pool if it was recovered.
 	case !slices.Contains(p.Gateways, v.pool.Present().Succession().Predecessor):
 		v.closeConns(p, errors.New("another gateway has held the pool in between, or it was recovered"))
 	default:

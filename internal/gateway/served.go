@@ -28,6 +28,8 @@ func (f fixedPool) Present() *rmr.Pool { return f.Pool }
 // openPool sets v.pool and, if that is migratable, v.migration.
 func (v *volume) openPool(client *Client, c rmr.PoolConfig) error {
 	if v.config.Migratable {
+		c.Timeline = v.inheritClients()
+		c.HasClients = v.clients.hasClients
 		m, err := openMigratable(client, c, v.log)
 		if err != nil {
 			return err

@@ -33,6 +33,7 @@ type volume struct {
 	shelf    *shelf.Shelf // or nil
 	stats    *ioStats     // nil without metrics
 	course   course
+	clients  clientWatch
 
 	// Set by check.
 	rivals []control.Socket // other gateways on this host for a pool of this name
@@ -256,6 +257,9 @@ func (v *volume) serve(ctx context.Context, idle chan<- struct{}, usable func())
 		return nil //nolint:nilerr // Exports may be missing, so inherited connections are left for the next gateway.
 	}
 	v.resume(s.ID)
+	if v.migration != nil && v.config.Device != "" {
+		v.recordTimeline(ctx)
+	}
 	displace := v.displaces(ctx, s.ID)
 	if err := v.front.listen(ctx, displace, v.config.SocketGroup); err != nil {
 		return err
@@ -298,6 +302,7 @@ func (v *volume) offer(id rmr.ID, size int64, blockSize int, idle chan<- struct{
 	if err != nil {
 		return err
 	}
+	v.clients.export.Store(v.export)
 	if v.config.Device == "" {
 		return nil
 	}
@@ -389,6 +394,7 @@ func (v *volume) drain() {
 	if v.export == nil {
 		return
 	}
+	v.clients.leaving.Store(true)
 	ctx, cancel := context.WithTimeout(context.Background(), v.patience)
 	defer cancel()
 	go func() {

@@ -42,6 +42,10 @@ type attachment struct {
 
 // attach opens a pool. If resumes is not nil, it takes over that one's client.
 func (g *gateway) attach(p *pool, resumes *attachment, r role) *attachment {
+	return g.attachWith(p, resumes, r, turn{})
+}
+
+func (g *gateway) attachWith(p *pool, resumes *attachment, r role, last turn) *attachment {
 	w := g.w
 	a := &attachment{w: w, pool: p, gateway: g, name: g.name, role: r, number: len(p.attachments) + 1}
 	if len(w.pools) > 1 {
@@ -59,6 +63,8 @@ func (g *gateway) attach(p *pool, resumes *attachment, r role) *attachment {
 		cfg.Standby = r == standby
 		cfg.Migratable = r == migratable
 		cfg.OnHandOver = a.beginHandOver
+		cfg.Timeline = last.timeline
+		cfg.HasClients = func() bool { return last.hasClients }
 		cfg.Assignee = cmp.Or(g.assignee, p.assignee)
 		cfg.Evict = g.evict
 	}

@@ -63,6 +63,8 @@ func (w *world) drawHostsPrelude() {
 		p.prelude = (*world).orchestrate
 	case p.witnesses && w.chance(0.5):
 		p.prelude = (*world).startWithAnyTwo
+	case p.migrating && !p.witnesses && p.members > 1 && w.chance(0.6):
+		p.prelude = (*world).recoverBetweenTurns
 	case p.migrating && w.chance(0.7):
 		p.prelude = (*world).moveThereAndBack
 	default:

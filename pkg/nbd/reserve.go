@@ -56,3 +56,10 @@ func describeClient(c client) string {
 	}
 	return "it is attached as a kernel device"
 }
+
+// InUse reports whether [Export.Reserve] would fail with [ErrInUse].
+func (e *Export) InUse() bool {
+	e.server.mu.Lock()
+	defer e.server.mu.Unlock()
+	return len(e.clients) > 0 || e.reserved != nil
+}

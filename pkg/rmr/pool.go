@@ -46,6 +46,12 @@ type PoolConfig struct {
 	// OnHandOver is called just before that. Requests that are submitted after its return may fail.
 	Migratable bool
 	OnHandOver func()
+	// HasClients is for clients that stay connected from one opening of a pool to the next, and reports
+	// whether there are any now. It must neither block nor use the pool. Timeline is that of the last
+	// opening's [Succession]. If the pool is recovered under such clients, it ends with ErrDataLost
+	// before it runs a request.
+	HasClients func() bool
+	Timeline   uint64
 	// WaitTimeout is how long too few members may be up before requests fail
 	// with ErrUnavailable. With 0 they wait for ever.
 	WaitTimeout time.Duration
@@ -113,6 +119,7 @@ func (c *Client) openWith(cfg PoolConfig, feature wire.Features) (*Pool, error) 
 		Log: c.cfg.Log, Host: c.cfg.Name, QueueDepth: c.cfg.QueueDepth, CanAlso: feature,
 		Takeover: cfg.Takeover, Resumed: cfg.Resumed, WaitTimeout: cfg.WaitTimeout, KeepSlowMembers: cfg.KeepSlowMembers,
 		Standby: cfg.Standby, Migratable: cfg.Migratable, Attachment: cfg.Attachment, Assignee: cfg.Assignee, Evict: cfg.Evict,
+		HasClients: cfg.HasClients, Timeline: cfg.Timeline,
 	}
 	how.Share = seat.share
 	p := &Pool{name: cfg.Name, client: c, seat: seat}

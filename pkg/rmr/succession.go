@@ -8,10 +8,9 @@ type Succession struct {
 	// Predecessor is the number of the last gateway before this one that may have served the
 	// pool. It is final once the pool serves, except that a recovery makes it 0.
 	Predecessor uint64
+	// Timeline is a number that every recovery raises, as this opening's clients know it. See [PoolConfig.HasClients].
+	Timeline uint64
 }
 
 // Succession also works after [Pool.Close].
-func (p *Pool) Succession() Succession {
-	gateway, predecessor := p.control.Succession()
-	return Succession{Gateway: gateway, Predecessor: predecessor}
-}
+func (p *Pool) Succession() Succession { return Succession(p.control.Succession()) }

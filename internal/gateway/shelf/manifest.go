@@ -35,6 +35,7 @@ type poolEntry struct {
 	ID         rmr.ID      `json:"id"`
 	Gateways   []uint64    `json:"gateways"`
 	Migratable bool        `json:"migratable,omitempty"`
+	Timeline   uint64      `json:"timeline,omitempty"`
 	Conns      []connEntry `json:"connections"`
 }
 
@@ -66,7 +67,7 @@ func (s *Shelf) Pack() (data []byte, files []*os.File, err error) {
 		files = append(files, suspended.Socket)
 	}
 	for _, p := range s.pools {
-		entry := poolEntry{Name: p.Name, ID: p.ID, Gateways: p.Gateways, Migratable: p.Migratable}
+		entry := poolEntry{Name: p.Name, ID: p.ID, Gateways: p.Gateways, Migratable: p.Migratable, Timeline: p.Timeline}
 		for _, c := range p.Conns {
 			entry.Conns = append(entry.Conns, connEntry{c.Snapshot, c.Created, c.State})
 			files = append(files, c.Socket)
@@ -91,7 +92,7 @@ func (s *Shelf) Unpack(data []byte, files []*os.File) error {
 	}
 	files = files[len(m.Listeners):]
 	for _, entry := range m.Pools {
-		p := Pool{Name: entry.Name, ID: entry.ID, Gateways: entry.Gateways, Migratable: entry.Migratable}
+		p := Pool{Name: entry.Name, ID: entry.ID, Gateways: entry.Gateways, Migratable: entry.Migratable, Timeline: entry.Timeline}
 		for i, c := range entry.Conns {
 			p.Conns = append(p.Conns, Conn{nbd.Suspended{Socket: files[i], State: c.State}, c.Snapshot, c.Created})
 		}

@@ -39,7 +39,9 @@ type Pool struct {
 	Gateways []uint64
 	// Migratable says that the clients expect other gateways to hold the pool at times.
 	Migratable bool
-	Conns      []Conn
+	// Timeline is the one that those clients know. See [rmr.Succession].
+	Timeline uint64
+	Conns    []Conn
 }
 
 // Conn is a connection to a pool, or to the snapshot of that name and time.
@@ -118,6 +120,21 @@ func (s *Shelf) PutPool(p Pool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pools = append(s.pools, p)
+}
+
+// PeekPool is like TakePool, but the connections remain the shelf's.
+func (s *Shelf) PeekPool(name string) Pool {
+	if s == nil {
+		return Pool{}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range s.pools {
+		if p.Name == name {
+			return p
+		}
+	}
+	return Pool{}
 }
 
 // TakePool returns a pool's connections, of which there may be none.

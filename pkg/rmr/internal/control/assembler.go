@@ -33,6 +33,7 @@ type assembler struct {
 	building bool // an attempt has gone beyond its probes
 
 	predecessor uint64 // the last other gateway that may have served
+	timeline    uint64 // that the clients know, until the pool has served
 }
 
 // forcing is what the assembler knows of recoveries.
@@ -194,6 +195,7 @@ func (a *assembler) probe() (*plan.Census, []*survey.Node, error) {
 		a.Nodes.Saw(c.Shape.Pool)
 	}
 	g := a.knowledge()
+	a.timeline = g.TimelineAfter(&c.View)
 	if g.StandsBy() {
 		a.lookout.note(&c, g)
 	}
@@ -215,6 +217,7 @@ func (a *assembler) knowledge() plan.Gateway {
 		LostCache: a.watch.lostCache, Failed: a.outage.failed, Enabled: a.edits.enable,
 		RecoverFrom: a.forcing.from, Recovering: a.forcing.begun,
 		Assignee: a.cfg.Assignee, Evict: a.cfg.Evict, Migratable: a.cfg.Migratable,
+		HasClients: a.cfg.HasClients != nil && a.cfg.HasClients(), Timeline: a.timeline,
 	}
 	g.NoteEviction(&a.view)
 	a.lookout.inform(&g)

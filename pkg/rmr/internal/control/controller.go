@@ -31,6 +31,8 @@ type Config struct {
 	Takeover, Resumed   bool
 	Standby, Migratable bool
 	Attachment          uint64
+	Timeline            uint64
+	HasClients          func() bool // or nil
 	Assignee, Evict     string
 	WaitTimeout         time.Duration
 	KeepSlowMembers     bool
@@ -75,7 +77,7 @@ func New(s *survey.Survey, cfg Config) *Controller {
 	judge := &slowJudge{state: pool}
 	keeper := &asideKeeper{state: pool, judge: judge, views: views}
 	joins := &recruiter{state: pool, watch: watch, views: views, attendant: &attendant{pool, watch}}
-	assembler := &assembler{state: pool, watch: watch, views: views, joins: joins, lookout: &lookout{state: pool}}
+	assembler := &assembler{state: pool, watch: watch, views: views, joins: joins, lookout: &lookout{state: pool}, timeline: cfg.Timeline}
 	patrol := &patrol{state: pool}
 	commands := commands{pool, views}
 	c := &Controller{

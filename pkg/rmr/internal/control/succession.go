@@ -14,9 +14,16 @@ func (a *assembler) notePredecessor(c *plan.Census, d plan.Decision) {
 	}
 }
 
-// Succession returns this gateway's number, and its predecessor's. See rmr.Succession.
-func (c *Controller) Succession() (gateway, predecessor uint64) {
+// Succession is described by rmr.Succession.
+type Succession struct{ Gateway, Predecessor, Timeline uint64 }
+
+// Succession also works after the pool has ended.
+func (c *Controller) Succession() Succession {
 	c.pool.Tasks.Lock()
 	defer c.pool.Tasks.Unlock()
-	return c.pool.Gateway, c.assembler.predecessor
+	s := Succession{Gateway: c.pool.Gateway, Predecessor: c.assembler.predecessor, Timeline: c.assembler.timeline}
+	if c.pool.served {
+		s.Timeline = plan.TimelineOf(&c.pool.view)
+	}
+	return s
 }

@@ -138,6 +138,12 @@ const (
 	EvictsOnlyOne          Rule = "assign: an eviction takes the pool from any host"
 )
 
+// The clauses for clients that stay connected while other gateways serve.
+const (
+	ClientsKeepTimeline     Rule = "timeline: clients outlive another gateway's recovery"
+	OwnRecoveryFailsClients Rule = "timeline: clients outlive their own gateway's recovery"
+)
+
 // IntentCoversRegion is the clause of an intent map that is stored with a bit for each region.
 const IntentCoversRegion Rule = "apply: stored intent falls short of its region"
 
@@ -147,7 +153,7 @@ var Rules = slices.Concat(replicationRules, SnapshotRules, HostRules)
 // HostRules lists those that only a schedule with several compute hosts can show.
 var HostRules = []Rule{
 	WitnessStoresDrop, WitnessStoresFirstView, WitnessKeepsPromise, AloneCannotStart, StandbyWaitsForSilence, StandbyGivesWay,
-	ResumeChecksAttachment, HandOverFlushes, HandOverIsDirected, IdleTakesNothing,
+	ResumeChecksAttachment, HandOverFlushes, HandOverIsDirected, IdleTakesNothing, ClientsKeepTimeline, OwnRecoveryFailsClients,
 	OnlyAssigneeServes, AssignmentNeedsQuorum, AssigneeKeepsPool, EvictsOnlyOne,
 }
 

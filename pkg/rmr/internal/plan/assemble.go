@@ -37,6 +37,9 @@ type Gateway struct {
 	Takeover           bool
 	// Attachment names its client, or is 0 if only its host's name can tell that.
 	Attachment uint64
+	// HasClients says that clients are connected although it may not have served, and Timeline is the one that they know.
+	HasClients bool
+	Timeline   uint64
 
 	// Assignee is the name to which the pool must be assigned, and Evict that of the one assignee from
 	// which the pool may be taken. evicting says that the newest view is that one's.
@@ -210,6 +213,10 @@ func bar(c *Census, g *Gateway) (d Decision, barred bool) {
 		return end(ErrUnsupported, ": the pool needs a gateway with the feature %q; upgrade this host", lacks), true
 	}
 	d, barred = barBySuccessor(newest, g)
+	if barred {
+		return d, true
+	}
+	d, barred = barByTimeline(newest, g)
 	if barred {
 		return d, true
 	}

@@ -111,7 +111,7 @@ func recoveryLoss(c *Census, g *Gateway, source int) error {
 	switch {
 	case g.Unflushed && c.lostCache(source, g.LostCache):
 		return fmt.Errorf("%w: member %d has lost its cache of unflushed writes; %s", ErrDataLost, source, reattach)
-	case g.served() && !hasAll, !g.served() && g.Resumed, followsLoss(c, g):
+	case g.served() && !hasAll, !g.served() && g.hasEarlierClients(), followsLoss(c, g):
 		return fmt.Errorf("%w: the pool was recovered from member %d under an attached client; %s", ErrDataLost, source, reattach)
 	}
 	return nil
