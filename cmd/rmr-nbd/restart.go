@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/signal"
@@ -17,8 +18,8 @@ import (
 	"github.com/rmr-nbd/rmr/internal/restart"
 )
 
-// rehearsalFlag makes `serve` read its settings and exit. Its value is the version in which
-// the running gateway would describe its sockets. Every later release must keep it.
+// rehearsalFlag makes `serve` check its settings and exit. Its value is the version in which the running gateway
+// would describe its sockets, and the standard input has that gateway's holdings. Every later release must keep it.
 const rehearsalFlag = "rehearse-restart"
 
 func restartFlag() urfave.Flag { return &urfave.IntFlag{Name: rehearsalFlag, Hidden: true} }
@@ -32,11 +33,14 @@ type restarter struct {
 	shelf   *shelf.Shelf
 	signals chan os.Signal
 	execs   atomic.Bool
+
+	gateway *gateway.Gateway // set before started is closed
+	started chan struct{}
 }
 
 // newRestarter comes first, so that no signal is missed.
 func newRestarter(c *urfave.Context) *restarter {
-	r := &restarter{c: c, shelf: new(shelf.Shelf), signals: make(chan os.Signal, 1)}
+	r := &restarter{c: c, shelf: new(shelf.Shelf), signals: make(chan os.Signal, 1), started: make(chan struct{})}
 	signal.Notify(r.signals, syscall.SIGUSR2)
 	return r
 }
@@ -58,9 +62,18 @@ func (r *restarter) inherit(config *gateway.Config) (err error) {
 		for i := range config.Pools {
 			config.Pools[i].Takeover = false
 		}
+	} else {
+		// A stop and a start are how an operator serves a pool again whose end was final.
+		r.shelf.SetNotes(shelf.Notes{Tenants: r.shelf.Notes().Tenants})
 	}
 	r.program, err = restart.ThisProgram()
 	return err
+}
+
+// follow lets SIGUSR2 take effect. One that came earlier has waited for it.
+func (r *restarter) follow(g *gateway.Gateway) {
+	r.gateway = g
+	close(r.started)
 }
 
 // life returns a context that ends when the gateway is to stop, for a restart or for good.
@@ -76,15 +89,21 @@ func (r *restarter) life() (context.Context, context.CancelFunc) {
 }
 
 func (r *restarter) awaitStop(ctx context.Context) (hasSuccessor bool) {
+	started := r.started
+	var signals <-chan os.Signal
 	for {
 		select {
+		case <-started:
+			started = nil
+			signals = r.signals
+			continue
 		case <-ctx.Done():
 			return false
 		case <-r.c.Done():
 			return restart.UnderSystemd() // Only systemd knows whether this is a restart.
-		case <-r.signals:
+		case <-signals:
 		}
-		if err := r.rehearse(r.c.Context); err != nil {
+		if err := r.rehearse(r.c.Context, r.gateway.Holdings()); err != nil {
 			r.log.Error().Err(err).Msg("not restarting, since the program on disk cannot take over; " +
 				"correct its settings or, if it is of release 1, stop the gateway and start it again")
 			continue
@@ -97,11 +116,28 @@ func (r *restarter) awaitStop(ctx context.Context) (hasSuccessor bool) {
 
 // rehearse asks the program on disk whether it accepts the settings, and can take the sockets.
 // Release 1 would hold them open and never answer. It fails here, because it lacks the flag.
-func (r *restarter) rehearse(ctx context.Context) error {
+func (r *restarter) rehearse(ctx context.Context, holdings gateway.Holdings) error {
+	input, err := json.Marshal(holdings)
+	if err != nil {
+		return err
+	}
 	args := slices.Clone(os.Args[1:])
 	afterCommand := slices.Index(args, r.c.Command.Name) + 1
 	args = slices.Insert(args, afterCommand, fmt.Sprintf("--%s=%d", rehearsalFlag, shelf.Version))
-	return r.program.Try(ctx, args)
+	return r.program.Try(ctx, args, input)
+}
+
+// answerRehearsal is the other side of rehearse.
+func answerRehearsal(c *urfave.Context, config gateway.Config) error {
+	if err := shelf.CheckVersion(c.Int(rehearsalFlag)); err != nil {
+		return err
+	}
+	var holdings gateway.Holdings
+	if err := json.NewDecoder(os.Stdin).Decode(&holdings); err != nil {
+		return fmt.Errorf("the running gateway has not described its sockets: %w", err)
+	}
+	config.Log = zerolog.Nop() // The running gateway logs the start of the output, which must be the error.
+	return gateway.Rehearse(c.Context, config, holdings)
 }
 
 // passOn follows the gateway's end. After SIGUSR2 it returns only if it fails.
@@ -131,7 +167,7 @@ func (r *restarter) store() error {
 		return nil
 	}
 	if r.program.Replaced() {
-		if err := r.rehearse(context.Background()); err != nil {
+		if err := r.rehearse(context.Background(), gateway.Holdings{Listening: r.shelf.Listening()}); err != nil {
 			return err
 		}
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/rmr-nbd/rmr/internal/cli"
 	"github.com/rmr-nbd/rmr/internal/gateway"
-	"github.com/rmr-nbd/rmr/internal/gateway/shelf"
 	"github.com/rmr-nbd/rmr/internal/systemd"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
@@ -77,7 +75,7 @@ func serve(c *urfave.Context) error {
 		return err
 	}
 	if c.IsSet(rehearsalFlag) {
-		return shelf.CheckVersion(c.Int(rehearsalFlag))
+		return answerRehearsal(c, config)
 	}
 	systemd.Protect(config.Log)
 	if err := restarts.inherit(&config); err != nil {
@@ -85,12 +83,12 @@ func serve(c *urfave.Context) error {
 	}
 	life, stop := restarts.life()
 	defer stop()
-	err = runGateway(life, c, config, reloads)
-	return cmp.Or(restarts.passOn(), err)
+	err = runGateway(life, c, config, reloads, restarts)
+	return errors.Join(restarts.passOn(), err)
 }
 
 // runGateway returns when the gateway has stopped, which it does when life ends.
-func runGateway(life context.Context, c *urfave.Context, config gateway.Config, reloads *reloader) error {
+func runGateway(life context.Context, c *urfave.Context, config gateway.Config, reloads *reloader, restarts *restarter) error {
 	if warning := cli.ConfigWarning(c); warning != "" {
 		config.Log.Warn().Msg(warning)
 	}
@@ -104,6 +102,7 @@ func runGateway(life context.Context, c *urfave.Context, config gateway.Config, 
 	if err != nil {
 		return serveExit(err)
 	}
+	restarts.follow(g)
 
 	// The watchdog must be fed during the stop too.
 	alive, stop := context.WithCancel(context.Background())

@@ -35,6 +35,8 @@ type Progress func(done, total int64)
 // Mux holds a daemon's handlers. Its zero value is ready; fill it before [Listen].
 type Mux struct {
 	Log zerolog.Logger // for a handler's panic
+	// Refusal, if set, answers the methods that have no handler.
+	Refusal error
 
 	handlers map[string]handler
 	streams  map[string]streamHandler

@@ -33,7 +33,7 @@ func (v *volume) checkDevice(ctx context.Context) error {
 	if want == "" {
 		// Its users could later be resumed on data that has changed, or with
 		// the evidence gone that their writes were lost.
-		if d != nil && !d.Served() {
+		if d != nil && !v.isAnothers(d) {
 			return fmt.Errorf("%s waits for its gateway; resume it with `rmr-nbd serve %s --device auto`, or run `rmr-nbd detach %[2]s`", d.Path(), d.Pool)
 		}
 		return nil
@@ -48,7 +48,7 @@ func (v *volume) checkDevice(ctx context.Context) error {
 		return nil
 	}
 	began := time.Now()
-	for d.Served() {
+	for v.isAnothers(d) {
 		if time.Since(began) > exitPatience || ctx.Err() != nil {
 			return fmt.Errorf("%w: %s serves it as %s; stop that gateway first", rmr.ErrHeld, v.rivalName(ctx), d.Path())
 		}

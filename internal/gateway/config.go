@@ -6,6 +6,7 @@ package gateway
 import (
 	"crypto/tls"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -13,7 +14,6 @@ import (
 	"github.com/rmr-nbd/rmr/internal/gateway/listen"
 	"github.com/rmr-nbd/rmr/internal/gateway/shelf"
 	"github.com/rmr-nbd/rmr/internal/metrics"
-	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
@@ -29,6 +29,9 @@ type Config struct {
 	// Dynamic lets pools come and go, and keeps the gateway running without any.
 	// Its sessions are sized for many pools from the start.
 	Dynamic bool
+
+	// holdings are those of the predecessor, in a rehearsal.
+	holdings Holdings
 }
 
 // capacity is the number of pools that the gateway may have at once.
@@ -88,6 +91,5 @@ var ErrStopping = errors.New("the gateway is stopping")
 
 // Final reports whether a pool ended for a reason that a restart must not paper over.
 func Final(err error) bool {
-	return errors.Is(err, rmr.ErrHeld) || errors.Is(err, rmr.ErrFenced) || errors.Is(err, rmr.ErrDataLost) ||
-		errors.Is(err, rmr.ErrUnsupported) || errors.Is(err, rmr.ErrUnfinishedClone) || errors.Is(err, rmr.ErrNotAssigned)
+	return slices.ContainsFunc(finalCauses, func(c finalCause) bool { return errors.Is(err, c.err) })
 }

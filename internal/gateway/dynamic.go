@@ -55,6 +55,7 @@ func (g *Gateway) add(ctx context.Context, p PoolConfig) error {
 		v.closePool()
 		return v.wrap(err)
 	}
+	g.noteTenant(v)
 	g.launch(v)
 	g.enlist(v, old)
 	return nil

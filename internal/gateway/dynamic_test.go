@@ -77,7 +77,7 @@ func TestPoolsComeAndGo(t *testing.T) {
 
 	check(t, g.Remove(t.Context(), "stays", false))
 	add(t, g, stays)
-	expect(t, dial(t, stays.Listen[0], ""), []byte("on"), 0)
+	expect(t, dial(t, stays.Listen[0], "stays"), []byte("on"), 0)
 	check(t, g.Close())
 	wantIs(t, g.Add(t.Context(), guest), ErrStopping)
 }

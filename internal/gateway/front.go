@@ -24,11 +24,12 @@ const portPatience = 10 * time.Second
 // the same addresses. The sockets exist only once one of those pools serves, so
 // whoever finds one can use it.
 type front struct {
-	server *nbd.Server
-	log    zerolog.Logger
-	tls    *tls.Config
-	addrs  []listen.Addr
-	shelf  *shelf.Shelf // or nil
+	server   *nbd.Server
+	log      zerolog.Logger
+	tls      *tls.Config
+	addrs    []listen.Addr
+	shelf    *shelf.Shelf // or nil
+	holdings Holdings     // the predecessor's, in a rehearsal
 
 	opening sync.Mutex
 	mu      sync.Mutex
@@ -37,7 +38,7 @@ type front struct {
 }
 
 func newFront(c Config, addrs []listen.Addr) (*front, error) {
-	f := &front{server: nbd.NewServer(nbd.Config{Log: c.Log}), log: c.Log, tls: c.TLS, shelf: c.Shelf}
+	f := &front{server: nbd.NewServer(nbd.Config{Log: c.Log}), log: c.Log, tls: c.TLS, shelf: c.Shelf, holdings: c.holdings}
 	for _, a := range addrs {
 		resolved, err := a.Resolve()
 		if err != nil {
@@ -62,7 +63,7 @@ func (f *front) check(rival bool) error {
 		if f.shelf.HasListener(a) {
 			continue
 		}
-		err := a.Check()
+		err := f.holdings.checkAddr(a)
 		if rival && errors.Is(err, listen.ErrInUse) {
 			continue
 		}

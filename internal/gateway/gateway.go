@@ -3,10 +3,12 @@ package gateway
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 
 	"github.com/rmr-nbd/rmr/internal/gateway/listen"
+	"github.com/rmr-nbd/rmr/internal/gateway/shelf"
 	"github.com/rmr-nbd/rmr/internal/metrics"
 )
 
@@ -23,6 +25,7 @@ type Gateway struct {
 	mu       sync.Mutex // guards volumes, and is never held for long
 	volumes  []*volume
 	running  sync.WaitGroup
+	tenants  map[listen.Addr]string // as in [shelf.Notes]; guarded by changing
 
 	life            context.Context // ends when the gateway stops
 	stop            context.CancelFunc
@@ -49,7 +52,11 @@ func Start(ctx context.Context, c Config) (*Gateway, error) {
 	if len(c.Pools) == 0 {
 		g.markUsable()
 	}
-	for _, v := range g.list() {
+	live := g.live()
+	if len(c.Pools) > 0 && len(live) == 0 {
+		g.markStartFailed()
+	}
+	for _, v := range live {
 		g.launch(v)
 	}
 	go g.run()
@@ -59,17 +66,13 @@ func Start(ctx context.Context, c Config) (*Gateway, error) {
 // prepare plans all pools before it opens any, so that a mistake in one pool's settings fences no gateway.
 func (g *Gateway) prepare(ctx context.Context) (err error) {
 	c := g.config
-	if err := CheckPools(c.Pools); err != nil {
+	notes := c.Shelf.Notes()
+	closeUnwanted(c)
+	if err := g.planAll(ctx, notes.Ended); err != nil {
 		return err
 	}
-	closeUnwanted(c)
-	for _, p := range c.Pools {
-		v, err := g.plan(ctx, p)
-		if err != nil {
-			return err
-		}
-		g.volumes = append(g.volumes, v)
-	}
+	g.tenants = map[listen.Addr]string{}
+	maps.Copy(g.tenants, notes.Tenants)
 	g.client, err = NewClient(c.ClientConfig, c.capacity())
 	if err != nil {
 		return err
@@ -81,9 +84,36 @@ func (g *Gateway) prepare(ctx context.Context) (err error) {
 		}
 	}
 	for _, v := range g.volumes {
-		if err := v.open(g.client); err != nil {
+		g.noteTenant(v)
+		if v.earlierEnd != nil {
+			err = v.openEnded()
+		} else {
+			err = v.open(g.client)
+		}
+		if err != nil {
 			return v.wrap(err)
 		}
+	}
+	return nil
+}
+
+// planAll lists a volume for each pool of the config. Those of ended are not to be served.
+func (g *Gateway) planAll(ctx context.Context, ended []shelf.Ended) error {
+	if err := CheckPools(g.config.Pools); err != nil {
+		return err
+	}
+	for _, p := range g.config.Pools {
+		var v *volume
+		var err error
+		if end := findEarlierEnd(ended, p.Name); end != nil {
+			v, err = g.planEnded(p, end)
+		} else {
+			v, err = g.plan(ctx, p)
+		}
+		if err != nil {
+			return err
+		}
+		g.volumes = append(g.volumes, v)
 	}
 	return nil
 }
@@ -153,6 +183,7 @@ func (g *Gateway) run() {
 	for _, v := range g.list() {
 		g.err = errors.Join(g.err, v.course.err)
 	}
+	g.leaveNotes()
 	close(g.done)
 }
 
@@ -235,7 +266,7 @@ func (g *Gateway) Status() []Status {
 
 // shows keeps a pool that has failed in view in a dynamic gateway, which is still meant to serve it.
 func (g *Gateway) shows(v *volume) bool {
-	return v.present() || g.config.Dynamic && v.course.hasFailed()
+	return v.present() || v.earlierEnd != nil || g.config.Dynamic && v.course.hasFailed()
 }
 
 // Remote returns the way to command the i-th pool of the config, until a pool is removed.

@@ -32,6 +32,9 @@ func closeUnwanted(c Config) {
 	var pools []string
 	var addrs []listen.Addr
 	for _, p := range c.Pools {
+		if findEarlierEnd(c.Shelf.Notes().Ended, p.Name) != nil {
+			continue
+		}
 		pools = append(pools, p.Name)
 		for _, a := range p.Listen {
 			resolved, _ := a.Resolve() // The pool's own check reports an error.
@@ -40,6 +43,13 @@ func closeUnwanted(c Config) {
 	}
 	for _, pool := range c.Shelf.CloseAllBut(pools, addrs) {
 		c.Log.Warn().Str("pool", pool).Msg("closed the connections from before the restart, since this gateway does not serve their pool")
+	}
+}
+
+// leaveNotes follows the end of the last volume, with g.changing held.
+func (g *Gateway) leaveNotes() {
+	if g.config.Shelf != nil {
+		g.config.Shelf.SetNotes(shelf.Notes{Tenants: g.tenants, Ended: g.finalEnds()})
 	}
 }
 

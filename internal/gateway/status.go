@@ -104,6 +104,9 @@ func (s Status) whyNotServing() string {
 }
 
 func (v *volume) status() Status {
+	if v.earlierEnd != nil {
+		return v.earlierEnd.status()
+	}
 	p := &Process{PID: os.Getpid(), Listen: v.front.bound(), ReadOnly: v.config.ReadOnly, Command: v.config.holdsOnly()}
 	p.Snapshots = v.devices.status()
 	p.Migratable = v.config.Migratable

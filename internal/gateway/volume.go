@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -34,6 +35,9 @@ type volume struct {
 	stats    *ioStats     // nil without metrics
 	course   course
 	clients  clientWatch
+	// earlierEnd, if set, keeps the volume from being checked, opened or run.
+	earlierEnd *earlierEnd
+	holdings   Holdings // the predecessor's, in a rehearsal
 
 	// Set by check.
 	rivals []control.Socket // other gateways on this host for a pool of this name
@@ -78,6 +82,7 @@ func newVolume(c Config, p PoolConfig) *volume {
 		patience: drainPatience(c.IOTimeout),
 		resend:   max(c.IOTimeout, minResend),
 		course:   newCourse(),
+		holdings: c.holdings,
 	}
 	if c.Metrics != (metrics.Addr{}) {
 		v.stats = &ioStats{epoch: time.Now()}
@@ -108,6 +113,7 @@ func (v *volume) check(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	v.rivals = slices.DeleteFunc(v.rivals, v.holdings.hasSocket)
 	if err := v.front.check(len(v.rivals) > 0); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package restart
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -49,11 +50,12 @@ func (p Program) Replaced() bool {
 	return err != nil || !os.SameFile(onDisk, self)
 }
 
-// Try runs the file as a child. If that fails, the error holds what it has printed.
-func (p Program) Try(ctx context.Context, args []string) error {
+// Try runs the file as a child, with input on its standard input. If that fails, the error holds what it has printed.
+func (p Program) Try(ctx context.Context, args []string, input []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, tryPatience)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, string(p), args...)
+	cmd.Stdin = bytes.NewReader(input)
 	cmd.WaitDelay = time.Second
 	out, err := cmd.CombinedOutput()
 	if err != nil {

@@ -34,6 +34,7 @@ type Server struct {
 
 	mu         sync.Mutex // also guards each export's clients
 	closed     bool
+	namesOnly  bool
 	exports    map[string]*Export
 	removing   map[*Export]struct{}
 	listeners  map[*net.Listener]struct{}

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -81,4 +82,86 @@ func TestRestartRunsTheProgramOnDisk(t *testing.T) {
 	if _, err := os.Stat(p.Socket()); err == nil || c.Flush() == nil {
 		t.Error("a socket outlives a stop")
 	}
+}
+
+// following is a gateway that serves the pools a and b of its config file.
+type following struct {
+	host    *rig.Rig
+	a, b    *rig.Pool
+	gateway *rig.Process
+}
+
+func follow(t *testing.T) *following {
+	h := parallel(t)
+	members := h.Stords(1)
+	f := &following{host: h, a: h.Create("a", mib, members), b: h.Create("b", mib, members)}
+	f.configure("")
+	f.gateway = h.Start("rmr-nbd", "serve")
+	f.a.Gateway = f.gateway
+	f.a.AwaitState("healthy")
+	f.b.AwaitState("healthy")
+	return f
+}
+
+// configure adds lines to the table of b.
+func (f *following) configure(lines string) {
+	text := fmt.Sprintf("member = [%q]\n[pool.a]\n[pool.b]\n%s\n", f.a.Members[0].Addr(), lines)
+	f.host.Must(os.WriteFile(f.host.Path("nbd.toml"), []byte(text), 0o600))
+}
+
+// restart returns once the log has the pattern.
+func (f *following) restart(pattern string) {
+	f.host.T.Helper()
+	seen := len(f.gateway.Log())
+	f.gateway.Signal(syscall.SIGUSR2)
+	f.gateway.AwaitAfter(seen, pattern)
+}
+
+func TestOnePoolsBadSettingPreventsARestart(t *testing.T) {
+	f := follow(t)
+	h := f.host
+	c := f.a.Connect()
+	squatter, err := net.Listen("unix", h.Path("taken.sock"))
+	h.Must(err)
+	defer squatter.Close()
+	for why, setting := range map[string]string{
+		"beyond loopback": `listen = ["tcp://:0"]`,
+		"folder":          fmt.Sprintf(`listen = ["unix://%s"]`, h.Path("missing/b.sock")),
+		"another process": fmt.Sprintf(`listen = ["unix://%s"]`, h.Path("taken.sock")),
+		"no group":        `socket-group = "no-such-group"`,
+	} {
+		f.configure(setting)
+		f.restart(why + ".*not restarting")
+		h.Must(c.Flush())
+	}
+
+	// The gateway's own socket is in nobody's way.
+	f.configure(fmt.Sprintf(`listen = ["unix://%s"]`, f.a.Socket()))
+	f.restart("resumed NBD connections")
+	h.Must(c.Flush())
+}
+
+func TestARestartKeepsAFinalEnd(t *testing.T) {
+	f := follow(t)
+	h := f.host
+	fence := func(p *rig.Pool) {
+		rival := p.From(h.Host()).Serve("--takeover")
+		p.AwaitState("fenced")
+		rival.Gateway.Stop()
+	}
+	c := f.a.Connect()
+	fence(f.b)
+	for range 2 {
+		f.restart("resumed NBD connections")
+		h.Must(c.Flush())
+		h.Expect(2, "fenced", "rmr-nbd", "status", "b")
+		if _, err := os.Stat(f.b.Socket()); err == nil {
+			t.Fatal("a pool that was fenced has a socket")
+		}
+	}
+	h.Expect(1, "fenced", "rmr-nbd", "stats", "reset", "b")
+
+	fence(f.a)
+	f.gateway.Signal(syscall.SIGUSR2)
+	f.gateway.Expect(3, "pool b: fenced")
 }

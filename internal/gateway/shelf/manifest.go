@@ -22,6 +22,14 @@ type manifest struct {
 	Version   int             `json:"version"`
 	Listeners []listenerEntry `json:"listeners"`
 	Pools     []poolEntry     `json:"pools"`
+	Tenants   []tenantEntry   `json:"tenants,omitempty"`
+	Ended     []Ended         `json:"ended,omitempty"`
+}
+
+type tenantEntry struct {
+	Network string `json:"network"`
+	Address string `json:"address"`
+	Pool    string `json:"pool"`
 }
 
 type listenerEntry struct {
@@ -57,7 +65,10 @@ func CheckVersion(version int) error {
 func (s *Shelf) Pack() (data []byte, files []*os.File, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m := manifest{Version: Version}
+	m := manifest{Version: Version, Ended: s.notes.Ended}
+	for a, pool := range s.notes.Tenants {
+		m.Tenants = append(m.Tenants, tenantEntry{a.Network, a.Address, pool})
+	}
 	for _, l := range s.listeners {
 		suspended, err := listen.Suspend(l.Listener)
 		if err != nil {
@@ -76,6 +87,7 @@ func (s *Shelf) Pack() (data []byte, files []*os.File, err error) {
 	}
 	s.listeners = nil
 	s.pools = nil
+	s.notes = Notes{}
 	data, err = json.Marshal(m)
 	return data, files, err
 }
@@ -99,6 +111,11 @@ func (s *Shelf) Unpack(data []byte, files []*os.File) error {
 		files = files[len(entry.Conns):]
 		s.PutPool(p)
 	}
+	notes := Notes{Tenants: map[listen.Addr]string{}, Ended: m.Ended}
+	for _, t := range m.Tenants {
+		notes.Tenants[listen.Addr{Network: t.Network, Address: t.Address}] = t.Pool
+	}
+	s.SetNotes(notes)
 	return nil
 }
 

@@ -23,6 +23,7 @@ type Shelf struct {
 	mu        sync.Mutex
 	listeners []listener
 	pools     []Pool
+	notes     Notes
 }
 
 type listener struct {
@@ -93,6 +94,19 @@ func (s *Shelf) HasListener(addr listen.Addr) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.indexOf(addr) >= 0
+}
+
+// Listening returns the listeners' addresses, with the ports that they got.
+func (s *Shelf) Listening() (addrs []listen.Addr) {
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, l := range s.listeners {
+		addrs = append(addrs, listen.Addr{Network: l.Addr().Network(), Address: l.Addr().String()})
+	}
+	return addrs
 }
 
 // TakeListener returns nil if there is none for the address.
