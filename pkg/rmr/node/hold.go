@@ -20,7 +20,7 @@ type holder struct {
 	beats   uint64
 	blocked bool          // as it said last
 	can     wire.Features // as it said when it was granted the member, or began its join
-	// left is the gateway that has let go. Its last poll may still be on its way.
+	// left is the gateway that has let go. Its last poll or install may still be on its way.
 	left uint64
 }
 
@@ -35,12 +35,22 @@ func (h *holder) notePoll(gateway uint64, peer *rtrs.Peer, now time.Time) {
 	}
 }
 
+// noteInstall is renew for a witness, which is given views in the background. So a gateway's release can
+// overtake its last install, and even its first. If the gateway has come back instead, its next poll counts.
+func (h *holder) noteInstall(gateway uint64, peer *rtrs.Peer, now time.Time) {
+	if gateway == h.left {
+		h.left = 0
+		return
+	}
+	h.renew(gateway, peer, now)
+}
+
 func (h *holder) release(gateway uint64) {
 	if h.gateway == gateway {
 		h.gateway = 0
 		h.peer = nil
-		h.left = gateway
 	}
+	h.left = gateway
 }
 
 // passOn keeps the member for a gateway's successor, which has yet to ask for it.

@@ -45,7 +45,7 @@ func (w *witness) install(v *wire.View, from *rtrs.Peer) error {
 	w.meta.count = max(w.meta.count, v.Members[v.Witness].Mark.Count) + 1
 	v.Members.Raise(&held.Members)
 	w.meta.hold(v)
-	w.holder.renew(v.Gateway, from, w.mon.rt.Now())
+	w.holder.noteInstall(v.Gateway, from, w.mon.rt.Now())
 	return w.durable.saveState()
 }
 
