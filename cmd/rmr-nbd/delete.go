@@ -16,7 +16,7 @@ func deleteCommand() *urfave.Command {
 	return &urfave.Command{
 		Name: "delete", Usage: "destroy a pool that is not being served", ArgsUsage: "POOL",
 		Flags: poolFlags(
-			&urfave.BoolFlag{Name: "force", Usage: "although some members cannot be reached; their stores stay", DisableDefaultText: true},
+			&urfave.BoolFlag{Name: "force", Usage: "although it is assigned to a host, or some members cannot be reached; their stores stay", DisableDefaultText: true},
 			cli.YesFlag(),
 		),
 		Action: poolAction(deletePool),

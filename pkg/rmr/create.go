@@ -48,10 +48,25 @@ func (c *Client) create(ctx context.Context, cfg CreateConfig, needs wire.Featur
 }
 
 // Delete removes a pool that is not being served from all its members. Unless
-// forced, it changes nothing if one is out of reach.
+// forced, it changes nothing if one is out of reach, or if the pool is assigned.
 func (c *Client) Delete(ctx context.Context, name string, members [][]rtrs.Addr, force bool) error {
 	if err := c.needFullKey(name, "delete"); err != nil {
 		return err
 	}
 	return survey.Delete(ctx, c.surveyOf(name, members), force)
+}
+
+// DeleteIf is Delete without force, and changes nothing unless check returns nil. check gets what
+// the members have just said, so the pool that it judges is the one that is deleted. If no store
+// belongs to a finished pool, as after a creation that was cut short, the status has only the name.
+func (c *Client) DeleteIf(ctx context.Context, name string, members [][]rtrs.Addr, check func(Status) error) error {
+	if err := c.needFullKey(name, "delete"); err != nil {
+		return err
+	}
+	return survey.DeleteIf(ctx, c.surveyOf(name, members), func(p *survey.Picture) error {
+		if p == nil {
+			return check(Status{Pool: name})
+		}
+		return check(newStatus(name, p))
+	})
 }

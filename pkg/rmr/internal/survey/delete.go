@@ -12,7 +12,7 @@ import (
 )
 
 // Delete removes a pool that is not being served from all its members. Unless
-// forced, it changes nothing if one is out of reach.
+// forced, it changes nothing if one is out of reach, or if the pool is assigned.
 func Delete(ctx context.Context, cfg Config, force bool) error {
 	return visit(ctx, cfg, func(s *Survey) error {
 		c, err := s.look()
@@ -23,6 +23,31 @@ func Delete(ctx context.Context, cfg Config, force bool) error {
 			return err
 		}
 		return s.deletePool(c, force)
+	})
+}
+
+// DeleteIf is Delete without force, and first asks check, with the census on which it then acts.
+// The picture is nil for the remains of a creation.
+func DeleteIf(ctx context.Context, cfg Config, check func(*Picture) error) error {
+	return visit(ctx, cfg, func(s *Survey) error {
+		ask := func(p *Picture) (err error) {
+			s.Tasks.Unlocked(func() { err = check(p) })
+			return err
+		}
+		c, err := s.look()
+		if errors.Is(err, plan.ErrNoView) && !errors.Is(err, ErrNoPool) {
+			if refusal := ask(nil); refusal != nil {
+				return fmt.Errorf("%w: %w", refusal, err)
+			}
+			return s.deleteUnfinished(err, false)
+		}
+		if err != nil {
+			return err
+		}
+		if err := ask(s.picture(c)); err != nil {
+			return err
+		}
+		return s.deletePool(c, false)
 	})
 }
 
@@ -47,14 +72,33 @@ func (s *Survey) deletePool(c *plan.Census, force bool) error {
 		return fmt.Errorf("%w, %s; stop it first", plan.ErrHeld, holder)
 	}
 	v := &c.View
+	if hosts := v.Assignment.Names(); hosts != nil && !force {
+		return fmt.Errorf("%w, to %s, which may still use it; delete its volume in Kubernetes, or force the deletion",
+			plan.ErrAssigned, strings.Join(hosts, ", "))
+	}
 	for id := range (v.All() &^ c.Present).All() {
 		if m := &s.Roster.Members[id]; !m.Faulty && !force {
 			why := strings.TrimPrefix(m.Reason, s.Roster.Address(v, id)+": ")
 			return fmt.Errorf("%s: %s; bring it back, or force the deletion and remove its store on its node", s.Roster.Name(v, id), why)
 		}
 	}
-	_, err := s.Each(v, c.Present, func(id int) error { return s.deleteStore(s.Roster.Target(v, id)) })
+	// The stale stores go first, so that a deletion that is cut short leaves the newest view.
+	remove := func(id int) error { return s.deleteStore(s.Roster.Target(v, id)) }
+	stale := staleMembers(c)
+	if _, err := s.Each(v, stale, remove); err != nil {
+		return err
+	}
+	_, err := s.Each(v, c.Present&^stale, remove)
 	return err
+}
+
+func staleMembers(c *plan.Census) (ids wire.Set) {
+	for id := range c.Present.All() {
+		if c.Reports[id].State.View.ID != c.View.ID {
+			ids |= wire.One(id)
+		}
+	}
+	return ids
 }
 
 // deleteUnfinished removes the remains of a creation. If there are none, it returns noView.
