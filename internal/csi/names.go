@@ -43,6 +43,11 @@ func PoolName(volume string) string {
 	return hashed(volume)
 }
 
+// LooksLikeVolume reports whether a pool has a name that Kubernetes or [PoolName] has made up.
+func LooksLikeVolume(pool string) bool {
+	return strings.HasPrefix(pool, "pvc-") || strings.HasPrefix(pool, hashedPrefix)
+}
+
 // SnapshotName returns the name that a snapshot has in its pool. Its prefix
 // sets it apart from the snapshots that an administrator takes.
 func SnapshotName(snapshot string) string {

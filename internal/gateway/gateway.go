@@ -269,6 +269,9 @@ func (g *Gateway) shows(v *volume) bool {
 	return v.present() || v.earlierEnd != nil || g.config.Dynamic && v.course.hasFailed()
 }
 
+// Client returns the client whose sessions the pools share. The gateway closes it when it stops.
+func (g *Gateway) Client() *Client { return g.client }
+
 // Remote returns the way to command the i-th pool of the config, until a pool is removed.
 func (g *Gateway) Remote(i int) Remote { return g.list()[i].remote() }
 
