@@ -26,7 +26,8 @@ type T interface {
 
 // Build compiles both commands into a folder. It must be called from within the module.
 func Build(bin string) error {
-	out, err := exec.Command("go", "build", "-o", bin+"/", "github.com/rmr-nbd/rmr/cmd/...").CombinedOutput()
+	const commands = "github.com/rmr-nbd/rmr/cmd/"
+	out, err := exec.Command("go", "build", "-o", bin+"/", commands+"rmr-nbd", commands+"rmr-stord").CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("building the commands: %w\n%s", err, out)
 	}

@@ -67,15 +67,15 @@ func testSnapshotsUnderLoad(t *testing.T) {
 	b.advance(t)
 	// A snapshot may have one transfer more than was answered.
 	take := func(arguments string) (least, most int64) {
-		least = b.committed.Load()
+		least = b.Committed()
 		sh(t, "rmr-nbd snapshot create vol %s", arguments)
-		most = b.committed.Load() + 1
+		most = b.Committed() + 1
 		b.advance(t)
 		return least, most
 	}
 	plainLeast, plainMost := take("plain")
 	frozenLeast, frozenMost := take("frozen " + freezeFlags)
-	b.close(t)
+	must(t, b.Close())
 	b.audit(t)
 
 	sh(t, "rmr-nbd snapshot attach vol plain; rmr-nbd snapshot attach vol frozen")
@@ -94,17 +94,6 @@ func testSnapshotsUnderLoad(t *testing.T) {
 		mount -o ro %[1]s@frozen %s
 		cp -r %[2]s /run/frozen.files`, poolDevice, snapshotMount)
 	auditCopy(t, "/run/frozen.files/wal.db", frozenLeast, frozenMost)
-}
-
-// auditCopy demands a sound database, whose last transfer lies in a range.
-func auditCopy(t *testing.T, path string, least, most int64) {
-	t.Helper()
-	out := sh(t, "sqlite3 -bail %s '%s'", path, audit)
-	var rows, last int64
-	_, err := fmt.Sscanf(out, "ok\n%d|%d\n1000", &rows, &last)
-	if err != nil || rows != last || last < least || last > most {
-		t.Errorf("%s should be sound, with %d to %d transfers:\n%s", path, least, most, out)
-	}
 }
 
 // testThawAfterKill kills a command while it has the pool's file system frozen. begin starts that command.

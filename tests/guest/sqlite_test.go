@@ -3,17 +3,13 @@
 package guest
 
 import (
-	"bufio"
 	"cmp"
 	"fmt"
-	"io"
 	"os"
-	"os/exec"
-	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/rmr-nbd/rmr/internal/bank"
 )
 
 // Under RMR_SOAK=1 this runs for RMR_SOAK_TIME, by default 15 minutes. Otherwise one fault of each kind is enough.
@@ -26,7 +22,7 @@ func TestGuestSQLite(t *testing.T) {
 	}
 	c := newCluster(t, overTwoPaths, "512M", "--device", "auto")
 	mountExt4(t)
-	banks := []*bank{openBank(t, "wal"), openBank(t, "delete")}
+	banks := []database{openBank(t, "wal"), openBank(t, "delete")}
 	advance := func() {
 		for _, b := range banks {
 			b.advance(t)
@@ -65,7 +61,7 @@ func TestGuestSQLite(t *testing.T) {
 			awaitPath(t, 0, true)
 			awaitPath(t, 1, true)
 			for _, b := range banks {
-				longest[i] = max(longest[i], time.Duration(b.longest.Swap(0)))
+				longest[i] = max(longest[i], b.TakeLongest())
 			}
 		}
 	}
@@ -74,7 +70,7 @@ func TestGuestSQLite(t *testing.T) {
 	}
 
 	for _, b := range banks {
-		b.close(t)
+		must(t, b.Close())
 	}
 	sh(t, "umount %s; mount %s %[1]s", mountPoint, poolDevice)
 	for _, b := range banks {
@@ -84,103 +80,39 @@ func TestGuestSQLite(t *testing.T) {
 	c.finish(t)
 }
 
-// bank is a sqlite3 process that commits numbered transfers between accounts.
-type bank struct {
-	path      string
-	committed atomic.Int64
-	longest   atomic.Int64
-	closing   atomic.Bool
-	running   sync.WaitGroup
-	err       atomic.Pointer[error]
+// database is one on the mount, which a teller keeps busy.
+type database struct {
+	*bank.Teller
+	path string
 }
 
-const (
-	schema = `PRAGMA journal_mode = %s;
-		CREATE TABLE account (id INTEGER PRIMARY KEY, balance INTEGER);
-		INSERT INTO account SELECT value, 0 FROM generate_series(0, 999);
-		CREATE TABLE transfer (id INTEGER PRIMARY KEY, payee INTEGER, memo BLOB, digest BLOB);
-		CREATE INDEX by_digest ON transfer (digest);`
-	transfer = `BEGIN;
-		INSERT INTO transfer VALUES (%[1]d, %[1]d * 7919 %% 1000, randomblob(200 + %[1]d %% 1800), NULL);
-		UPDATE transfer SET digest = sha3(memo) WHERE id = %[1]d;
-		UPDATE account SET balance = balance + %[1]d WHERE id = %[1]d * 7919 %% 1000;
-		COMMIT;
-		SELECT %[1]d;
-`
-	audit = `PRAGMA integrity_check;
-		SELECT count(*), max(id) FROM transfer WHERE digest = sha3(memo);
-		SELECT count(*) FROM account LEFT JOIN (SELECT payee, sum(id) AS paid FROM transfer GROUP BY payee) ON payee = id
-			WHERE balance = coalesce(paid, 0);`
-)
-
-func openBank(t *testing.T, journal string) *bank {
-	b := &bank{path: fmt.Sprintf("%s/%s.db", mountPoint, journal)}
-	sh(t, "sqlite3 -bail %s '%s'", b.path, fmt.Sprintf(schema, journal))
-	t.Cleanup(func() { b.closing.Store(true) })
-	b.running.Go(func() {
-		if err := b.run(); err != nil {
-			b.err.Store(&err)
-		}
-	})
-	return b
+func openBank(t *testing.T, journal string) database {
+	path := fmt.Sprintf("%s/%s.db", mountPoint, journal)
+	must(t, bank.Create(path, journal))
+	teller := bank.Open(path, 0)
+	t.Cleanup(teller.Stop)
+	return database{teller, path}
 }
 
-func (b *bank) run() error {
-	cmd := exec.Command("sqlite3", "-bail", "-cmd", "PRAGMA synchronous = EXTRA", b.path)
-	var complaints strings.Builder
-	cmd.Stderr = &complaints
-	in, inErr := cmd.StdinPipe()
-	out, outErr := cmd.StdoutPipe()
-	if err := cmp.Or(inErr, outErr, cmd.Start()); err != nil {
-		return err
-	}
-	err := b.commit(in, bufio.NewScanner(out))
-	in.Close()
-	if err = cmp.Or(cmd.Wait(), err); err != nil {
-		return fmt.Errorf("%s: %w: %s", b.path, err, &complaints)
-	}
-	return nil
-}
-
-func (b *bank) commit(in io.Writer, out *bufio.Scanner) error {
-	for n := int64(1); !b.closing.Load(); n++ {
-		began := time.Now()
-		if _, err := fmt.Fprintf(in, transfer, n); err != nil {
-			return err
-		}
-		if !out.Scan() || out.Text() != fmt.Sprint(n) {
-			return fmt.Errorf("transfer %d was answered with %q", n, out.Text())
-		}
-		b.committed.Store(n)
-		b.longest.Store(max(b.longest.Load(), int64(time.Since(began))))
-	}
-	return nil
-}
-
-func (b *bank) check(t *testing.T) {
+func (b database) advance(t *testing.T) {
 	t.Helper()
-	if err := b.err.Load(); err != nil {
-		t.Fatal(*err)
-	}
-}
-
-func (b *bank) advance(t *testing.T) {
-	t.Helper()
-	before := b.committed.Load()
+	before := b.Committed()
 	eventually(t, "transactions go on", func() bool {
-		b.check(t)
-		return b.committed.Load() >= before+10
+		must(t, b.Err())
+		return b.Committed() >= before+10
 	})
 }
 
-func (b *bank) close(t *testing.T) {
-	b.closing.Store(true)
-	b.running.Wait()
-	b.check(t)
+func (b database) audit(t *testing.T) {
+	t.Helper()
+	auditCopy(t, b.path, b.Committed(), b.Committed())
+	t.Logf("%s: %d transactions", b.path, b.Committed())
 }
 
-func (b *bank) audit(t *testing.T) {
-	n := b.committed.Load()
-	equal(t, "integrity, sound rows and the last row, right balances", sh(t, "sqlite3 -bail %s '%s'", b.path, audit), fmt.Sprintf("ok\n%d|%[1]d\n1000", n))
-	t.Logf("%s: %d transactions", b.path, n)
+// auditCopy demands a sound database, whose last transfer lies in a range.
+func auditCopy(t *testing.T, path string, least, most int64) {
+	t.Helper()
+	if _, err := bank.Audit(path, least, most); err != nil {
+		t.Error(err)
+	}
 }
