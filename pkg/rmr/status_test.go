@@ -90,6 +90,18 @@ func TestAnObsoleteAddressShowsUntilItIsMended(t *testing.T) {
 	})
 }
 
+func TestAPathToAnotherNodeIsRefused(t *testing.T) {
+	withCluster(t, 2, func(c *cluster) {
+		p := c.serve(0)
+		stranger := c.addHost(simdisk.Options{})
+		stranger.start()
+		c.refused(p.AddPath(ctx, 1, stranger.paths()[0]), "another node answers")
+		if m := p.Status().Members[0]; len(m.Paths) != 1 {
+			c.Errorf("%+v", m)
+		}
+	})
+}
+
 func TestCreatePicksTheBlockSizeOfTheDisks(t *testing.T) {
 	withCluster(t, 1, func(c *cluster) {
 		c.addHost(simdisk.Options{SectorSize: 4096}).start()

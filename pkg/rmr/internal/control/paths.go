@@ -9,6 +9,7 @@ import (
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
@@ -23,6 +24,9 @@ func (p *Paths) Add(ctx context.Context, id int, addr rtrs.Addr) error {
 			if other != id && survey.SameNode(p.Roster.Address(&p.view, other), addr.String()) {
 				return fmt.Errorf("%s is the address of member %d", addr, other)
 			}
+		}
+		if err := p.checkLeadsTo(id, addr); err != nil {
+			return err
 		}
 		recorded, err := survey.RecordedForm(append(p.recorded(id), addr))
 		if err != nil {
@@ -41,6 +45,23 @@ func (p *Paths) Add(ctx context.Context, id int, addr rtrs.Addr) error {
 			return err
 		}
 		p.edits.addr[id] = recorded
+		return nil
+	})
+}
+
+// checkLeadsTo refuses an address at which another node answers. A peer that happened to dial it first
+// would never find the member. An address at which nothing answers may be that of a link which is down.
+func (p *Paths) checkLeadsTo(id int, addr rtrs.Addr) error {
+	if !p.serving || !p.view.Active.Has(id) {
+		return nil // Its store may be about to move there.
+	}
+	store := p.view.Members[id].Store
+	return p.Nodes.Briefly(addr.String(), func(n *survey.Node) error {
+		report, err := p.Calls.Probe(n)
+		hasAnotherStore := err == nil && report.Store != store
+		if hasAnotherStore || wire.CodeOf(err) == wire.NoStore {
+			return fmt.Errorf("another node answers at %s; check the address", addr)
+		}
 		return nil
 	})
 }
