@@ -3,9 +3,11 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -48,6 +50,41 @@ func TestCloneFromAnotherHost(t *testing.T) {
 	admin.expect(0, "pool apart: cloned", "clone vol@one apart --member "+apart.Members[0].Addr())
 	want.via(apart.Serve(otherKey...)).checkCopies()
 	im.check()
+}
+
+func TestRelayedCloneIsInterrupted(t *testing.T) {
+	h := parallel(t)
+	p := h.Create("vol", 16*mib, h.Stords(1)).Serve("--io-timeout", "5m")
+	im := newImage(p, 16*mib)
+	im.write(0, 16*mib)
+	h.Run("rmr-nbd", "snapshot", "create", "vol", "one")
+	h.Must(os.WriteFile(h.Path("admin.toml"), fmt.Appendf(nil, "[pool.vol]\nmember = [%q]\n", p.Members[0].Addr()), 0o600))
+	admin := adminHost{h.Host(), []string{"--config", h.Path("admin.toml")}}
+
+	// The clone's data waits on its way to the node, so the clone cannot end.
+	node := h.Stords(1)[0]
+	cable := rig.NewRelay(node)
+	held, release := context.WithCancel(t.Context())
+	defer release()
+	var filling atomic.Bool
+	cable.SetFilter(func(size int) bool {
+		if size > 16*kib {
+			filling.Store(true)
+			<-held.Done()
+		}
+		return true
+	})
+	line := "clone vol@one twin --member " + cable.Front.Addr()
+	command := admin.Start(admin.command(line)...)
+	h.Eventually("the clone is being filled", filling.Load)
+	admin.expect(1, "making a clone of that name already", line)
+	im.write(0, 4*kib)
+
+	command.Signal(unix.SIGINT)
+	command.Expect(1, "interrupted")
+	release()
+	p.Gateway.Await(`"clone":"twin".*canceled`)
+	h.Run("test", "!", "-e", node.File("twin"))
 }
 
 func TestCopyFromAnotherHost(t *testing.T) {
