@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,9 +15,11 @@ import (
 	"github.com/rmr-nbd/rmr/internal/rig"
 )
 
-// TestTutorial types the page into one shell, and demands the output that the page shows.
+// TestTutorial types the page into an ordinary user's shell, and demands the output that the page shows.
 func TestTutorial(t *testing.T) {
-	h := parallel(t).Isolated()
+	parent := parallel(t)
+	parent.Must(os.Chmod(parent.Dir, 0o755))
+	h := parent.Isolated()
 	page := readPage(h, "tutorial")
 	var script strings.Builder
 	for _, block := range shellBlocks(page)[1:] { // The first block builds the programs.
@@ -26,9 +29,11 @@ func TestTutorial(t *testing.T) {
 			script.WriteString("until [ $(cat node?.log | grep -c listening) = 3 ]; do sleep 0.05; done\n")
 		}
 	}
-	// The namespace of process ids ends the daemons if the script fails.
 	const reportFailures = "trap 'echo \"FAILED: $BASH_COMMAND\"' ERR\n"
-	shell := h.WithEnv("HOME="+h.Dir).Start("unshare", "--pid", "--kill-child", "--mount-proc", "bash", "-c", reportFailures+script.String())
+	h.Must(os.WriteFile(h.Path("tutorial.sh"), []byte(reportFailures+script.String()), 0o644))
+	user := asNobody(h, filepath.Join(work, "bin"))
+	// The namespace of process ids ends the daemons if the script fails.
+	shell := h.Start(slices.Concat([]string{"unshare", "--pid", "--kill-child", "--mount-proc"}, user("exec bash tutorial.sh"))...)
 	shell.Expect(0, "")
 
 	// The status of a degraded pool is 1.
