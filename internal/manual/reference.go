@@ -33,7 +33,7 @@ func reference(app *urfave.App) string {
 
 	var page strings.Builder
 	fmt.Fprintf(&page, "# %s\n\n<!-- Do not edit this page. Change the help of the command, and run: %s -->\n\n", app.Name, UpdateCommand)
-	fmt.Fprintf(&page, "%s This page has the same text as `%s --help` and the man page.\n\n", sentence(app.Usage), app.Name)
+	fmt.Fprintf(&page, "%s This page has the same text as `%s --help`.\n\n", sentence(app.Usage), app.Name)
 	page.WriteString(paragraphs(app.Description))
 	page.WriteString("| command | what it does |\n|---|---|\n")
 	for _, c := range commands {
