@@ -25,6 +25,9 @@ type attached struct {
 
 // checkDevice looks for a device to resume, and for reasons why attaching would fail.
 func (v *volume) checkDevice(ctx context.Context) error {
+	if v.config.IgnoreDevices {
+		return nil
+	}
 	want := v.config.Device
 	d, err := device.Find(v.config.Name)
 	if err != nil {
@@ -69,9 +72,11 @@ func (v *volume) chooseAttachment(recovering bool) uint64 {
 		return v.orphan.Attachment()
 	case v.config.Device != "":
 		return device.NewAttachment()
-	case v.config.holdsOnly() && !recovering:
+	case v.config.holdsOnly() && !recovering && !v.config.IgnoreDevices:
 		// A command writes nothing, so a device whose gateway hangs can still be resumed afterwards.
+		// The members must judge the command as they would that device, or it would make a stale one look good.
 		if d, _ := device.Find(v.config.Name); d != nil {
+			v.standsIn = true
 			return d.Attachment()
 		}
 	}

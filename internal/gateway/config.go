@@ -58,6 +58,8 @@ type PoolConfig struct {
 	Standby bool
 	// Migratable offers the pool while another gateway holds it too, and asks that one for it at a request.
 	Migratable bool
+	// IgnoreDevices holds the pool as if from another host, whatever device it has on this one.
+	IgnoreDevices bool
 	// These are as in rmr.PoolConfig.
 	KeepSlowMembers bool
 	Assignee, Evict string

@@ -44,6 +44,7 @@ type volume struct {
 	orphan *device.Device   // what an earlier gateway left attached
 	// attachment is the number of the device that this gateway serves or stands in for, or 0.
 	attachment uint64
+	standsIn   bool
 
 	// Set by open, before opened.
 	client    *Client
@@ -135,8 +136,8 @@ func (v *volume) open(client *Client) (err error) {
 	c.OnLimits = v.limits.notify
 	if v.orphan != nil {
 		c.ID = v.orphan.PoolID
-		c.Resumed = true
 	}
+	c.Resumed = v.orphan != nil || v.standsIn
 	if _, err := control.MakeRunDir(); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -54,4 +55,24 @@ func TestGuestResumeIgnoresTheHostsName(t *testing.T) {
 	eventually(t, "the gateway is refused", func() bool { return !c.gateway.running() })
 	equal(t, "exit status", c.gateway.cmd.ProcessState.ExitCode(), 3)
 	sh(t, "grep 'has served the pool since the client here attached' %s", c.gateway.log)
+}
+
+func TestGuestResumeIsNotMadeSafeByACommand(t *testing.T) {
+	c := newWitnessedCluster(t)
+	members := strings.Join(c.members, " ")
+	c.flags = []string{"--device", "auto"}
+	c.startGateway(t)
+	sh(t, "rmr-nbd wait vol --local --timeout 2m")
+	must(t, c.gateway.cmd.Process.Signal(syscall.SIGSTOP))
+
+	// Commands in this run folder do not see the frozen gateway, but do see its device.
+	const command = "RMR_RUN_DIR=/run/command rmr-nbd set vol --sync-depth 2 %s"
+	eventually(t, "a command holds the pool in the device's place", func() bool {
+		_, status := try(t, command, members)
+		return status == 0
+	})
+	other := start(t, filepath.Join(c.dir, "other.log"), elsewhere("rmr-nbd serve vol --device none "+members)...)
+	sh(t, "RMR_RUN_DIR=%s rmr-nbd wait vol --local --timeout 2m", peerRunDir)
+	other.stop(t)
+	refused(t, "has served the pool since the client here attached", command, members)
 }

@@ -215,7 +215,7 @@ func (hs *holders) find(ctx context.Context, v volume) (lease, error) {
 }
 
 func (hs *holders) hold(ctx context.Context, h *hold, v volume, evict string) (lease, error) {
-	if err := hs.gateway.Add(ctx, gateway.PoolConfig{Name: v.Pool, Members: v.nodes, Evict: evict}); err != nil {
+	if err := hs.gateway.Add(ctx, gateway.PoolConfig{Name: v.Pool, Members: v.nodes, Evict: evict, IgnoreDevices: true}); err != nil {
 		return lease{}, err
 	}
 	remote, err := hs.gateway.Await(ctx, v.Pool)
