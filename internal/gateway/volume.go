@@ -35,6 +35,7 @@ type volume struct {
 	stats    *ioStats     // nil without metrics
 	course   course
 	clients  clientWatch
+	blockage blockage
 	// earlierEnd, if set, keeps the volume from being checked, opened or run.
 	earlierEnd *earlierEnd
 	holdings   Holdings // the predecessor's, in a rehearsal
@@ -134,6 +135,7 @@ func (v *volume) open(client *Client) (err error) {
 	c.OnSnapshots = func() { signal(listChanged) }
 	v.limits = newLimitKeeper(v)
 	c.OnLimits = v.limits.notify
+	c.OnChange = v.blockage.follow
 	if v.orphan != nil {
 		c.ID = v.orphan.PoolID
 	}
@@ -310,6 +312,7 @@ func (v *volume) offer(id rmr.ID, size int64, blockSize int, idle chan<- struct{
 		return err
 	}
 	v.clients.export.Store(v.export)
+	v.blockage.setExport(v.export)
 	if v.config.Device == "" {
 		return nil
 	}

@@ -123,54 +123,114 @@ func (e *Export) rivals(a *account) *Export {
 	return nil
 }
 
-// budget shares bytes in flight, first come first served.
+// SetBlocked says whether the device can complete no request for now, as when its storage is away.
+// The blocked exports of a server share a budget of their own, and take their requests in flight there.
+func (e *Export) SetBlocked(blocked bool) { e.shared.setBlocked(blocked) }
+
+// overdraft is how many times its limit a budget may lend in all. Exports that become blocked one after
+// another each bring up to the limit along.
+const overdraft = 4
+
+// budget shares bytes in flight, first come first served. The accounts that are blocked and those
+// that are not are two sides, each with the whole limit and its own turns.
 type budget struct {
 	mu      sync.Mutex
 	limit   int
 	used    int
-	waiters []*conn
+	blocked int // the part of used that blocked accounts have
+	waiters []waiter
+}
+
+type waiter struct {
+	conn    *conn
+	account *account
 }
 
 // account is what one export has of a budget.
 type account struct {
-	budget  *budget
-	charged int // guarded by the budget
+	budget *budget
+	// Guarded by the budget.
+	charged int
+	blocked bool
 }
 
 func (a *account) take(c *conn, n int, queue bool) bool {
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	turn := len(b.waiters) == 0 || b.waiters[0] == c
-	fits := b.used+n <= b.limit
+	first := b.first(a.blocked)
+	turn := first == nil || first == c
+	fits := b.usedBy(a.blocked)+n <= b.limit && (b.used+n)/overdraft <= b.limit
 	// One export's device may hold everything for minutes; the others must still move.
 	exportHasNothing := a.charged == 0
 	if (turn && fits) || exportHasNothing {
-		b.used += n
-		a.charged += n
+		a.charge(n)
 		return true
 	}
-	if queue && !slices.Contains(b.waiters, c) {
-		b.waiters = append(b.waiters, c)
+	if queue && !slices.Contains(b.waiters, waiter{c, a}) {
+		b.waiters = append(b.waiters, waiter{c, a})
 	}
 	return false
+}
+
+// charge also takes a negative n.
+func (a *account) charge(n int) {
+	a.charged += n
+	a.budget.used += n
+	if a.blocked {
+		a.budget.blocked += n
+	}
+}
+
+func (b *budget) usedBy(blocked bool) int {
+	if blocked {
+		return b.blocked
+	}
+	return b.used - b.blocked
+}
+
+// first returns whose turn it is on one side, or nil.
+func (b *budget) first(blocked bool) *conn {
+	for _, w := range b.waiters {
+		if w.account.blocked == blocked {
+			return w.conn
+		}
+	}
+	return nil
+}
+
+func (b *budget) wakeFirst() {
+	for _, blocked := range [...]bool{false, true} {
+		if c := b.first(blocked); c != nil {
+			c.signal()
+		}
+	}
+}
+
+func (a *account) setBlocked(blocked bool) {
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	charged := a.charged
+	a.charge(-charged)
+	a.blocked = blocked
+	a.charge(charged)
+	b.wakeFirst()
 }
 
 // leaveQueue takes c out of the queue, if it is there.
 func (b *budget) leaveQueue(c *conn) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	i := slices.Index(b.waiters, c)
+	i := slices.IndexFunc(b.waiters, func(w waiter) bool { return w.conn == c })
 	if i < 0 {
 		return
 	}
 	b.waiters = slices.Delete(b.waiters, i, i+1)
-	if len(b.waiters) > 0 {
-		b.waiters[0].signal()
-	}
+	b.wakeFirst()
 }
 
-// give returns n bytes. It wakes the first waiter and, if the export now has
+// give returns n bytes. It wakes the first waiters and, if the export now has
 // nothing, that export's waiters, who need not wait for their turn.
 func (a *account) give(n int) {
 	if n == 0 {
@@ -179,14 +239,14 @@ func (a *account) give(n int) {
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.used -= n
-	a.charged -= n
-	for i, c := range b.waiters {
-		if i > 0 && a.charged > 0 {
-			break
-		}
-		if i == 0 || &c.export.shared == a || &c.export.own == a {
-			c.signal()
+	a.charge(-n)
+	b.wakeFirst()
+	if a.charged > 0 {
+		return
+	}
+	for _, w := range b.waiters {
+		if w.account == a {
+			w.conn.signal()
 		}
 	}
 }

@@ -19,7 +19,8 @@ type Limits struct {
 	ConnBytes int
 	// TotalBytes is the payload in flight on all connections (64 MiB). So that
 	// nobody starves, the first 128 KiB of each connection do not count, and
-	// each export can always have one request.
+	// each export can always have one request. Blocked exports can raise the
+	// total to four times this; see [Export.SetBlocked].
 	TotalBytes int
 	// Stall is how long a client may take to move 256 KiB of a payload or of its
 	// replies while others wait for it, for memory or for a shutdown (2 s).
