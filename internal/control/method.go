@@ -118,11 +118,19 @@ func (s Socket) call(ctx context.Context, c call, progress Progress) (reply, err
 	last, err := exchange(conn, c, progress)
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return reply{}, fmt.Errorf("gave up waiting for the daemon: %w", ctx.Err())
+		return reply{}, gaveUp(ctx)
 	case err != nil:
 		return reply{}, fmt.Errorf("%w (%w); see its log, and run the command again", ErrWentAway, err)
 	}
 	return last, nil
+}
+
+// gaveUp is the error of a call that was sent, and whose context has ended.
+func gaveUp(ctx context.Context) error {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return fmt.Errorf("gave up waiting for the daemon: %w; the command may still be carried out, so check with `status`", ctx.Err())
+	}
+	return fmt.Errorf("gave up waiting for the daemon: %w", ctx.Err())
 }
 
 // exchange sends a call, passes its progress on, and returns the last reply.

@@ -57,7 +57,7 @@ func (r *relayClient) exchange(ctx context.Context, c call, progress Progress) (
 	last, err := r.follow(ctx, step{Step: stepRun, Ticket: ticket, Call: &c, From: r.from}, progress)
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return reply{}, fmt.Errorf("gave up waiting for the daemon: %w", ctx.Err())
+		return reply{}, gaveUp(ctx)
 	case err != nil:
 		// The cause is only quoted, since ErrNotRunning would say that the call reached nobody.
 		return reply{}, fmt.Errorf("%w (%s), so the outcome is unknown; check with `status` before you run the command again", ErrWentAway, err.Error())
