@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rs/zerolog"
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
@@ -110,7 +109,11 @@ func cloneHere(c *urfave.Context, r gateway.Remote, s settings.Settings, request
 	if err != nil {
 		return gateway.Cloned{}, err
 	}
-	client, err := commandClient(c, s)
+	config, err := commandConfig(c, s)
+	if err != nil {
+		return gateway.Cloned{}, err
+	}
+	client, err := gateway.NewClient(config, 1)
 	if err != nil {
 		return gateway.Cloned{}, err
 	}
@@ -122,22 +125,6 @@ func cloneHere(c *urfave.Context, r gateway.Remote, s settings.Settings, request
 		return gateway.Cloned{}, err
 	}
 	return client.CloneOf(c.Context, origin, source, request.Pool, progress)
-}
-
-// commandClient reaches nodes with the given settings. It logs only on request.
-func commandClient(c *urfave.Context, s settings.Settings) (_ *gateway.Client, err error) {
-	log := zerolog.Nop()
-	if c.IsSet("log-level") {
-		log, err = s.Logger(c)
-		if err != nil {
-			return nil, err
-		}
-	}
-	config, err := s.Client(log)
-	if err != nil {
-		return nil, err
-	}
-	return gateway.NewClient(config, 1)
 }
 
 // explainClone keeps the news that the unfinished pool could not be deleted.

@@ -22,21 +22,26 @@ func noMembers(pool string, s settings.Settings) error {
 	return fmt.Errorf("pool %s: %w: %s; start `rmr-nbd serve`, or give --member", pool, errNoMembers, s.WhyNoMembers(pool))
 }
 
-// memberConfig says how a short-lived command reaches a pool's members. It logs only on request.
+// memberConfig says how a short-lived command reaches a pool's members.
 func memberConfig(c *urfave.Context, pool string, s settings.Settings) (config gateway.ClientConfig, members [][]rtrs.Addr, err error) {
 	members, err = s.MemberAddrs(pool)
 	if err != nil {
 		return config, nil, err
 	}
+	config, err = commandConfig(c, s)
+	return config, members, err
+}
+
+// commandConfig is for a short-lived command's client, which logs only on request.
+func commandConfig(c *urfave.Context, s settings.Settings) (config gateway.ClientConfig, err error) {
 	log := zerolog.Nop()
 	if c.IsSet("log-level") {
 		log, err = s.Logger(c)
 		if err != nil {
-			return config, nil, err
+			return config, err
 		}
 	}
-	config, err = s.Client(log)
-	return config, members, err
+	return s.Client(log)
 }
 
 // withMembers runs f with a client of its own, and disturbs no gateway.
