@@ -54,7 +54,7 @@ func attemptAnywhere(c *urfave.Context, pool string, f func(gateway.Remote) erro
 	}
 	err := attemptHere(c, pool, f)
 	if errors.Is(err, rmr.ErrHeld) {
-		return fmt.Errorf("%w\nor run this command on the host of that gateway, since relaying it has failed:\n%w", err, notFound)
+		return fmt.Errorf("run this command on the host of the pool's gateway, since relaying it has failed:\n%w\nand it cannot be run here:\n%w", notFound, err)
 	}
 	return err
 }

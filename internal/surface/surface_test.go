@@ -37,7 +37,7 @@ func TestSurfaceIsOnRecord(t *testing.T) {
 	if out, err := exec.Command("go", "build", "-C", root, "-o", bin, "./cmd/...").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	now = slices.Concat(now, commands(t, bin, "rmr-nbd"), commands(t, bin, "rmr-stord"))
+	now = slices.Concat(now, commands(t, bin, "rmr-nbd"), commands(t, bin, "rmr-stord"), commands(t, bin, "rmr-csi"))
 	slices.Sort(now)
 	now = slices.Compact(now)
 

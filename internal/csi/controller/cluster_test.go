@@ -60,11 +60,13 @@ type storageNode struct {
 	dir, zone string
 	front     []rtrs.Addr
 	daemon    atomic.Pointer[stord.Daemon] // nil while it is stopped
+	dialled   atomic.Int64
 	// passes, if set, is asked before each piece that is sent to the daemon. A connection that it refuses is closed.
-	passes atomic.Pointer[func() bool]
+	passes atomic.Pointer[func(connection int64) bool]
 }
 
 func newCluster(t *testing.T, zones ...string) *cluster {
+	t.Parallel()
 	// The stores are in memory, since the tests would otherwise spend their time on syncs.
 	dir, err := os.MkdirTemp("/dev/shm", "rmr-csi")
 	c := &cluster{T: t}
@@ -97,11 +99,11 @@ func (n *storageNode) accept(listener net.Listener) {
 		if err != nil {
 			return
 		}
-		go n.relay(client)
+		go n.relay(client, n.dialled.Add(1))
 	}
 }
 
-func (n *storageNode) relay(client net.Conn) {
+func (n *storageNode) relay(client net.Conn, connection int64) {
 	defer client.Close()
 	daemon := n.daemon.Load()
 	if daemon == nil {
@@ -119,7 +121,7 @@ func (n *storageNode) relay(client net.Conn) {
 	piece := make([]byte, 64<<10)
 	for {
 		size, err := client.Read(piece)
-		if passes := n.passes.Load(); err != nil || passes != nil && !(*passes)() {
+		if passes := n.passes.Load(); err != nil || passes != nil && !(*passes)(connection) {
 			return
 		}
 		if _, err := server.Write(piece[:size]); err != nil {

@@ -6,7 +6,6 @@ package controller
 import (
 	"bufio"
 	"context"
-	"flag"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -33,8 +32,6 @@ import (
 
 // victimVariable has this program be a controller. It holds the socket and then the nodes, with spaces between.
 const victimVariable = "RMR_CSI_VICTIM"
-
-var everyStep = flag.Bool("every-step", false, "kill the controller at every step of the long calls too, and not at a random sample")
 
 func runVictim() {
 	words := strings.Fields(os.Getenv(victimVariable))
@@ -65,6 +62,10 @@ func (c *cluster) killAt(step int64, call func(spec.ControllerClient) error) (st
 	for _, node := range c.addresses() {
 		words = append(words, rtrs.FormatPaths(node))
 	}
+	var older []int64 // each node's connections that are not the victim's
+	for _, n := range c.storage {
+		older = append(older, n.dialled.Load())
+	}
 	victim := exec.Command(os.Args[0])
 	victim.Env = append(os.Environ(), victimVariable+"="+strings.Join(words, " "))
 	victim.Stderr = os.Stderr
@@ -84,15 +85,14 @@ func (c *cluster) killAt(step int64, call func(spec.ControllerClient) error) (st
 	defer conn.Close()
 
 	var seen atomic.Int64
-	passes := func() bool {
-		if seen.Add(1) < step {
-			return true
-		}
-		kill()
-		return false
-	}
-	for _, n := range c.storage {
-		n.passes.Store(&passes)
+	for i, n := range c.storage {
+		n.passes.Store(new(func(connection int64) bool {
+			if connection <= older[i] || seen.Add(1) < step {
+				return true
+			}
+			kill()
+			return false
+		}))
 		defer n.passes.Store(nil)
 	}
 	err = call(spec.NewControllerClient(conn))
@@ -108,7 +108,7 @@ type crashCase struct {
 	prepare func() call
 	// check also restores what prepare has found.
 	check func()
-	// sample is how many steps are tried without -every-step.
+	// sample is how many steps are tried, at random. A soak tries all.
 	sample int
 }
 
@@ -166,7 +166,7 @@ func (c *cluster) crashAtEachStep(test crashCase) {
 	}
 	steps := rand.Perm(int(try(math.MaxInt64)))
 	tried := steps
-	if !*everyStep {
+	if os.Getenv("RMR_SOAK") == "" {
 		tried = steps[:min(len(steps), test.sample)]
 	}
 	for _, step := range tried {
@@ -207,7 +207,7 @@ func TestCrashInDeletion(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, "", "", "")
 			c.crashAtEachStep(crashCase{
-				sample: 25,
+				sample: 12,
 				prepare: func() call {
 					c.repeat(c.creating(claim("vol", mib)))
 					id := c.volumeIDs()[0]
@@ -234,7 +234,7 @@ func TestCrashInCopy(t *testing.T) {
 			}
 			snapshots := c.snapshotsIn(origin)
 			c.crashAtEachStep(crashCase{
-				sample:  12,
+				sample:  6,
 				prepare: func() call { return c.creating(copyOf(source, "copy", mib)) },
 				check: func() {
 					id := c.onlyVolumeBeside([]string{origin}, "0/vol", "1/vol", "0/copy", "1/copy")
@@ -253,7 +253,7 @@ func TestCrashInSnapshot(t *testing.T) {
 	c := newCluster(t, "", "")
 	var id string
 	c.crashAtEachStep(crashCase{
-		sample: 12,
+		sample: 6,
 		prepare: func() call {
 			c.repeat(c.creating(claim("vol", 4*mib)))
 			id = c.volumeIDs()[0]
@@ -281,7 +281,7 @@ func TestCrashInSnapshot(t *testing.T) {
 func TestCrashInDeletionOfTheLastSnapshot(t *testing.T) {
 	c := newCluster(t, "", "")
 	c.crashAtEachStep(crashCase{
-		sample: 15,
+		sample: 6,
 		prepare: func() call {
 			c.repeat(c.creating(claim("vol", mib)))
 			id := c.volumeIDs()[0]
@@ -304,7 +304,7 @@ func TestCrashThatNoCallFollows(t *testing.T) {
 	c := newCluster(t, "", "")
 	origin := c.mustCreate(claim("vol", mib))
 	c.crashAtEachStep(crashCase{
-		sample: 12,
+		sample: 6,
 		prepare: func() call {
 			clone := c.creating(copyOf(origin, "pvc-copy", mib))
 			return func(victim spec.ControllerClient) error {

@@ -92,7 +92,7 @@ func ailments(s rmr.Status, now time.Time) (all []*spec.VolumeHealth_VolumeHealt
 	}
 	if s.Snapshots.NearlyFull() {
 		add(spec.VolumeHealthErrorType_DEGRADED, "SnapshotSpaceLow", fmt.Sprintf(
-			"the snapshot space is %d%% full, and its policy is %s; delete a snapshot, or give them more space", int(100*s.Snapshots.Fullness), s.SnapshotFull))
+			"the snapshot space is %d%% full, and its policy is %s; enlarge the space, or delete a snapshot", int(100*s.Snapshots.Fullness), s.SnapshotFull))
 	}
 	if s.Snapshots.DroppedRecently(now) {
 		add(spec.VolumeHealthErrorType_DEGRADED, "SnapshotsDropped", fmt.Sprintf(

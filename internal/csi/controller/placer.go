@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -35,20 +36,29 @@ func (p *placer) place(log zerolog.Logger, o order, bytes int64, nodes []rmr.Nod
 		}
 	}
 	choice, err := request.Choose(nodes)
-	if err != nil && o.class.zones != nil {
-		return rmr.CreateConfig{}, status.Errorf(codes.ResourceExhausted, "in the zones %s: %v", strings.Join(o.class.zones, ", "), err)
-	}
 	if err != nil {
-		return rmr.CreateConfig{}, status.Error(codes.ResourceExhausted, err.Error())
+		return rmr.CreateConfig{}, noPlace(o, nodes, err)
 	}
 	for _, f := range choice.Findings {
 		log.Warn().Str("pool", o.pool).Msgf("%s: %s; %s", f.Subject, f.Text, f.Cure)
 	}
 	config := rmr.CreateConfig{
-		Name: o.pool, Size: bytes, MinCopies: o.class.minCopies, Members: choice.Members, Witness: choice.Witness, Properties: o.properties(),
+		Name: o.pool, Size: bytes, ChunkSize: chunkSizeFor(bytes), MinCopies: o.class.minCopies,
+		Members: choice.Members, Witness: choice.Witness, Properties: o.properties(),
 	}
 	p.planned = append(p.planned, config)
 	return config, nil
+}
+
+// noPlace is final only if every node has answered.
+func noPlace(o order, nodes []rmr.NodeStatus, cause error) error {
+	if o.class.zones != nil {
+		cause = fmt.Errorf("in the zones %s: %w", strings.Join(o.class.zones, ", "), cause)
+	}
+	if len(downAmong(nodes)) > 0 {
+		return unavailable(cause)
+	}
+	return status.Error(codes.ResourceExhausted, cause.Error())
 }
 
 // withPlanned returns a node as it will be once the planned pools exist.

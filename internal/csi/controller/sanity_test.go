@@ -52,6 +52,8 @@ func TestSanity(t *testing.T) {
 
 	config := sanity.NewTestConfig()
 	config.Address = endpoint.String()
+	config.TestVolumeSize = 32 * mib
+	config.TestVolumeExpandSize = 64 * mib
 	config.TargetPath = filepath.Join(dir, "target")
 	config.StagingPath = filepath.Join(dir, "staging")
 	defer sanity.GinkgoTest(&config).Finalize()

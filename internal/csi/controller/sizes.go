@@ -70,3 +70,13 @@ func leastFor(accesses []csi.Access) int64 {
 	}
 	return least
 }
+
+// chunkSizeFor returns 0 for the default. A store has at most 2^29 chunks,
+// and that of a large volume needs room to grow, and for its snapshots.
+func chunkSizeFor(bytes int64) int {
+	const largeVolume, largeChunk = 4 << 40, 1 << 20
+	if bytes > largeVolume {
+		return largeChunk
+	}
+	return 0
+}

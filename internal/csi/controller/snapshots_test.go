@@ -142,7 +142,7 @@ func TestACopyOutlastsItsCall(t *testing.T) {
 	stalled := make(chan struct{}, 1)
 	goOn, resume := context.WithCancel(t.Context())
 	defer resume()
-	c.storage[1].passes.Store(new(func() bool {
+	c.storage[1].passes.Store(new(func(int64) bool {
 		if len(c.stores()) > 1 && goOn.Err() == nil {
 			select {
 			case stalled <- struct{}{}:
@@ -161,4 +161,9 @@ func TestACopyOutlastsItsCall(t *testing.T) {
 	resume()
 	c.eventually("the copy has finished by itself", func() bool { return len(c.volumeIDs()) == 2 })
 	c.wantVolumeData(c.mustCreate(request), "data")
+}
+
+func TestTheLargestVolumeTakesASnapshot(t *testing.T) {
+	c := newCluster(t, "")
+	c.mustSnapshot(c.mustCreate(claim("vol", maxSize, "copies=1")), "s")
 }

@@ -147,6 +147,7 @@ func TestCreationWhileNodesAreDown(t *testing.T) {
 	if again := c.mustCreate(request); again != id {
 		t.Fatalf("the repeat has made %s beside %s", again, id)
 	}
+	c.refused(c.tryCreate(claim("wide", mib, "copies=4")), codes.Unavailable, "only 3 can take one")
 	c.mustCreate(claim("new", mib))
 	c.wantStores(append(stores, "1/new", "2/new", "3/new")...)
 }
@@ -197,7 +198,6 @@ func TestAVolumeMovesToAnotherHost(t *testing.T) {
 }
 
 func TestAPoolIsKeptForAGatewayThatIsAway(t *testing.T) {
-	t.Parallel() // It mostly waits.
 	c := newCluster(t, "", "")
 	id := c.mustCreate(claim("vol", mib))
 	c.use(id, "a").stop()
@@ -337,4 +337,51 @@ func TestCallsOnOneVolumeExcludeEachOther(t *testing.T) {
 		return c.tryCreate(claim("other", mib, "copies=1"))
 	}))
 	c.must(c.tryDelete(id))
+}
+
+// TestRemainsOnANodeThatWasDown has a creation given up on a node, and made again elsewhere.
+func TestRemainsOnANodeThatWasDown(t *testing.T) {
+	c := newCluster(t, "", "", "")
+	properties := map[string]string{stateProperty: string(stateCreating)}
+	c.must(c.admin.Create(c.ctx(), rmr.CreateConfig{Name: "vol", Size: mib, Members: c.addresses()[:1], Properties: properties}))
+	c.setDown(0)
+	id := c.mustCreate(claim("vol", mib))
+	c.setDown()
+	if again := c.mustCreate(claim("vol", mib)); again != id || !slices.Equal(c.volumeIDs(), []string{id}) {
+		t.Fatalf("the repeat has returned %s, and the volumes are %q; want only %s", again, c.volumeIDs(), id)
+	}
+	c.mustSnapshot(id, "s")
+	c.sweeper.sweep(c.ctx())
+	c.wantStores("0/vol", "1/vol", "2/vol")
+	c.sweeper.sweep(c.ctx())
+	c.wantStores("1/vol", "2/vol")
+}
+
+func TestAStaleMembersWordDeletesNothing(t *testing.T) {
+	c := newCluster(t, "", "")
+	c.mustCreate(claim("vol", mib))
+	stale := volume{Status: c.status("vol"), nodes: c.addresses()}
+	stale.Properties[stateProperty] = string(stateCreating)
+	if err := c.destroy(c.ctx(), stale); !errors.Is(err, errChanged) {
+		t.Fatalf("deleting it: %v", err)
+	}
+	c.wantStores("0/vol", "1/vol")
+}
+
+func TestCallsShareTheirSessions(t *testing.T) {
+	c := newCluster(t, "", "", "")
+	lifeOfAVolume := func() (dialled int64) {
+		id := c.mustCreate(claim("vol", mib))
+		c.must(c.tryPublish(id, "a", alone))
+		c.must(c.tryUnpublish(id, "a"))
+		c.must(c.tryDeleteSnapshot(c.mustSnapshot(id, "s")))
+		c.must(c.tryDelete(id))
+		for _, n := range c.storage {
+			dialled += n.dialled.Load()
+		}
+		return dialled
+	}
+	if first, second := lifeOfAVolume(), lifeOfAVolume(); second != first {
+		t.Fatalf("a second volume has taken %d more connections", second-first)
+	}
 }
