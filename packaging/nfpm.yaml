@@ -1,4 +1,4 @@
-# Read by scripts/package, in a folder that holds root/ (the files as installed), etc/ and hooks/.
+# Read by scripts/package, in a folder that holds root/ (the files as installed) and hooks/.
 name: rmr
 arch: ${ARCH}
 version: ${VERSION}
@@ -12,7 +12,8 @@ description: |-
   all copies at once, and serves a pool as /dev/nbdX or on an NBD socket.
 contents:
   - { src: root/usr, dst: /usr, type: tree }
-  - { src: etc/*.toml, dst: /etc/rmr/, type: config|noreplace }
+  # The .deb has no conffiles: hooks/after-install says why, and makes these files.
+  - { src: root/usr/share/rmr/*.toml, dst: /etc/rmr/, type: config|noreplace, packager: rpm }
   - { dst: /etc/rmr, type: dir }
 scripts:
   postinstall: hooks/after-install
@@ -23,5 +24,5 @@ overrides:
     depends: ["libc6 (>= ${GLIBC})"]
     recommends: [libibverbs1, librdmacm1, ibverbs-providers, kmod, udev, psmisc]
   rpm:
-    depends: ["glibc >= ${GLIBC}"]
+    depends: [/bin/sh, "glibc >= ${GLIBC}"]
     recommends: [libibverbs, librdmacm, kmod, psmisc]
