@@ -15,6 +15,6 @@ func newApp() *urfave.App {
 		Usage: "provide replicated volumes to Kubernetes",
 		Description: "This is the CSI driver csi.rmr-nbd.io. Each volume is a pool, whose members are rmr-stord daemons.\n" +
 			"A cluster runs one controller, and the node plugin on each host that uses volumes.",
-		Commands: []*urfave.Command{controllerCommand()},
+		Commands: []*urfave.Command{controllerCommand(), nodeCommand(), detachCommand()},
 	}
 }

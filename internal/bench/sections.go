@@ -24,5 +24,6 @@ var sections = []section{
 	{"start", "Start time and memory for a 64 TiB pool on tmpfs", start},
 	{"handover", "The time of a hand-over between two migratable gateways, with a key on a real file system", handOver},
 	{"restart", "The stall under /dev/nbdX when the gateway is restarted or killed, in an emulated guest", restart},
+	{"csi", "100 volumes on one Kubernetes node plugin, in an emulated guest", csi},
 	{"rdma", "/dev/nbdX over Soft-RoCE in an emulated guest, against md RAID1 over NVMe-oF", rdma},
 }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -69,9 +70,9 @@ func (v *volume) checkDevice(ctx context.Context) error {
 func (v *volume) chooseAttachment(recovering bool) uint64 {
 	switch {
 	case v.orphan != nil:
-		return v.orphan.Attachment()
+		return cmp.Or(v.orphan.Attachment(), v.config.Attachment)
 	case v.config.Device != "":
-		return device.NewAttachment()
+		return cmp.Or(v.config.Attachment, device.NewAttachment())
 	case v.config.holdsOnly() && !recovering && !v.config.IgnoreDevices:
 		// A command writes nothing, so a device whose gateway hangs can still be resumed afterwards.
 		// The members must judge the command as they would that device, or it would make a stale one look good.
@@ -165,7 +166,7 @@ func (v *volume) untilDetached(ctx context.Context) (context.Context, context.Ca
 		// The attachment ends only once its requests have, which in a waiting
 		// pool they do not; so the kernel is asked as well.
 		tick := time.Tick(time.Second)
-		for k.Err() == nil && k.exists() {
+		for k.Err() == nil && k.device.Attached() {
 			select {
 			case <-ctx.Done():
 				return
@@ -191,11 +192,6 @@ func (v *volume) untilDetached(ctx context.Context) (context.Context, context.Ca
 		cancel()
 	}()
 	return ctx, cancel
-}
-
-func (k *attached) exists() bool {
-	d, err := device.Find(k.device.Pool)
-	return err != nil || d != nil
 }
 
 // failDevice turns the device's I/O into errors at once, and for good: its

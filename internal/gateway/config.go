@@ -14,6 +14,7 @@ import (
 	"github.com/rmr-nbd/rmr/internal/gateway/listen"
 	"github.com/rmr-nbd/rmr/internal/gateway/shelf"
 	"github.com/rmr-nbd/rmr/internal/metrics"
+	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
@@ -63,6 +64,9 @@ type PoolConfig struct {
 	// These are as in rmr.PoolConfig.
 	KeepSlowMembers bool
 	Assignee, Evict string
+	ID              rmr.ID
+	// Attachment, if not 0, is the number for a new device, and for a resumed one whose own has been lost.
+	Attachment uint64
 }
 
 // holdsOnly reports whether the pool is offered to no client.

@@ -129,7 +129,7 @@ func (v *volume) open(client *Client) (err error) {
 	c := rmr.PoolConfig{
 		Name: v.config.Name, Members: v.config.Members, Takeover: v.config.Takeover, WaitTimeout: v.config.WaitTimeout,
 		KeepSlowMembers: v.config.KeepSlowMembers, Standby: v.config.standsBy(), Attachment: v.attachment,
-		Assignee: v.config.Assignee, Evict: v.config.Evict,
+		Assignee: v.config.Assignee, Evict: v.config.Evict, ID: v.config.ID,
 	}
 	listChanged := make(chan struct{}, 1)
 	c.OnSnapshots = func() { signal(listChanged) }

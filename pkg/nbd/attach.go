@@ -222,7 +222,7 @@ func (s *supervisor) newDevice(index int, sockets []*socket) (d KernelDevice, er
 		return d, fmt.Errorf("%w: a process has %s open; close it, or choose another device", ErrBusy, s.config.Path)
 	case err != nil:
 		return d, fmt.Errorf("the nbd driver refused the device: %w; dmesg has its reason", err)
-	case !d.current():
+	case !d.Attached():
 		undoErr := s.driver.disconnect(d.Index)
 		return d, errors.Join(errors.New("the kernel keeps no identifier for NBD devices; use Linux 5.14 or later"), undoErr)
 	}

@@ -36,7 +36,7 @@ func detach(ctx context.Context, d KernelDevice, force bool) error {
 		return err
 	}
 	defer driver.close()
-	if !d.current() {
+	if !d.Attached() {
 		return fmt.Errorf("it is not attached with the identifier %q", d.ID)
 	}
 	disconnected := make(chan struct{})
@@ -52,7 +52,7 @@ func detach(ctx context.Context, d KernelDevice, force bool) error {
 			return hold(ctx, d, unix.O_EXCL, disconnected)
 		})
 	}
-	if err == nil && d.current() {
+	if err == nil && d.Attached() {
 		err = driver.disconnect(d.Index)
 	}
 	close(disconnected)
@@ -60,7 +60,7 @@ func detach(ctx context.Context, d KernelDevice, force bool) error {
 		return err
 	}
 
-	for deadline := time.Now().Add(openPatience); d.current(); time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(openPatience); d.Attached(); time.Sleep(pollInterval) {
 		if time.Now().After(deadline) {
 			// It goes with its last user. Its server may have missed the news, if
 			// the sockets were dead or full, and have given it new ones.

@@ -99,7 +99,7 @@ func TestGuestReadOnly(t *testing.T) {
 func expectBusy(t *testing.T, d KernelDevice, words ...string) {
 	t.Helper()
 	err := Detach(patient(t), d, false)
-	if !errors.Is(err, ErrBusy) || !d.current() {
+	if !errors.Is(err, ErrBusy) || !d.Attached() {
 		t.Fatalf("detach of a device in use: %v", err)
 	}
 	contains(t, err.Error(), words...)
@@ -107,7 +107,7 @@ func expectBusy(t *testing.T, d KernelDevice, words ...string) {
 
 func expectGone(t *testing.T, d KernelDevice) {
 	t.Helper()
-	eventually(t, "the device is gone", func() bool { return !d.current() })
+	eventually(t, "the device is gone", func() bool { return !d.Attached() })
 }
 
 func TestGuestDetach(t *testing.T) {
@@ -149,7 +149,7 @@ func TestGuestDetachWhileWaiting(t *testing.T) {
 	d := serve(t, config, false)
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	if err := Detach(ctx, d.device, false); !errors.Is(err, context.DeadlineExceeded) || !d.device.current() {
+	if err := Detach(ctx, d.device, false); !errors.Is(err, context.DeadlineExceeded) || !d.device.Attached() {
 		t.Fatalf("detach without a flush: %v", err)
 	}
 	check(t, Detach(ctx, d.device, true))

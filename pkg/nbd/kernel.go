@@ -49,6 +49,9 @@ func FindDevices(prefix string) ([]KernelDevice, error) {
 	}
 	var found []KernelDevice
 	for _, index := range indexes {
+		if !mayHavePrefix(index, prefix) {
+			continue
+		}
 		d, ok, err := inspect(index)
 		if err != nil {
 			return nil, err
@@ -58,6 +61,15 @@ func FindDevices(prefix string) ([]KernelDevice, error) {
 		}
 	}
 	return found, nil
+}
+
+// mayHavePrefix takes one read, where inspect takes five. A host can have hundreds of devices.
+func mayHavePrefix(index int, prefix string) bool {
+	id, err := sysText(index, "backend")
+	if err != nil && !notSetUp(err) {
+		return true
+	}
+	return strings.HasPrefix(id, prefix)
 }
 
 // deviceIndexes lists the devices that exist, whether or not they are set up, in order.
@@ -135,12 +147,12 @@ func sysNumber(index int, name string) (int64, error) {
 	return strconv.ParseInt(text, 10, 64)
 }
 
-// current reports whether d's index still has d's identifier. If sysfs cannot
+// Attached reports whether d's index still has d's identifier. If sysfs cannot
 // be read it says yes, as giving up on a device is the greater harm.
 //
 // It reads nothing under queue/. On some kernels that would wait for a change of
 // scheduler, which waits for requests, which wait for the supervisor's new sockets.
-func (d KernelDevice) current() bool {
+func (d KernelDevice) Attached() bool {
 	id, err := readID(d.Index)
 	switch {
 	case notSetUp(err):

@@ -86,7 +86,7 @@ func (s *supervisor) supervise() error {
 func (s *supervisor) probation() time.Duration { return 2*s.timeout + 2*time.Second }
 
 func (s *supervisor) setTimeout(d time.Duration) {
-	if err := s.driver.reconfigure(s.device, settings{timeout: d}); err != nil && s.device.current() {
+	if err := s.driver.reconfigure(s.device, settings{timeout: d}); err != nil && s.device.Attached() {
 		s.log.Warn().Err(err).Msg("cannot change the kernel's request time-out")
 	}
 }
@@ -122,12 +122,12 @@ func (s *supervisor) replace() error {
 		case <-s.leaving.Done():
 			return nil
 		}
-		if !s.device.current() {
+		if !s.device.Attached() {
 			return ErrDetached
 		}
 		sockets, err := s.reconnect()
 		if err != nil {
-			if s.device.current() {
+			if s.device.Attached() {
 				s.log.Error().Err(err).Msg("cannot give the kernel new sockets; trying again")
 			}
 			continue

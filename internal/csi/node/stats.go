@@ -1,0 +1,114 @@
+package node
+
+// The calls in this file change nothing and do no I/O, so they answer while an operation or the pool waits.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	spec "github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/rmr-nbd/rmr/internal/csi"
+	"github.com/rmr-nbd/rmr/internal/gateway"
+	"github.com/rmr-nbd/rmr/pkg/rmr"
+)
+
+// volumeAt fails with the code NotFound unless the volume is staged or published at the path.
+func (s *Service) volumeAt(id csi.VolumeID, path string) (volume, error) {
+	r, err := s.staged(id, codes.NotFound)
+	if err != nil {
+		return volume{}, err
+	}
+	resolved, err := parsePath("volume path", path)
+	if err != nil || resolved != r.StagingPath && !r.hasTarget(resolved) {
+		return volume{}, status.Errorf(codes.NotFound, "the volume is neither staged nor published at %.200q", path)
+	}
+	return s.lookUp(r)
+}
+
+// NodeGetVolumeStats gives the use of a file system, or the size of a raw block volume.
+func (s *Service) NodeGetVolumeStats(_ context.Context, request *spec.NodeGetVolumeStatsRequest) (*spec.NodeGetVolumeStatsResponse, error) {
+	if err := csi.Required("volume path", request.GetVolumePath()); err != nil {
+		return nil, err
+	}
+	id, err := csi.ParseVolumeID(request.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	v, err := s.volumeAt(id, request.GetVolumePath())
+	if err != nil {
+		return nil, err
+	}
+	usage, err := v.usage()
+	if err != nil {
+		return nil, err
+	}
+	return &spec.NodeGetVolumeStatsResponse{Usage: usage}, nil
+}
+
+func (v volume) usage() ([]*spec.VolumeUsage, error) {
+	if v.Block {
+		return []*spec.VolumeUsage{{Unit: spec.VolumeUsage_BYTES, Total: v.device.Size}}, nil
+	}
+	m, err := mountAt(v.StagingPath)
+	if err != nil {
+		return nil, err
+	}
+	if !isOn(m, v.device) {
+		return nil, status.Errorf(codes.NotFound, "the volume is no longer mounted at %s", v.StagingPath)
+	}
+	var fs unix.Statfs_t
+	if err := unix.Statfs(v.StagingPath, &fs); err != nil {
+		return nil, &os.PathError{Op: "statfs", Path: v.StagingPath, Err: err}
+	}
+	bytes := func(blocks uint64) int64 { return int64(blocks) * fs.Bsize }
+	return []*spec.VolumeUsage{
+		{Unit: spec.VolumeUsage_BYTES, Total: bytes(fs.Blocks), Used: bytes(fs.Blocks - fs.Bfree), Available: bytes(fs.Bavail)},
+		{Unit: spec.VolumeUsage_INODES, Total: int64(fs.Files), Used: int64(fs.Files - fs.Ffree), Available: int64(fs.Ffree)},
+	}, nil
+}
+
+// NodeGetVolumeHealth says what is wrong with a volume, as this host sees it.
+func (s *Service) NodeGetVolumeHealth(_ context.Context, request *spec.NodeGetVolumeHealthRequest) (*spec.NodeGetVolumeHealthResponse, error) {
+	id, err := csi.ParseVolumeID(request.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	r, err := s.staged(id, codes.NotFound)
+	if err != nil {
+		return nil, err
+	}
+	health := &spec.VolumeHealth{VolumeId: id.String()}
+	v, err := s.lookUp(r)
+	switch {
+	case errors.As(err, new(lostError)):
+		health.HealthStatuses = problem(spec.VolumeHealthErrorType_INACCESSIBLE, "DeviceFailed", err.Error())
+	case err != nil:
+		return nil, err
+	default:
+		health.HealthStatuses = problemsOf(v.served.Status())
+	}
+	return &spec.NodeGetVolumeHealthResponse{VolumeHealth: health}, nil
+}
+
+func problemsOf(pool gateway.Status) []*spec.VolumeHealth_VolumeHealthEntry {
+	switch {
+	case len(pool.BadOffsets) > 0:
+		message := fmt.Sprintf("pool %s: the block at byte %d is bad on every member", pool.Pool, pool.BadOffsets[0])
+		return problem(spec.VolumeHealthErrorType_DATA_LOSS, "BadBlocks", message)
+	case pool.State == rmr.Healthy, pool.Standby:
+		return nil
+	case pool.Serving():
+		return problem(spec.VolumeHealthErrorType_DEGRADED, "PoolDegraded", pool.Summary())
+	}
+	return problem(spec.VolumeHealthErrorType_INACCESSIBLE, "PoolWaiting", pool.Summary())
+}
+
+func problem(kind spec.VolumeHealthErrorType, reason, message string) []*spec.VolumeHealth_VolumeHealthEntry {
+	return []*spec.VolumeHealth_VolumeHealthEntry{{Status: kind, Reason: reason, Message: message}}
+}
