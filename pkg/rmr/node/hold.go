@@ -22,6 +22,8 @@ type holder struct {
 	can     wire.Features // as it said when it was granted the member, or began its join
 	// left is the gateway that has let go. Its last poll or install may still be on its way.
 	left uint64
+	// leftEarly has let go before it had a hold. Its first install may still be on its way.
+	leftEarly uint64
 }
 
 func (h *holder) renew(gateway uint64, peer *rtrs.Peer, now time.Time) {
@@ -36,21 +38,25 @@ func (h *holder) notePoll(gateway uint64, peer *rtrs.Peer, now time.Time) {
 }
 
 // noteInstall is renew for a witness, which is given views in the background. So a gateway's release can
-// overtake its last install, and even its first. If the gateway has come back instead, its next poll counts.
-func (h *holder) noteInstall(gateway uint64, peer *rtrs.Peer, now time.Time) {
-	if gateway == h.left {
-		h.left = 0
-		return
+// overtake its last install, and even its first. A gateway that has come back has a new epoch, and goes on to poll.
+func (h *holder) noteInstall(gateway uint64, isNewEpoch bool, peer *rtrs.Peer, now time.Time) {
+	isOvertaken := gateway == h.leftEarly || gateway == h.left && !isNewEpoch
+	if !isOvertaken {
+		h.renew(gateway, peer, now)
 	}
-	h.renew(gateway, peer, now)
 }
 
 func (h *holder) release(gateway uint64) {
 	if h.gateway == gateway {
 		h.gateway = 0
 		h.peer = nil
+		h.left = gateway
+		return
 	}
-	h.left = gateway
+	h.leftEarly = gateway
+	if h.left == gateway {
+		h.left = 0 // It has been back, and has not polled since.
+	}
 }
 
 // passOn keeps the member for a gateway's successor, which has yet to ask for it.

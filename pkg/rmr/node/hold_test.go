@@ -1,26 +1,41 @@
 package node
 
 import (
+	"strings"
 	"testing"
 	"time"
 )
 
-func TestAnInstallThatAReleaseOvertakesHoldsNothing(t *testing.T) {
-	const gateway = 7
-	now := time.Now()
-	for _, hadHeld := range []bool{false, true} {
+func TestAWitnessIsHeldByNoGatewayThatHasLeft(t *testing.T) {
+	const gateway, other = 7, 8
+	// "first" is the first install of an epoch, and "other" is another gateway's release.
+	for messages, wantHeld := range map[string]bool{
+		"first":                            true,
+		"release first":                    false,
+		"release first install":            false,
+		"first release install poll":       false,
+		"first release other install poll": false,
+		"first release release first":      false,
+		"release first poll":               true,
+		"first release first":              true,
+		"first release release first poll": true,
+		"first other":                      true,
+	} {
 		var h holder
-		if hadHeld {
-			h.noteInstall(gateway, nil, now)
+		for message := range strings.FieldsSeq(messages) {
+			switch message {
+			case "first", "install":
+				h.noteInstall(gateway, message == "first", nil, time.Now())
+			case "poll":
+				h.notePoll(gateway, nil, time.Now())
+			case "release":
+				h.release(gateway)
+			case "other":
+				h.release(other)
+			}
 		}
-		h.release(gateway)
-		h.noteInstall(gateway, nil, now)
-		if h.gateway != 0 {
-			t.Errorf("having held it (%t), a gateway that has let go holds the witness", hadHeld)
-		}
-		h.notePoll(gateway, nil, now)
-		if h.gateway != gateway {
-			t.Errorf("having held it (%t), a gateway that has come back does not hold the witness", hadHeld)
+		if isHeld := h.gateway == gateway; isHeld != wantHeld {
+			t.Errorf("after %s: held is %t", messages, isHeld)
 		}
 	}
 }

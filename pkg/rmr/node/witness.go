@@ -37,6 +37,7 @@ func (w *witness) install(v *wire.View, from *rtrs.Peer) error {
 
 	// Whatever an old image or a truncation has made it forget is older than this view.
 	state := &w.meta.state
+	isNewEpoch := v.ID.Epoch > state.Promised
 	state.Promised = max(state.Promised, v.ID.Epoch)
 	state.Failed = false
 	state.Untrusted = false
@@ -45,7 +46,7 @@ func (w *witness) install(v *wire.View, from *rtrs.Peer) error {
 	w.meta.count = max(w.meta.count, v.Members[v.Witness].Mark.Count) + 1
 	v.Members.Raise(&held.Members)
 	w.meta.hold(v)
-	w.holder.noteInstall(v.Gateway, from, w.mon.rt.Now())
+	w.holder.noteInstall(v.Gateway, isNewEpoch, from, w.mon.rt.Now())
 	return w.durable.saveState()
 }
 
