@@ -134,6 +134,7 @@ func TestStatus(t *testing.T) {
 		nil:                                      codes.OK,
 		fmt.Errorf("pool v: %w", syscall.ENOSPC): codes.ResourceExhausted,
 		errors.New("pool v: " + rmr.ErrHeld.Error()): codes.Unavailable,
+		rmr.ErrNotAssigned:                           codes.FailedPrecondition,
 		Invalidf("%v", rmr.ErrNoPool):                codes.InvalidArgument,
 		errors.New("something else"):                 codes.Internal,
 	} {

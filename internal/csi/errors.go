@@ -22,6 +22,7 @@ var causes = []struct {
 	{context.DeadlineExceeded, codes.DeadlineExceeded},
 	{rmr.ErrNoPool, codes.NotFound},
 	{rmr.ErrNoSnapshot, codes.NotFound},
+	{rmr.ErrNotAssigned, codes.FailedPrecondition},
 	{rmr.ErrFenced, codes.FailedPrecondition},
 	{rmr.ErrUnsupported, codes.FailedPrecondition},
 	{rmr.ErrHeld, codes.Unavailable},

@@ -59,6 +59,8 @@ func (c *Client) Delete(ctx context.Context, name string, members [][]rtrs.Addr,
 // DeleteIf is Delete without force, and changes nothing unless check returns nil. check gets what
 // the members have just said, so the pool that it judges is the one that is deleted. If no store
 // belongs to a finished pool, as after a creation that was cut short, the status has only the name.
+//
+// It also changes nothing while a member has a store that is not usable, since that would stay.
 func (c *Client) DeleteIf(ctx context.Context, name string, members [][]rtrs.Addr, check func(Status) error) error {
 	if err := c.needFullKey(name, "delete"); err != nil {
 		return err

@@ -6,7 +6,7 @@
 // the members first, and record.go says what it can find there. The parts are
 //
 //   - the finder, which asks the storage nodes and disturbs no gateway;
-//   - the holders, which lead to a pool's gateway on any host, or hold an idle pool here;
+//   - the broker, which leads to a pool's gateway on any host, or holds an idle pool here;
 //   - the creations, which go on in the background when their callers give up;
 //   - the sweeper, which removes what a failure has left and no call comes back for.
 package controller
@@ -46,7 +46,7 @@ type Controller struct {
 	busy     csi.Busy
 
 	finder        finder
-	holders       *holders
+	broker        *broker
 	placer        placer
 	creations     *creations
 	snapshotNames snapshotNames
@@ -67,7 +67,7 @@ func Start(c Config) (*Controller, error) {
 	}
 	s := &Controller{
 		log: c.Log, gateway: g, client: g.Client(), sessions: sessions,
-		finder: finder{client: g.Client(), nodes: c.Nodes}, holders: newHolders(g, c.IOTimeout), creations: newCreations(c.Log),
+		finder: finder{client: g.Client(), nodes: c.Nodes}, broker: newBroker(g, c.IOTimeout), creations: newCreations(c.Log),
 	}
 	s.sweeper = startSweeper(s, c.SweepEvery)
 	return s, nil

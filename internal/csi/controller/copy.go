@@ -3,6 +3,8 @@ package controller
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -28,6 +30,10 @@ func (c *Controller) createCopy(ctx context.Context, o order, nodes []rmr.NodeSt
 		return made, err
 	}
 	clone := func(h *holder, snapshot string) error {
+		if h.isHere() && h.Shared {
+			return fmt.Errorf("volume %s is shared by %s, whose I/O would wait for the whole copy; it starts once one of them uses the volume, or all are unpublished",
+				h.id(), strings.Join(h.Assignees, ", "))
+		}
 		made, err = c.planCopy(ctx, o, nodes, h, snapshot)
 		if err != nil {
 			return err
@@ -44,7 +50,7 @@ func (c *Controller) createCopy(ctx context.Context, o order, nodes []rmr.NodeSt
 	if origin.hasNoSnapshots() {
 		return made, origin.noSuchSnapshot(o.source.snapshot)
 	}
-	err = c.holders.with(ctx, origin, func(h *holder) error { return clone(h, o.source.snapshot) })
+	err = c.broker.with(ctx, origin, func(h *holder) error { return clone(h, o.source.snapshot) })
 	return made, err
 }
 
@@ -76,7 +82,7 @@ func (o order) sizeForCopyOf(sourceSize int64) (int64, error) {
 }
 
 func (h *holder) clone(ctx context.Context, snapshot string, pool rmr.CreateConfig, progress control.Progress) error {
-	if h.socket.IsRelayed() {
+	if !h.isHere() {
 		pool.Members = forOtherHosts(pool.Members...)
 		pool.Witness = forOtherHosts(pool.Witness)[0]
 	}
@@ -90,7 +96,7 @@ func (c *Controller) withTemporarySnapshot(ctx context.Context, origin volume, n
 	if err := origin.checkReady(); err != nil {
 		return err
 	}
-	err := c.holders.with(ctx, origin, func(h *holder) error {
+	err := c.broker.with(ctx, origin, func(h *holder) error {
 		if err := h.prepareForSnapshots(ctx); err != nil {
 			return err
 		}
@@ -105,7 +111,7 @@ func (c *Controller) withTemporarySnapshot(ctx context.Context, origin volume, n
 	// The pool may have moved to another gateway, which is one reason for a clone to fail.
 	cleanup, cancel := outlasting(ctx, cleanupPatience)
 	defer cancel()
-	left := c.holders.with(cleanup, origin, func(h *holder) error { return h.dropSnapshot(cleanup, name) })
+	left := c.broker.with(cleanup, origin, func(h *holder) error { return h.dropSnapshot(cleanup, name) })
 	if left != nil {
 		c.snapshotNames.doubt(origin.id())
 	}

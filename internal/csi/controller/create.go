@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -53,7 +54,7 @@ func (c *Controller) create(ctx context.Context, o order, progress control.Progr
 	}
 	for _, v := range seen.pools {
 		if v.state() == stateReady {
-			return v, nil
+			return v, c.confirm(ctx, v)
 		}
 	}
 	if err := seen.checkVacant(o); err != nil {
@@ -74,6 +75,20 @@ func (c *Controller) create(ctx context.Context, o order, progress control.Progr
 		return volume{}, err
 	}
 	return c.finish(ctx, o, made)
+}
+
+// confirm makes sure that a volume's state is committed. An earlier call may have got it to only one member,
+// without which the pool would be taken for unfinished, and deleted. Only a finished volume is ever assigned.
+func (c *Controller) confirm(ctx context.Context, v volume) error {
+	if len(v.Assignees) > 0 {
+		return nil
+	}
+	return c.broker.with(ctx, v, func(h *holder) error {
+		if h.state() != stateReady {
+			return fmt.Errorf("volume %s is %s after all; ask again", h.id(), h.state())
+		}
+		return nil
+	})
 }
 
 // checkVacant makes sure that a new pool would not be the second of its name.
@@ -128,7 +143,7 @@ func (c *Controller) finish(ctx context.Context, o order, made rmr.CreateConfig)
 	if err != nil {
 		return volume{}, err
 	}
-	err = c.holders.with(ctx, v, func(h *holder) error {
+	err = c.broker.with(ctx, v, func(h *holder) error {
 		if limits := o.class.limits; limits != (rmr.Limits{}) {
 			settings := gateway.LimitSettings{IOPS: &limits.IOPS, Bandwidth: &limits.Bandwidth}
 			if err := command(ctx, h, gateway.SetLimits, settings); err != nil {

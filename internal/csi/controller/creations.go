@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/rmr-nbd/rmr/internal/control"
+	"github.com/rmr-nbd/rmr/internal/csi"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 )
 
@@ -115,6 +116,18 @@ func (cs *creations) checkUnread(s source) error {
 		}
 	}
 	return nil
+}
+
+// readsFrom reports whether a volume or one of its snapshots is being copied.
+func (cs *creations) readsFrom(v csi.VolumeID) bool {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	for _, c := range cs.running {
+		if c.source.volume == v {
+			return true
+		}
+	}
+	return false
 }
 
 // stop cancels the creations, and waits for them.

@@ -60,7 +60,7 @@ func (v volume) checkUnpublished() error {
 
 // changeAndPurge makes a change, and then deletes the pool if it is retired and no snapshot needs it.
 func (c *Controller) changeAndPurge(ctx context.Context, v volume, change func(*holder) error) error {
-	err := c.holders.with(ctx, v, func(h *holder) error {
+	err := c.broker.with(ctx, v, func(h *holder) error {
 		if err := change(h); err != nil {
 			return err
 		}

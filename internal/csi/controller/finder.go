@@ -101,12 +101,7 @@ func (f finder) search(ctx context.Context, name string) (seen sighting, err err
 	if err != nil {
 		return sighting{}, err
 	}
-	var storing [][]rtrs.Addr
-	for _, n := range seen.nodes {
-		if slices.Contains(n.Pools, name) {
-			storing = append(storing, pathsOf(n.Address))
-		}
-	}
+	storing := f.storing(ctx, name, seen.nodes)
 	if len(storing) == 0 {
 		return seen, nil
 	}
@@ -116,6 +111,26 @@ func (f finder) search(ctx context.Context, name string) (seen sighting, err err
 	}
 	seen.pools, seen.strays, err = f.tellApart(ctx, name, storing)
 	return seen, unavailable(err)
+}
+
+// storing returns the nodes that may have a store of a name. A node does not list one that it cannot open, and tells of that only when asked.
+func (f finder) storing(ctx context.Context, name string, nodes []rmr.NodeStatus) [][]rtrs.Addr {
+	var listing, others [][]rtrs.Addr
+	for _, n := range nodes {
+		switch {
+		case slices.Contains(n.Pools, name):
+			listing = append(listing, pathsOf(n.Address))
+		case n.State == rmr.NodeUp:
+			others = append(others, pathsOf(n.Address))
+		}
+	}
+	if len(others) == 0 {
+		return listing
+	}
+	if _, err := f.survey(ctx, name, others); errors.Is(err, rmr.ErrNoPool) {
+		return listing
+	}
+	return append(listing, others...)
 }
 
 func (f finder) survey(ctx context.Context, name string, nodes [][]rtrs.Addr) (volume, error) {
@@ -141,7 +156,7 @@ func (f finder) tellApart(ctx context.Context, name string, storing [][]rtrs.Add
 		v, err := f.survey(ctx, name, [][]rtrs.Addr{node})
 		known := slices.IndexFunc(pools, func(other volume) bool { return other.ID == v.ID })
 		switch {
-		case errors.Is(err, rmr.ErrNoPool): // It has been deleted meanwhile.
+		case errors.Is(err, rmr.ErrNoPool): // It has none after all.
 		case err != nil:
 			strays = append(strays, stray{node, err})
 		case known < 0:

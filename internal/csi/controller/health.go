@@ -63,7 +63,7 @@ func (c *Controller) health(ctx context.Context, v volume) *spec.VolumeHealth {
 	if v.Holder != "" {
 		ctx, cancel := context.WithTimeout(ctx, holderPatience)
 		defer cancel()
-		if fresh, err := c.holders.ask(ctx, v); err == nil {
+		if fresh, err := c.broker.ask(ctx, v); err == nil {
 			v = fresh
 		}
 	}

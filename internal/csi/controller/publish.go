@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -42,11 +43,19 @@ func (c *Controller) ControllerPublishVolume(ctx context.Context, r *spec.Contro
 
 // parsePublication reports a field that is missing before it says that something does not exist.
 func parsePublication(r *spec.ControllerPublishVolumeRequest) (id csi.VolumeID, p publication, err error) {
-	id, badVolume := csi.ParseVolumeID(r.GetVolumeId())
-	host, badNode := csi.ParseNodeID(r.GetNodeId())
-	access, badAccess := csi.ParseAccess(r.GetVolumeCapability())
-	p = publication{host: host, shared: access.Shared, readOnly: access.ReadOnly || r.GetReadonly()}
-	return id, p, cmp.Or(unlessNotFound(badVolume), unlessNotFound(badNode), badAccess, badVolume, badNode)
+	access, err := csi.ParseAccess(r.GetVolumeCapability())
+	if err != nil {
+		return id, p, err
+	}
+	if err := csi.Required("node id", r.GetNodeId()); err != nil {
+		return id, p, err
+	}
+	id, err = csi.ParseVolumeID(r.GetVolumeId())
+	if err != nil {
+		return id, p, err
+	}
+	host, err := csi.ParseNodeID(r.GetNodeId())
+	return id, publication{host: host, shared: access.Shared, readOnly: access.ReadOnly || r.GetReadonly()}, err
 }
 
 func (c *Controller) publish(ctx context.Context, v volume, p publication) error {
@@ -57,22 +66,33 @@ func (c *Controller) publish(ctx context.Context, v volume, p publication) error
 	if err := p.checkBeside(v); err != nil {
 		return err
 	}
-	err := c.holders.with(ctx, v, func(h *holder) error { return h.assign(ctx, p) })
+	err := c.broker.with(ctx, v, func(h *holder) error {
+		if p.shared && h.isHere() && c.creations.readsFrom(h.id()) {
+			return fmt.Errorf("volume %s is being copied, and a host that shared it would wait with its I/O; try again when that is done", h.id())
+		}
+		return h.assign(ctx, p)
+	})
 	if !errors.Is(err, rmr.ErrHeld) || p.shared {
 		return err
 	}
-	if c.isKeptFor(ctx, v, func(host string) bool { return host == p.host }) {
+	if owner := c.absentOwner(ctx, v); owner == p.host {
 		return nil
 	}
 	return err
 }
 
-// isKeptFor is for a pool whose host has refused it to the controller, and whose gateway is away.
-// That host has served the pool, so its assignment is committed. If it is not shared, there is no other.
-func (c *Controller) isKeptFor(ctx context.Context, v volume, is func(host string) bool) bool {
+// absentOwner is for a pool that the controller has been refused with [rmr.ErrHeld]. If it has no gateway,
+// it is being kept for a host that has served it, as while a node plugin restarts. Nobody can change
+// the assignment then, but it is committed, and so answers a call that would change nothing.
+//
+// absentOwner returns that host, or "" if the pool is shared or the members do not make this certain.
+func (c *Controller) absentOwner(ctx context.Context, v volume) string {
 	now, err := c.finder.survey(ctx, v.Pool, v.nodes)
-	isSure := err == nil && now.ID == v.ID && len(now.Needed) == 0 && now.Holder == ""
-	return isSure && !now.Shared && slices.ContainsFunc(now.Assignees, is)
+	isNewest := err == nil && now.ID == v.ID && len(now.Needed) == 0
+	if !isNewest || now.Holder != "" || now.Shared || len(now.Assignees) == 0 {
+		return ""
+	}
+	return now.Assignees[0]
 }
 
 // checkBeside says why a volume's publications leave no room for this one.
@@ -144,11 +164,11 @@ func (c *Controller) unpublish(ctx context.Context, v volume, host string) error
 	if host == "" {
 		return c.unpublishAll(ctx, v)
 	}
-	err := c.holders.evicting(ctx, v, host, func(h *holder) error { return command(ctx, h, gateway.Unassign, host) })
+	err := c.broker.evicting(ctx, v, host, func(h *holder) error { return command(ctx, h, gateway.Unassign, host) })
 	if !errors.Is(err, rmr.ErrHeld) {
 		return err
 	}
-	if c.isKeptFor(ctx, v, func(other string) bool { return other != host }) {
+	if owner := c.absentOwner(ctx, v); owner != "" && owner != host {
 		return nil
 	}
 	return err
@@ -159,7 +179,7 @@ func (c *Controller) unpublishAll(ctx context.Context, v volume) error {
 	for _, host := range v.Assignees {
 		_ = c.unpublish(ctx, v, host) // Whoever is left is unassigned below.
 	}
-	return c.holders.with(ctx, v, func(h *holder) error {
+	return c.broker.with(ctx, v, func(h *holder) error {
 		for _, host := range h.Assignees {
 			if err := command(ctx, h, gateway.Unassign, host); err != nil {
 				return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
@@ -41,8 +42,11 @@ func (c *Controller) CreateSnapshot(ctx context.Context, r *spec.CreateSnapshotR
 		if err := v.checkReady(); err != nil && v.hasNoSnapshots() {
 			return err
 		}
-		return c.holders.with(ctx, v, func(h *holder) (err error) {
+		return c.broker.with(ctx, v, func(h *holder) (err error) {
 			taken, err = h.takeSnapshot(ctx, id.Name)
+			if csi.Is(err, syscall.ENOSPC) {
+				return status.Error(codes.ResourceExhausted, err.Error())
+			}
 			return err
 		})
 	})

@@ -158,6 +158,9 @@ func TestACopyOutlastsItsCall(t *testing.T) {
 	c.refused(err, codes.Aborted, "still being copied")
 	<-stalled
 	c.refused(c.tryDeleteSnapshot(snapshot), codes.FailedPrecondition, "being copied")
+	source, err := c.finder.survey(c.ctx(), "vol", c.addresses()[:1]) // The stalled node would not answer.
+	c.must(err)
+	c.refused(unavailable(c.publish(c.ctx(), source, publication{host: "a", shared: true})), codes.Unavailable, "being copied")
 	resume()
 	c.eventually("the copy has finished by itself", func() bool { return len(c.volumeIDs()) == 2 })
 	c.wantVolumeData(c.mustCreate(request), "data")
@@ -166,4 +169,15 @@ func TestACopyOutlastsItsCall(t *testing.T) {
 func TestTheLargestVolumeTakesASnapshot(t *testing.T) {
 	c := newCluster(t, "")
 	c.mustSnapshot(c.mustCreate(claim("vol", maxSize, "copies=1")), "s")
+}
+
+func TestTheControllerHoldsNoSharedVolumeForACopy(t *testing.T) {
+	c := newCluster(t, "", "")
+	id := c.mustCreate(claim("vol", mib))
+	c.must(c.tryPublish(id, "a", shared))
+	c.refused(c.tryCreate(copyOf(id, "clone", mib)), codes.Unavailable, "shared by a")
+	u, err := c.stage(id, "a", true)
+	c.must(err)
+	c.must(u.write("data"))
+	c.wantVolumeData(c.mustCreate(copyOf(id, "clone", mib)), "data")
 }

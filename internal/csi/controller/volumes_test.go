@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -135,14 +138,13 @@ func TestABurstOfClaimsAndItsPages(t *testing.T) {
 
 func TestCreationWhileNodesAreDown(t *testing.T) {
 	c := newCluster(t, "a", "b", "c", "d")
-	request := claim("vol", mib, "witness=false", "zones=a,b,c,d")
-	request.AccessibilityRequirements = &spec.TopologyRequirement{Preferred: []*spec.Topology{csi.Topology("a")}}
+	request := claim("vol", mib, "zones=a,b,c")
 	id := c.mustCreate(request)
+	c.mustCreate(claim("pair", mib, "zones=a,b"))
 	stores := c.stores()
-	second := int(stores[1][0] - '0')
 
-	c.setDown(0, second)
-	c.refused(c.tryCreate(request), codes.Unavailable, "may exist already")
+	c.setDown(0, 1)
+	c.refused(c.tryCreate(claim("pair", mib, "zones=a,b")), codes.Unavailable, "may exist already")
 	c.setDown(0)
 	if again := c.mustCreate(request); again != id {
 		t.Fatalf("the repeat has made %s beside %s", again, id)
@@ -384,4 +386,34 @@ func TestCallsShareTheirSessions(t *testing.T) {
 	if first, second := lifeOfAVolume(), lifeOfAVolume(); second != first {
 		t.Fatalf("a second volume has taken %d more connections", second-first)
 	}
+}
+
+// TestARepeatTrustsNoLoneMember has one member say that the volume is finished, which may never have been committed.
+func TestARepeatTrustsNoLoneMember(t *testing.T) {
+	c := newCluster(t, "", "")
+	c.mustCreate(claim("vol", mib))
+	c.setDown(1)
+	c.broker.patience = 100 * time.Millisecond
+	c.refused(c.tryCreate(claim("vol", mib)), codes.Unavailable, "pool vol")
+}
+
+func TestAStoreThatCannotBeOpenedIsNotGone(t *testing.T) {
+	c := newCluster(t, "", "")
+	id := c.mustCreate(claim("vol", mib))
+	move := func(node int, from, to string) {
+		c.setDown(node)
+		dir := c.storage[node].dir
+		c.must(os.Rename(filepath.Join(dir, from), filepath.Join(dir, to)))
+		c.setDown()
+	}
+	move(0, "vol.rmr", "away")
+	c.refused(c.tryDelete(id), codes.Unavailable, "not usable")
+	move(1, "vol.rmr", "away")
+	c.refused(c.tryDelete(id), codes.Unavailable, "not usable")
+	c.refused(c.tryUnpublish(id, "a"), codes.Unavailable, "not usable")
+	c.refused(c.tryCreate(claim("vol", mib)), codes.Unavailable, "not usable")
+	move(0, "away", "vol.rmr")
+	move(1, "away", "vol.rmr")
+	c.must(c.tryDelete(id))
+	c.wantStores()
 }

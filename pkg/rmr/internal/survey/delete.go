@@ -47,8 +47,21 @@ func DeleteIf(ctx context.Context, cfg Config, check func(*Picture) error) error
 		if err := ask(s.picture(c)); err != nil {
 			return err
 		}
+		if err := s.checkNoneStays(c); err != nil {
+			return err
+		}
 		return s.deletePool(c, false)
 	})
+}
+
+// checkNoneStays refuses a pool with a store that would come back with its disk, and may have a newer view.
+func (s *Survey) checkNoneStays(c *plan.Census) error {
+	for id := range (c.View.All() &^ c.Present).All() {
+		if m := &s.Roster.Members[id]; m.Node != nil && m.Node.hasUnusableStore() {
+			return fmt.Errorf("%s: %s; bring it back, or remove the store on its node", s.Roster.Name(&c.View, id), m.Reason)
+		}
+	}
+	return nil
 }
 
 // DeleteUnfinishedClone leaves any other pool alone. It fails if the clone is still being filled.

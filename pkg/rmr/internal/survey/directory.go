@@ -166,6 +166,8 @@ func meantPool(nodes []*Node, reports []*wire.Report) wire.ID {
 	return wire.ID{}
 }
 
+const ofAnotherPool = "its store belongs to another pool of this name"
+
 func dropOtherPools(nodes []*Node, reports []*wire.Report, pool wire.ID) {
 	for i, r := range reports {
 		if r == nil || pool.IsZero() || r.Shape.Pool == pool || r.State.View.ID.IsZero() {
@@ -173,7 +175,7 @@ func dropOtherPools(nodes []*Node, reports []*wire.Report, pool wire.ID) {
 		}
 		reports[i] = nil
 		nodes[i].report = nil
-		nodes[i].err = wire.Refuse(wire.NoStore, "its store belongs to another pool of this name, %s, not to %s", r.Shape.Pool, pool)
+		nodes[i].err = wire.Refuse(wire.NoStore, ofAnotherPool+", %s, not to %s", r.Shape.Pool, pool)
 	}
 }
 

@@ -52,6 +52,12 @@ func (n *Node) knowsNothing() bool {
 	return n.lacksStore() && strings.HasPrefix(n.err.Error(), "the node has no store")
 }
 
+// hasUnusableStore reports whether the node has a store that it cannot read now, as when its disk is missing.
+func (n *Node) hasUnusableStore() bool {
+	_, refused := errors.AsType[*wire.Refusal](n.err)
+	return refused && !n.knowsNothing() && !strings.HasPrefix(n.err.Error(), ofAnotherPool)
+}
+
 // trouble says why the node has not led to the member that should be there, and
 // whether it did answer.
 func (n *Node) trouble() (why string, answered bool) {
