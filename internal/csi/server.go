@@ -71,7 +71,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	impatience := time.AfterFunc(stopPatience, s.server.Stop)
 	defer impatience.Stop()
 	s.server.GracefulStop()
-	<-failed
+	if err := <-failed; !errors.Is(err, grpc.ErrServerStopped) {
+		return err
+	}
 	return nil
 }
 
