@@ -2,8 +2,8 @@ package controller
 
 import (
 	"context"
+	"flag"
 	"path/filepath"
-	"sync/atomic"
 	"testing"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
@@ -30,12 +30,10 @@ func (bareNode) NodeUnpublishVolume(context.Context, *spec.NodeUnpublishVolumeRe
 	return &spec.NodeUnpublishVolumeResponse{}, nil
 }
 
-var suiteHasRun atomic.Bool
-
 // TestSanity runs the part of the upstream suite that needs no device. The guest runs all of it.
 func TestSanity(t *testing.T) {
-	if suiteHasRun.Swap(true) {
-		t.Skip("Ginkgo runs a suite only once in a process")
+	if flag.Lookup("test.count").Value.String() != "1" {
+		t.Skip("Ginkgo would end the process, since it cannot repeat a suite")
 	}
 	c := newCluster(t, "", "", "")
 	dir := t.TempDir()
