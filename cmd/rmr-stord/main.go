@@ -22,6 +22,7 @@ func newApp() *urfave.App {
 			}},
 			inspectCommand(),
 			statusCommand(),
+			checkCommand(),
 			disconnectCommand(),
 			{Name: "stats", Usage: "reset the counters", Subcommands: []*urfave.Command{statsResetCommand()}},
 		},
