@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr"
@@ -9,11 +10,11 @@ import (
 // blockable is an [nbd.Export].
 type blockable interface{ SetBlocked(bool) }
 
-// blockage tells a pool's export when the pool waits for members. Its requests would otherwise
+// blockage tells the exports of a pool and its snapshots when the pool waits for members. Their requests would otherwise
 // keep the memory that the other pools of that NBD server need, and all devices share one server.
 type blockage struct {
 	mu      sync.Mutex
-	export  blockable // nil until there is one
+	exports []blockable
 	blocked bool
 }
 
@@ -22,14 +23,20 @@ func (b *blockage) follow(s rmr.Status) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.blocked = s.State == rmr.Waiting && !s.SnapshotIndexDamaged && !Status{Status: s}.rollbackIsStuck()
-	if b.export != nil {
-		b.export.SetBlocked(b.blocked)
+	for _, export := range b.exports {
+		export.SetBlocked(b.blocked)
 	}
 }
 
-func (b *blockage) setExport(export blockable) {
+func (b *blockage) add(export blockable) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.export = export
+	b.exports = append(b.exports, export)
 	export.SetBlocked(b.blocked)
+}
+
+func (b *blockage) forget(export blockable) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.exports = slices.DeleteFunc(b.exports, func(other blockable) bool { return other == export })
 }

@@ -28,6 +28,7 @@ type snapshotExports struct {
 	pool        servedPool
 	arena       *rtrs.Endpoint
 	server      *nbd.Server
+	blockage    *blockage
 	log         zerolog.Logger
 	listChanged <-chan struct{}
 
@@ -48,6 +49,7 @@ type snapshotExport struct {
 func newSnapshotExports(v *volume, listChanged <-chan struct{}) *snapshotExports {
 	s := &snapshotExports{
 		poolName: v.config.Name, pool: v.pool, arena: v.client.Endpoint, server: v.front.server, log: v.log, listChanged: listChanged,
+		blockage: &v.blockage,
 	}
 	s.current.Store(new([]*snapshotExport))
 	return s
@@ -133,6 +135,7 @@ func (s *snapshotExports) remove(ctx context.Context, exports []*snapshotExport)
 	var removing sync.WaitGroup
 	for _, e := range exports {
 		removing.Go(func() {
+			defer s.blockage.forget(e.export)
 			if err := e.export.Remove(ctx); err != nil {
 				s.log.Warn().Err(err).Str("snapshot", e.name).Msg("dropped a snapshot's clients")
 			}
@@ -151,6 +154,7 @@ func (s *snapshotExports) add(ctx context.Context, pool *rmr.Pool, name string) 
 	if err != nil {
 		return err
 	}
+	s.blockage.add(e.export)
 	longer := append(slices.Clone(s.list()), e)
 	s.current.Store(&longer)
 	return nil

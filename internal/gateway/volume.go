@@ -312,7 +312,7 @@ func (v *volume) offer(id rmr.ID, size int64, blockSize int, idle chan<- struct{
 		return err
 	}
 	v.clients.export.Store(v.export)
-	v.blockage.setExport(v.export)
+	v.blockage.add(v.export)
 	if v.config.Device == "" {
 		return nil
 	}
