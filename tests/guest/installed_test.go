@@ -31,24 +31,35 @@ func TestInstalled(t *testing.T) {
 		equal(t, "exit status", property(t, "rmr-nbd@unknown", "ExecMainStatus"), "2")
 		equal(t, "state", property(t, "rmr-nbd@unknown", "ActiveState"), "failed")
 	})
-	step(t, "leave the mount dirty", func(t *testing.T) {
-		awaitHealthy(t)
-		sh(t, `sysctl -w vm.dirty_expire_centisecs=100000
-			mkdir /mnt/by-hand; mount %s /mnt/by-hand
-			head -c 8M /dev/urandom | tee %s >%s
-			filefrag -e %[2]s | grep delalloc`, poolDevice, dirtyFile, dirtyTwin)
-	})
+	step(t, "leave the mount dirty", leaveMountDirty)
+}
+
+func leaveMountDirty(t *testing.T) {
+	awaitHealthy(t)
+	sh(t, `sysctl -w vm.dirty_expire_centisecs=100000
+		mkdir /mnt/by-hand; mount %s /mnt/by-hand
+		head -c 8M /dev/urandom | tee %s >%s
+		filefrag -e %[2]s | grep delalloc`, poolDevice, dirtyFile, dirtyTwin)
+}
+
+// setUp follows the first steps of an installation guide, with one version of the package.
+func setUp(t *testing.T, guide, version string) {
+	dir := packages(t, version)
+	do := func(heading string) {
+		t.Helper()
+		sh(t, "cd %s\n%s", dir, strings.Join(blocksOfFile(t, guide, heading), ""))
+	}
+	do("1. Every host: the package")
+	do("2. One host: the key")
+	do("3. Each storage host: the daemon")
+	do("4. Each storage host: a disk")
+	addOtherHosts(t)
+	do("5. The compute host: the pool")
+	do("6. The compute host: the mount")
 }
 
 func testManual(t *testing.T) {
-	dir := packages(t, "old")
-	follow(t, dir, "1. Every host: the package")
-	follow(t, dir, "2. One host: the key")
-	follow(t, dir, "3. Each storage host: the daemon")
-	follow(t, dir, "4. Each storage host: a disk")
-	addOtherHosts(t)
-	follow(t, dir, "5. The compute host: the pool")
-	follow(t, dir, "6. The compute host: the mount")
+	setUp(t, docs+"install.md", today)
 
 	equal(t, "mount", sh(t, "findmnt -rno SOURCE,FSTYPE %s", mountPoint), sh(t, "realpath %s", poolDevice)+" ext4")
 	for _, m := range poolStatus(t).Members {
@@ -98,8 +109,8 @@ func testRestarts(t *testing.T) {
 		command := fmt.Sprintf("systemctl %s %s", c[0], c[1])
 		replace(command, func() { sh(t, "%s", command) }, c[1])
 	}
-	replace("upgrade", func() { follow(t, packages(t, "new"), "Upgrading") }, stordUnit, gatewayUnit)
-	sh(t, "/proc/%s/exe --version | grep -F 1.0.1", property(t, gatewayUnit, "MainPID"))
+	replace("upgrade", func() { follow(t, packages(t, later), "Upgrading") }, stordUnit, gatewayUnit)
+	requireVersion(t, gatewayUnit, later)
 
 	l.verify(t)
 	noKernelErrors(t)

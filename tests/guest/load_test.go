@@ -22,6 +22,7 @@ const (
 // load has writers that each append records to a file on the mount, with an
 // fsync after each. Nothing is overwritten, so no later write hides a lost one.
 type load struct {
+	pause    time.Duration // after each record, which bounds the files' growth
 	stopping atomic.Bool
 	running  sync.WaitGroup
 
@@ -33,7 +34,12 @@ type load struct {
 
 func startLoad(t *testing.T) *load {
 	t.Helper()
-	l := &load{}
+	return startPacedLoad(t, 5*time.Millisecond)
+}
+
+func startPacedLoad(t *testing.T, pause time.Duration) *load {
+	t.Helper()
+	l := &load{pause: pause}
 	t.Cleanup(func() { l.stopping.Store(true) })
 	for w := range writers {
 		l.running.Go(func() {
@@ -74,7 +80,7 @@ func (l *load) write(w int) error {
 		l.mu.Lock()
 		l.records[w], l.longest = n+1, max(l.longest, time.Since(began))
 		l.mu.Unlock()
-		time.Sleep(5 * time.Millisecond) // Bounds the files' growth.
+		time.Sleep(l.pause)
 	}
 	return nil
 }

@@ -12,22 +12,24 @@ import (
 // TestRebooted runs on the host that TestInstalled has left, now with 512 MiB of memory.
 func TestRebooted(t *testing.T) {
 	logJournalOnFailure(t)
-	step(t, "mounted at boot", func(t *testing.T) {
-		eventually(t, "the pool is mounted", func() bool { return property(t, mountUnit, "ActiveState") == "active" })
-		sh(t, "cmp %s %s", dirtyFile, dirtyTwin)
-		awaitHealthy(t)
-		for _, m := range poolStatus(t).Members {
-			equal(t, "bytes resynced", m.SyncedBytes, 0)
-		}
-		journal := sh(t, "journalctl -b -o cat | grep -E 'nbd[0-9]|/dev/rmr/vol'")
-		if !strings.Contains(journal, ": clean, ") || strings.Contains(journal, "recover") {
-			t.Errorf("the file system was not clean:\n%s", journal)
-		}
-	})
+	step(t, "mounted at boot", testMountedAtBoot)
 	t.Run("order of the shutdown", testShutdownOrder)
 	step(t, "restart under nbd-client", testNBDClientRecipe)
 	step(t, "writing more than memory holds", testLittleMemory)
 	step(t, "removal", testRemoval)
+}
+
+func testMountedAtBoot(t *testing.T) {
+	eventually(t, "the pool is mounted", func() bool { return property(t, mountUnit, "ActiveState") == "active" })
+	sh(t, "cmp %s %s", dirtyFile, dirtyTwin)
+	awaitHealthy(t)
+	for _, m := range poolStatus(t).Members {
+		equal(t, "bytes resynced", m.SyncedBytes, 0)
+	}
+	journal := sh(t, "journalctl -b -o cat | grep -E 'nbd[0-9]|/dev/rmr/vol'")
+	if !strings.Contains(journal, ": clean, ") || strings.Contains(journal, "recover") {
+		t.Errorf("the file system was not clean:\n%s", journal)
+	}
 }
 
 func testShutdownOrder(t *testing.T) {
@@ -108,7 +110,7 @@ func testRemoval(t *testing.T) {
 
 	follow(t, "/", "Removing")
 	equal(t, "what is left of the package", sh(t, `shopt -s nullglob
-		echo /usr/bin/rmr* /dev/rmr/* /etc/systemd/system/*.wants/rmr-{nbd,scrub,stord.}*; pgrep rmr- || :`), "")
+		echo /usr/bin/rmr* /etc/rmr/*.toml /dev/rmr/* /etc/systemd/system/*.wants/rmr-{nbd,scrub,stord.}*; pgrep rmr- || :`), "")
 	sh(t, "test -s /etc/rmr/key; mount -o ro,offset=%d /var/lib/rmr/big.rmr %s", offset, mountPoint)
 	equal(t, "note", read(t, mountPoint+"/note"), "still served")
 	sh(t, "umount %s", mountPoint)

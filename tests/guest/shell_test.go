@@ -17,7 +17,7 @@ import (
 )
 
 // patience bounds each step. It is long because the CPU is emulated, and may be shared.
-const patience = 5 * time.Minute
+var patience = 5 * time.Minute
 
 var soak = os.Getenv("RMR_SOAK") == "1"
 
@@ -25,6 +25,9 @@ func TestMain(m *testing.M) {
 	if _, err := os.Stat("/run/guest"); err != nil {
 		fmt.Fprintln(os.Stderr, "these tests overwrite disks; run them with scripts/guest-test or scripts/system-test")
 		os.Exit(2)
+	}
+	if os.Getenv("RMR_PACKAGES") != "" {
+		patience *= 3 // One command of the manual may read a whole pool.
 	}
 	// From the shared folder, each start of a program would read it anew.
 	const bin = "/run/rmr-bin"
