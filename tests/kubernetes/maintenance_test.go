@@ -4,7 +4,10 @@ package kubernetes
 
 import (
 	"slices"
+	"strings"
 	"testing"
+
+	"github.com/rmr-nbd/rmr/internal/rig"
 )
 
 func TestClusterKeepsTheKey(t *testing.T) {
@@ -20,6 +23,54 @@ func TestClusterKeepsTheKey(t *testing.T) {
 	}
 }
 
+// servePool serves a pool that needs two of its three members, whose ids follow the hosts' order.
+func (c *cluster) servePool(hosts []*standIn) *rig.Pool {
+	flags := append(c.nodeFlags(hosts[0]), "--member", hosts[1].ip, "--member", hosts[2].ip)
+	return c.Create("vol", 8*mib, nil, append(flags, "--min-copies", "2")...).Serve(flags...)
+}
+
+// leaveBehind writes what a member that is away cannot fetch until the resync is resumed.
+func (c *cluster) leaveBehind(pool *rig.Pool) {
+	c.Run("rmr-nbd", "sync", "pause", "vol")
+	c.Must(pool.Connect().WriteFUA(make([]byte, mib), 0))
+}
+
+func TestClusterUpdatesOneStorageNodeAtATime(t *testing.T) {
+	c := newCluster(t)
+	hosts := c.addStorageHosts(3)
+	c.install()
+	pods := map[string]*standInPod{}
+	for _, host := range hosts {
+		pods[host.name] = host.run("storage")
+	}
+	pool := c.servePool(hosts)
+	stopping := func() []string {
+		return strings.Fields(c.get("pods -l app.kubernetes.io/component=storage", "{.items[?(@.metadata.deletionTimestamp)].spec.nodeName}"))
+	}
+
+	c.install("logLevel=debug")
+	for range hosts {
+		c.eventually("a pod is to stop", func() bool { return len(stopping()) > 0 })
+		old := pods[stopping()[0]]
+		old.startPreStop().Expect(0, "is safe to stop")
+		old.remove()
+		c.leaveBehind(pool)
+		successor := old.host.start("storage")
+		pool.AwaitMember(slices.Index(hosts, old.host)+1, "syncing")
+		if successor.probe() {
+			t.Fatal("a pod is ready while its member is syncing")
+		}
+		c.await("daemonset/rmr-storage", "{.status.currentNumberScheduled} {.status.numberReady}", "3 2")
+		if others := stopping(); len(others) > 0 {
+			t.Fatalf("%q is to stop during the resync on %s", others, old.host.name)
+		}
+		c.Run("rmr-nbd", "sync", "resume", "vol")
+		c.eventually("the successor is ready", successor.probe)
+		c.step(old.host.name + " is updated")
+	}
+	c.kubectl("rollout", "status", "daemonset/rmr-storage")
+}
+
 func TestClusterDrainsOneStorageHostAtATime(t *testing.T) {
 	c := newCluster(t)
 	hosts := c.addStorageHosts(3)
@@ -29,10 +80,8 @@ func TestClusterDrainsOneStorageHostAtATime(t *testing.T) {
 		storage = append(storage, host.run("storage"))
 		guards = append(guards, host.run("drain-guard"))
 	}
-	rmrNBD := func(args ...string) []string { return slices.Concat([]string{"rmr-nbd"}, args, c.nodeFlags(hosts[2])) }
-	c.Expect(0, `10.0.0.3:1234 +up +rack3`, rmrNBD("list")...)
-	pool := c.Create("vol", 8*mib, nil, append(c.nodeFlags(hosts[2]), "--member", hosts[0].ip, "--member", hosts[1].ip, "--min-copies", "2")...)
-	pool.Serve(c.nodeFlags(hosts[2])...)
+	c.Expect(0, `10.0.0.3:1234 +up +rack3`, append([]string{"rmr-nbd", "list"}, c.nodeFlags(hosts[2])...)...)
+	pool := c.servePool(hosts)
 	awaitBudget := func(want string) {
 		c.await("pdb/rmr-drain-guard", "{.status.currentHealthy} {.status.disruptionsAllowed}", want)
 	}
@@ -47,8 +96,7 @@ func TestClusterDrainsOneStorageHostAtATime(t *testing.T) {
 	guards[0].startPreStop().Expect(0, "is safe to stop")
 	guards[0].remove()
 	storage[0].remove()
-	c.Run("rmr-nbd", "sync", "pause", "vol")
-	c.Must(pool.Connect().WriteFUA(make([]byte, mib), 0))
+	c.leaveBehind(pool)
 	drain("host2", refused)
 	c.step("the first host is drained, and the second is refused")
 
@@ -56,7 +104,7 @@ func TestClusterDrainsOneStorageHostAtATime(t *testing.T) {
 	preStop := storage[1].startPreStop()
 	returned := hosts[0].start("storage")
 	guard := hosts[0].start("drain-guard")
-	pool.AwaitMember(2, "syncing")
+	pool.AwaitMember(1, "syncing")
 	if returned.probe() || guard.probe() {
 		t.Fatal("a pod is ready while its member is syncing")
 	}
