@@ -55,12 +55,10 @@ func (c *cluster) awaitWrites() {
 	c.eventually("the pod writes", func() bool { return c.written() >= before+3 })
 }
 
-// awaitReady returns the name of a component's pod in the guest.
-func (c *cluster) awaitReady(component string) (pod string) {
+// awaitReady waits for a component's pod in the guest.
+func (c *cluster) awaitReady(component string) {
 	c.t.Helper()
-	pod = c.podOf(component, "guest")
-	c.await("pod/"+pod, readyCondition, "True")
-	return pod
+	c.await("pod/"+c.podOf(component, "guest"), readyCondition, "True")
 }
 
 // replacePod deletes a component's pod in the guest, and waits for its successor.
