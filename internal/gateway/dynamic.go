@@ -155,11 +155,14 @@ func (g *Gateway) delist(v *volume) {
 
 // detach removes the volume's devices. The pool's own goes last, so that it stays if another must.
 func (v *volume) detach(ctx context.Context, force bool) error {
-	if v.opened.Load() {
-		if err := v.devices.detachAll(ctx, force); err != nil {
-			return err
-		}
+	detachOwn := func() error { return v.detachOwn(ctx, force) }
+	if !v.opened.Load() {
+		return detachOwn()
 	}
+	return v.devices.closeAfterDetaching(ctx, force, detachOwn)
+}
+
+func (v *volume) detachOwn(ctx context.Context, force bool) error {
 	k := v.kernel.Load()
 	if k == nil {
 		return nil

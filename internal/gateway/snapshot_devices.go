@@ -43,8 +43,9 @@ type snapshotDevices struct {
 	grace    time.Duration
 	resend   time.Duration
 	log      zerolog.Logger
+	resumes  bool // it takes over the devices that earlier gateways have left
 
-	changing sync.Mutex // held while a device is attached, and while closed is set
+	changing sync.Mutex // held while devices are attached or removed, and while closed is set
 	closed   bool
 
 	mu     sync.Mutex
@@ -62,7 +63,7 @@ type snapshotDevice struct {
 func newSnapshotDevices(v *volume) *snapshotDevices {
 	return &snapshotDevices{
 		poolName: v.config.Name, pool: v.pool, arena: v.client.Endpoint, server: nbd.NewServer(nbd.Config{Log: v.log}),
-		grace: v.config.Grace, resend: v.resend, log: v.log,
+		grace: v.config.Grace, resend: v.resend, log: v.log, resumes: !v.config.holdsOnly() && !v.config.Migratable,
 	}
 }
 
@@ -239,21 +240,35 @@ func (s *snapshotDevices) checkDetached(ctx context.Context, name string) error 
 	return err
 }
 
-// detachAll removes the devices that this gateway serves, and stops at the first that it cannot.
-func (s *snapshotDevices) detachAll(ctx context.Context, force bool) error {
-	for _, d := range s.list() {
-		current, err := device.FindSnapshot(d.Pool, d.Name)
-		if err != nil {
-			return err
+// closeAfterDetaching removes the devices, calls last, and then refuses new devices. It stops at the first failure.
+// No device is attached or resumed in between, which could be mounted and would then be left without a gateway.
+func (s *snapshotDevices) closeAfterDetaching(ctx context.Context, force bool, last func() error) error {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	attached, err := device.Snapshots(s.poolName)
+	if err != nil {
+		return err
+	}
+	for _, d := range attached {
+		if !s.serves(d) && !s.willResume(d) {
+			continue
 		}
-		if current == nil || !current.Is(d.SnapshotID) {
-			continue // It has just been detached.
-		}
-		if err := current.Detach(ctx, force); err != nil {
+		if err := d.Detach(ctx, force); err != nil && d.Attached() {
 			return fmt.Errorf("snapshot %s: %w", d.Name, err)
 		}
 	}
+	if err := last(); err != nil {
+		return err
+	}
+	s.closed = true
 	return nil
+}
+
+// willResume reports whether a device waits for this gateway. It needs s.changing.
+func (s *snapshotDevices) willResume(d device.Snapshot) bool {
+	id := s.pool.Status().ID
+	isOfThisPool := id == rmr.ID{} || id == d.PoolID
+	return s.resumes && !s.closed && isOfThisPool && !d.Served()
 }
 
 // awaitNone returns once no device is left and none can be attached, or ctx ends.

@@ -169,7 +169,7 @@ func (v *volume) run(ctx context.Context, usable func()) error {
 		end()
 	}()
 	go v.flushWhenIdle(serving, idle)
-	if !v.config.holdsOnly() && !v.config.Migratable {
+	if v.devices.resumes {
 		v.devices.resumeAll(serving)
 	}
 	go v.expireInherited(serving)
