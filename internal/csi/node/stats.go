@@ -5,8 +5,8 @@ package node
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
+	"time"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
@@ -15,7 +15,6 @@ import (
 
 	"github.com/rmr-nbd/rmr/internal/csi"
 	"github.com/rmr-nbd/rmr/internal/gateway"
-	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
 // volumeAt fails with the code NotFound unless the volume is staged or published at the path.
@@ -87,7 +86,7 @@ func (s *Service) NodeGetVolumeHealth(_ context.Context, request *spec.NodeGetVo
 	v, err := s.lookUp(r)
 	switch {
 	case errors.As(err, new(lostError)):
-		health.HealthStatuses = problem(spec.VolumeHealthErrorType_INACCESSIBLE, "DeviceFailed", err.Error())
+		health.HealthStatuses = inaccessible("DeviceFailed", err.Error())
 	case err != nil:
 		return nil, err
 	default:
@@ -98,17 +97,14 @@ func (s *Service) NodeGetVolumeHealth(_ context.Context, request *spec.NodeGetVo
 
 func problemsOf(pool gateway.Status) []*spec.VolumeHealth_VolumeHealthEntry {
 	switch {
-	case len(pool.BadOffsets) > 0:
-		message := fmt.Sprintf("pool %s: the block at byte %d is bad on every member", pool.Pool, pool.BadOffsets[0])
-		return problem(spec.VolumeHealthErrorType_DATA_LOSS, "BadBlocks", message)
-	case pool.State == rmr.Healthy, pool.Standby:
-		return nil
 	case pool.Serving():
-		return problem(spec.VolumeHealthErrorType_DEGRADED, "PoolDegraded", pool.Summary())
+		return csi.Ailments(pool.Status, time.Now())
+	case pool.Standby:
+		return nil // The host that has the shared volume knows.
 	}
-	return problem(spec.VolumeHealthErrorType_INACCESSIBLE, "PoolWaiting", pool.Summary())
+	return inaccessible("PoolWaiting", pool.Summary())
 }
 
-func problem(kind spec.VolumeHealthErrorType, reason, message string) []*spec.VolumeHealth_VolumeHealthEntry {
-	return []*spec.VolumeHealth_VolumeHealthEntry{{Status: kind, Reason: reason, Message: message}}
+func inaccessible(reason, message string) []*spec.VolumeHealth_VolumeHealthEntry {
+	return []*spec.VolumeHealth_VolumeHealthEntry{{Status: spec.VolumeHealthErrorType_INACCESSIBLE, Reason: reason, Message: message}}
 }
