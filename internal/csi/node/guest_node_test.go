@@ -3,6 +3,7 @@
 package node_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -32,6 +33,7 @@ func TestGuestNode(t *testing.T) {
 	s.run("a kill during mkfs", killDuringMkfs)
 	s.run("a frozen node is fenced", frozenNodeIsFenced)
 	s.run("a device that is gone is unstaged", goneDeviceIsUnstaged)
+	s.run("a device that cannot be resumed is unstaged", unservedDeviceIsUnstaged)
 	s.run("a waiting pool is unstaged", waitingPoolIsUnstaged) // It leaves no storage node.
 }
 
@@ -154,7 +156,11 @@ func dataIsNeverFormatted(s *site) {
 	}
 	a.Capability = xfs
 	s.refused(a.Stage(), codes.FailedPrecondition, "holds ext4 and not xfs")
+
+	// A file system that cannot be grown is still mounted.
+	defer s.override("resize2fs", "exit 1")()
 	a = s.use(s.a, a.As(ext4))
+	s.a.Await("may not fill its volume")
 	s.wantBlock(dataFile(a), 0, 2)
 	s.leave(a)
 }
@@ -306,17 +312,31 @@ func goneDeviceIsUnstaged(s *site) {
 	s.leave(a)
 }
 
+func unservedDeviceIsUnstaged(s *site) {
+	a := s.use(s.a, s.cluster.Create("unserved", smallSize, raw))
+	s.a.Stop()
+	// A read-only export cannot stand behind a writable device.
+	record := filepath.Join(s.a.Kubelet, "state", "unserved.json")
+	text, err := os.ReadFile(record)
+	s.must(err)
+	s.must(os.WriteFile(record, bytes.Replace(text, []byte(`"read_only":false`), []byte(`"read_only":true`), 1), 0o600))
+	s.a.Start()
+	s.awaitHealth(a, "DeviceFailed")
+	s.leave(a)
+	s.a.Await(`"pool":"unserved".*removed by force`)
+}
+
 func waitingPoolIsUnstaged(s *site) {
 	a := s.use(s.a, s.cluster.Create("waiting", smallSize, ext4))
 	s.must(os.WriteFile(dataFile(a), numbered(1), 0o600))
 	s.cluster.Stords[0].Kill()
-	s.awaitHealth(a, "PoolDegraded")
+	s.awaitHealth(a, "MemberTrouble")
 	for _, stord := range s.cluster.Stords[1:] {
 		stord.Kill()
 	}
 	s.awaitHealth(a, "PoolWaiting")
 	s.leave(a)
-	s.a.Await("removed by force")
+	s.a.Await(`"pool":"waiting".*removed by force`)
 }
 
 var isStopped = regexp.MustCompile(`State:\s+T`)

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -35,13 +36,23 @@ var (
 	raw  = csirig.Block(spec.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER)
 )
 
+// programs copies the commands into the guest's memory, from where they start four times as fast as from the host.
+var programs = sync.OnceValues(func() (string, error) {
+	dir, err := os.MkdirTemp("/run", "bin")
+	if err != nil {
+		return "", err
+	}
+	const script = `cp "$(command -v rmr-csi)" "$(command -v rmr-stord)" "$0" && ln -s "$(command -v rmr-nbd)" "$0"`
+	return dir, exec.Command("sh", "-c", script, dir).Run()
+})
+
 func newHost(t rig.T) *rig.Rig {
 	t.Helper()
-	program, err := exec.LookPath("rmr-csi")
+	bin, err := programs()
 	if err != nil {
-		t.Fatalf("%v; run this test with scripts/guest-test", err)
+		t.Fatalf("cannot copy the commands: %v; run this test with scripts/guest-test", err)
 	}
-	return rig.New(t, filepath.Dir(program), "/run")
+	return rig.New(t, bin, "/run")
 }
 
 // current gives failures to the subtest that runs, and keeps processes until the whole test ends.
@@ -93,7 +104,7 @@ func (s *site) run(name string, scenario func(*site)) {
 		scenario(s)
 	})
 	s.T = s.whole
-	if !passed && os.Getenv("GO_ON") == "" {
+	if !passed {
 		s.FailNow()
 	}
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/onsi/gomega"
 
 	"github.com/rmr-nbd/rmr/internal/rig/csirig"
-	"github.com/rmr-nbd/rmr/pkg/nbd"
 )
 
 // allowedSkips are the suite's reasons for leaving out a capability that the driver does not claim.
@@ -31,7 +30,7 @@ var allowedSkips = []string{
 func TestGuestSanity(t *testing.T) {
 	host := newHost(t)
 	cluster := csirig.NewCluster(host, host.Stords(3))
-	node := cluster.NewNode(host, "a").Start()
+	node := cluster.NewNode(host, "a", "nbd10", "nbd11").Start()
 
 	config := sanity.NewTestConfig()
 	config.Address = node.Endpoint
@@ -57,7 +56,7 @@ func TestGuestSanity(t *testing.T) {
 	if node.Count("formatting the volume") == 0 {
 		t.Error("no volume was staged")
 	}
-	left, err := nbd.FindDevices("rmr:")
+	left, err := filepath.Glob(host.Path("block/*/backend"))
 	if len(left) > 0 || err != nil {
 		t.Errorf("devices are left: %v, %v", left, err)
 	}
