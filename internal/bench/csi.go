@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"github.com/rmr-nbd/rmr/internal/rig"
@@ -24,10 +25,18 @@ func csi(b *bench) {
 		return
 	}
 	b.runInGuest("csi", 30*time.Minute, "-m", "nbd,ext4")
+
+	// The plugin needs the guest for its devices. Its gateway, which does nearly all its work at rest, does not.
+	s, _ := b.crowd(csiVolumes)
+	share := b.restingShares(s.daemons[:1])[0]
+	fmt.Printf("\nOn this host, without emulation or devices, a gateway of %d such pools takes %.1f%% of a core at rest.\n", csiVolumes, share)
 }
 
 func csiInGuest(b *bench) {
+	// The plugin starts its own program for each unstaging, which is slow from the host's files.
 	host := b.host("/run")
+	host.Run("cp", filepath.Join(b.bin, "rmr-csi"), filepath.Join(b.bin, "rmr-stord"), filepath.Join(b.bin, "rmr-nbd"), host.Dir)
+	host = host.With(host.Dir)
 	host.Run("rmr-nbd", "keygen", "key")
 	key := []string{"--key-file", host.Path("key")}
 	cluster := csirig.NewCluster(host, b.members(host, key...), key...)
