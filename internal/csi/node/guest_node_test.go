@@ -23,6 +23,7 @@ import (
 )
 
 func TestGuestNode(t *testing.T) {
+	t.Parallel() // with the conformance suite, whose node has other devices
 	s := newSite(t)
 	s.run("ext4 grows and is published read-only", ext4GrowsAndIsPublishedReadOnly)
 	s.run("a larger XFS clone is mounted beside its origin", largerCloneIsMountedBesideItsOrigin)

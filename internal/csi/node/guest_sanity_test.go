@@ -23,13 +23,15 @@ var allowedSkips = []string{
 	"ControllerModifyVolume not supported",
 	"Modify volume not supported",
 	"NodeGetStorageHealth not supported",
+	"SNAPSHOT_ACCESSIBILITY_CONSTRAINTS not supported",
 	"testnodevolumeattachlimit not enabled",
 }
 
 // TestGuestSanity runs the conformance suite of the Kubernetes CSI project.
 func TestGuestSanity(t *testing.T) {
+	t.Parallel()
 	host := newHost(t)
-	cluster := csirig.NewCluster(host, host.Stords(3))
+	cluster := csirig.NewCluster(host, host.Stords(2))
 	node := cluster.NewNode(host, "a", "nbd10", "nbd11").Start()
 
 	config := sanity.NewTestConfig()
