@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/internal/size"
@@ -32,26 +33,30 @@ func JudgeSpace(rooms []rmr.Room, poolSize, snapshotSpace int64) []Finding {
 	return findings
 }
 
-// JudgeSectors warns of each disk whose physical sectors are larger than a pool's blocks.
+// JudgeSectors warns once of all the disks whose physical sectors are larger than a pool's blocks.
 func JudgeSectors(rooms []rmr.Room, blockSize int) []Finding {
 	const largestBlock = 4096
 	if blockSize == largestBlock {
 		return nil
 	}
-	var findings []Finding
+	var addresses []string
+	sector := 0
 	for _, r := range rooms {
-		if r.PhysicalSector <= blockSize {
-			continue
+		if r.PhysicalSector > blockSize {
+			addresses = append(addresses, r.Address)
+			sector = max(sector, r.PhysicalSector)
 		}
-		findings = append(findings, Finding{
-			Level:   Warning,
-			Subject: r.Address,
-			Text: fmt.Sprintf("the pool has blocks of %d bytes, and its disk has physical sectors of %d, so a smaller write is slow, "+
-				"and a power cut during it can damage the rest of the sector", blockSize, r.PhysicalSector),
-			Cure: "create the pool with --block-size 4096, or put a file system with blocks of 4096 bytes on it",
-		})
 	}
-	return findings
+	if addresses == nil {
+		return nil
+	}
+	return []Finding{{
+		Level:   Warning,
+		Subject: strings.Join(addresses, " and "),
+		Text: fmt.Sprintf("the pool has blocks of %d bytes, and its disk has physical sectors of %d, so a smaller write is slow, "+
+			"and a power cut during it can damage the rest of the sector", blockSize, sector),
+		Cure: "create the pool with --block-size 4096, or put a file system with blocks of 4096 bytes on it",
+	}}
 }
 
 func (p Pool) examineSpace(ctx context.Context, client *gateway.Client, s rmr.Status) []Finding {

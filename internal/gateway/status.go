@@ -115,7 +115,7 @@ func (v *volume) status() Status {
 		p.Device = k.device.Path()
 	}
 	s := Status{Status: v.poolStatus(), Gateway: p}
-	if s.Holder != "" {
+	if s.Holder != "" && !s.Standby { // A standby has the holder's whole name from the members.
 		s.Holder = holderName(s.Holder)
 	}
 	switch {

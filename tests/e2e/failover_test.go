@@ -33,6 +33,7 @@ func expectStandby(t *testing.T, standby, holder *rig.Pool) {
 	h.Run("rmr-nbd", "wait", "vol", "--timeout", "1m")
 	h.Expect(0, `standby +on this host`, "rmr-nbd", "status", "vol")
 	h.Expect(exitWorse, "standing by", "rmr-nbd", "status", "vol", "--local")
+	h.Expect(exitWorse, `holder +\S+ \(pid \d+\)\n`, "rmr-nbd", "status", "vol", "--local")
 	h.Expect(exitWorse, "gave up", "rmr-nbd", "wait", "vol", "--local", "--timeout", "100ms")
 	s := standby.Status()
 	if !s.Standby || s.ServedHere || !strings.Contains(s.Holder, fmt.Sprintf("(pid %d)", holder.Gateway.PID())) {
