@@ -120,8 +120,7 @@ func judgeSafeToStop(pool rmr.Status, own rmr.MemberStatus) *Finding {
 	if own.State == rmr.MemberNormal && !own.Witness {
 		copiesLeft--
 	}
-	wouldServe := own.SafeToStop || pool.Holder == ""
-	if wouldServe && copiesLeft >= pool.MinCopies {
+	if own.SafeToStop && copiesLeft >= pool.MinCopies {
 		return nil
 	}
 	for _, other := range pool.Members {
@@ -133,6 +132,9 @@ func judgeSafeToStop(pool rmr.Status, own rmr.MemberStatus) *Finding {
 		return blocker(pool.Pool, "it needs this node, and %s", describe(own))
 	}
 	// All members are well, so waiting would not help.
+	if pool.Holder == "" {
+		return &Finding{Pool: pool.Pool, Text: "its gateway is away, and may need this node to start again"}
+	}
 	return &Finding{Pool: pool.Pool, Text: "it has no copy to spare, so its clients will wait while this node is away"}
 }
 
