@@ -18,9 +18,11 @@ existingSecret: ""
 encrypt: true
 logLevel: info
 
-# A volume's copies go to different zones, and one goes to the zone of its first pod.
-#   host:  each host is a zone.
+# A volume's copies go to different zones, and one goes to the zone of its first pod. Choose this
+# at the install, because the kubelet refuses a driver whose zone has changed.
+#   host:  each host is a zone. A storage host's name may then have at most 64 characters.
 #   label: the host's label topology.kubernetes.io/zone, which pods inherit from Kubernetes 1.35 on.
+#   none:  copies go to different storage nodes, wherever the pod is.
 zone: host
 
 storage:
@@ -28,8 +30,10 @@ storage:
   # run outside the cluster, and members and existingSecret are required.
   enabled: true
   label: rmr-nbd.io/storage
-  # The folder on each host that holds the data.
+  # The folder on each host that holds the data. An upgrade cannot change it.
   dir: /var/lib/rmr
+  # With false, a host that lacks the folder runs no storage node, and so does not pass for an empty one.
+  createDir: true
   port: 1234
   # With true it listens on every address of the host, as a separate storage network needs.
   listenEverywhere: false

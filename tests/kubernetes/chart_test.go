@@ -70,7 +70,7 @@ func TestChartGivesOnlyFlagsThatExist(t *testing.T) {
 	h.Must(buildCommands(bin))
 	checked := 0
 	for _, c := range containersOf(render(h, most)) {
-		for _, argv := range [][]string{slices.Concat(c.Command, c.Args), c.ReadinessProbe.Exec.Command, c.Lifecycle.PreStop.Exec.Command} {
+		for _, argv := range [][]string{slices.Concat(c.Command, c.Args), c.probe(), c.Lifecycle.PreStop.Exec.Command} {
 			if len(argv) == 0 || !strings.HasPrefix(argv[0], "rmr-") {
 				continue
 			}
@@ -163,6 +163,16 @@ func TestChartKeepsTheKeyAndTheTokenApart(t *testing.T) {
 			if mount.Name == "key" && isSidecar || mount.Name == "token" && !isSidecar {
 				t.Errorf("%s gets the %s", c.Name, mount.Name)
 			}
+		}
+	}
+}
+
+// An update deletes every unready pod of a DaemonSet at once, whatever its limit is.
+func TestChartLetsNoDaemonBecomeUnready(t *testing.T) {
+	t.Parallel()
+	for _, c := range containersOf(ofKind(render(rig.New(t, "", "")), "DaemonSet")) {
+		if len(c.ReadinessProbe.Exec.Command) > 0 {
+			t.Errorf("%s has a readiness probe", c.Name)
 		}
 	}
 }

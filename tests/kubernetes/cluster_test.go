@@ -90,14 +90,18 @@ func (c *cluster) startSnapshotController() {
 	c.startDaemon("snapshot-controller", "--feature-gates=CSIVolumeGroupSnapshot=false", "--kubeconfig="+c.writeKubeconfig("snapshots", token))
 }
 
-// install also upgrades.
-func (c *cluster) install(values ...string) {
-	c.t.Helper()
+// installCommand also upgrades.
+func installCommand(values ...string) []string {
 	argv := []string{"helm", "upgrade", "--install", "rmr", chartDir, "--set", "image=localhost/rmr:soak"}
 	for _, value := range values {
 		argv = append(argv, "--set", value)
 	}
-	c.Run(argv...)
+	return argv
+}
+
+func (c *cluster) install(values ...string) {
+	c.t.Helper()
+	c.Run(installCommand(values...)...)
 }
 
 func (c *cluster) addAddress(ip string) { c.Run("ip", "address", "replace", ip+"/32", "dev", "lo") }

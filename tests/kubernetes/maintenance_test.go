@@ -23,6 +23,19 @@ func TestClusterKeepsTheKey(t *testing.T) {
 	}
 }
 
+func TestClusterRefusesValuesThatWouldStopTheStorage(t *testing.T) {
+	c := newCluster(t)
+	c.addStorageHosts(2)
+	c.install()
+	c.Expect(1, "the data is in /var/lib/rmr", installCommand("storage.dir=/srv/rmr")...)
+	c.install("storage.dir=/var/lib/rmr/")
+
+	c.create(`{apiVersion: v1, kind: Node, metadata: {name: %s, labels: {rmr-nbd.io/storage: "true"}},
+  status: {addresses: [{type: InternalIP, address: "fd00::9"}]}}`, strings.Repeat("n", 65))
+	c.Expect(1, "too long for a zone", installCommand()...)
+	c.Expect(0, `The storage nodes are 10.0.0.1:1234 10.0.0.2:1234 \[fd00::9\]:1234`, installCommand("zone=none")...)
+}
+
 // servePool serves a pool that needs two of its three members, whose ids follow the hosts' order.
 func (c *cluster) servePool(hosts []*standIn) *rig.Pool {
 	flags := append(c.nodeFlags(hosts[0]), "--member", hosts[1].ip, "--member", hosts[2].ip)
@@ -38,7 +51,7 @@ func (c *cluster) leaveBehind(pool *rig.Pool) {
 func TestClusterUpdatesOneStorageNodeAtATime(t *testing.T) {
 	c := newCluster(t)
 	hosts := c.addStorageHosts(3)
-	c.install()
+	c.install("zone=none")
 	pods := map[string]*standInPod{}
 	for _, host := range hosts {
 		pods[host.name] = host.run("storage")
@@ -48,7 +61,7 @@ func TestClusterUpdatesOneStorageNodeAtATime(t *testing.T) {
 		return strings.Fields(c.get("pods -l app.kubernetes.io/component=storage", "{.items[?(@.metadata.deletionTimestamp)].spec.nodeName}"))
 	}
 
-	c.install("logLevel=debug")
+	c.install("zone=none", "logLevel=debug")
 	for range hosts {
 		c.eventually("a pod is to stop", func() bool { return len(stopping()) > 0 })
 		old := pods[stopping()[0]]

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -44,8 +45,14 @@ type container struct {
 	Command, Args  []string
 	Env            []variable
 	VolumeMounts   []struct{ Name, MountPath string }
+	StartupProbe   hook
 	ReadinessProbe hook
 	Lifecycle      struct{ PreStop hook }
+}
+
+// probe returns the command of the container's one probe, if it has any.
+func (c container) probe() []string {
+	return slices.Concat(c.StartupProbe.Exec.Command, c.ReadinessProbe.Exec.Command)
 }
 
 type hook struct {

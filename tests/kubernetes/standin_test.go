@@ -73,11 +73,11 @@ func (h *standIn) start(component string) *standInPod {
 	return p
 }
 
-// probe runs the pod's readiness probe, and tells the API server the outcome.
+// probe runs the pod's probe, and tells the API server the outcome.
 func (p *standInPod) probe() (ready bool) {
 	c := p.host.c
 	first := p.Spec.Containers[0]
-	command := first.ReadinessProbe.Exec.Command
+	command := first.probe()
 	ready = len(command) == 0 || c.Try(p.inside(first, command)...).Status == 0
 	status := "False"
 	if ready {

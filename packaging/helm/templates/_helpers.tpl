@@ -50,6 +50,9 @@ labels:
 {{- $members := list -}}
 {{- range (lookup "v1" "Node" "" "").items -}}
   {{- if eq (get (.metadata.labels | default dict) $.Values.storage.label) "true" -}}
+    {{- if and (eq $.Values.zone "host") (gt (len .metadata.name) 64) -}}
+      {{- fail (printf "the name of the storage host %s is too long for a zone, which has at most 64 characters; set zone to none or label" .metadata.name) -}}
+    {{- end -}}
     {{- $host := "" -}}
     {{- range .status.addresses -}}
       {{- if and (eq .type "InternalIP") (not $host) }}{{ $host = .address }}{{ end -}}
@@ -93,9 +96,13 @@ capabilities:
 
 {{- define "rmr.zoneVariable" -}}
 - name: ZONE
+  {{- if eq .Values.zone "none" }}
+  value: ""
+  {{- else }}
   valueFrom:
     fieldRef:
       fieldPath: {{ eq .Values.zone "host" | ternary "spec.nodeName" "metadata.labels['topology.kubernetes.io/zone']" }}
+  {{- end }}
 {{- end -}}
 
 {{- define "rmr.keyArgs" -}}

@@ -13,7 +13,7 @@ volumes:
   - name: data
     hostPath:
       path: {{ quote .Values.storage.dir }}
-      type: DirectoryOrCreate
+      type: {{ .Values.storage.createDir | ternary "DirectoryOrCreate" "Directory" }}
   - name: run
     hostPath:
       path: /run/rmr-stord
@@ -26,17 +26,17 @@ volumes:
   {{- include "rmr.keyVolume" . | nindent 2 }}
 {{- end -}}
 
-{{- define "rmr.storageChecks" -}}
-readinessProbe:
-  periodSeconds: 15
-  timeoutSeconds: 90
-  failureThreshold: 1
-  exec:
-    command:
-      - rmr-stord
-      - check
-      - ready
-      {{- include "rmr.keyArgs" . | nindent 6 }}
+{{- define "rmr.checkReady" -}}
+timeoutSeconds: 90
+exec:
+  command:
+    - rmr-stord
+    - check
+    - ready
+    {{- include "rmr.keyArgs" . | nindent 4 }}
+{{- end -}}
+
+{{- define "rmr.waitUntilSafe" -}}
 lifecycle:
   preStop:
     exec:
@@ -46,4 +46,15 @@ lifecycle:
         - safe-to-stop
         - --wait={{ int .Values.storage.stopWaitSeconds }}s
         {{- include "rmr.keyArgs" . | nindent 8 }}
+{{- end -}}
+
+{{/* rmr.keepFolder refuses an upgrade after which every storage node would find no store. */}}
+{{- define "rmr.keepFolder" -}}
+{{- with lookup "apps/v1" "DaemonSet" .Release.Namespace (printf "%s-storage" .Release.Name) -}}
+  {{- range .spec.template.spec.volumes -}}
+    {{- if and (eq .name "data") (ne (clean .hostPath.path) (clean $.Values.storage.dir)) -}}
+      {{- fail (printf "storage.dir is %s, and the data is in %s; set it to that, since the chart moves no data" $.Values.storage.dir .hostPath.path) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
 {{- end -}}

@@ -39,8 +39,12 @@ spec:
   # Each sidecar elects its own leader, so a second replica would split a volume's calls between
   # two controllers. The election keeps a pod on a lost host from working beside its successor.
   replicas: 1
+  # Recreate would wait for a pod on a dead host, which never ends.
   strategy:
-    type: Recreate
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 0
+      maxUnavailable: 1
   selector:
     matchLabels:
       {{- include "rmr.selector" (list . "controller") | nindent 6 }}

@@ -44,7 +44,11 @@ spec:
         - name: guard
           {{- include "rmr.image" . | nindent 10 }}
           command: [sh, -c, "trap exit TERM; sleep infinity & wait"]
-          {{- include "rmr.storageChecks" . | nindent 10 }}
+          readinessProbe:
+            periodSeconds: 15
+            failureThreshold: 1
+            {{- include "rmr.checkReady" . | nindent 12 }}
+          {{- include "rmr.waitUntilSafe" . | nindent 10 }}
           securityContext:
             {{- include "rmr.confined" . | nindent 12 }}
           resources:

@@ -1,4 +1,5 @@
 {{- if .Values.storage.enabled }}
+{{- include "rmr.keepFolder" . }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -40,7 +41,12 @@ spec:
                 fieldRef:
                   fieldPath: status.hostIP
             {{- include "rmr.zoneVariable" . | nindent 12 }}
-          {{- include "rmr.storageChecks" . | nindent 10 }}
+          # This is no readiness probe, because an update deletes all unready pods at once.
+          startupProbe:
+            periodSeconds: 10
+            failureThreshold: 100000000  # No resync is too long.
+            {{- include "rmr.checkReady" . | nindent 12 }}
+          {{- include "rmr.waitUntilSafe" . | nindent 10 }}
           securityContext:
             {{- if .Values.storage.privileged }}
             privileged: true
