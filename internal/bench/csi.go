@@ -41,7 +41,9 @@ func csiInGuest(b *bench) {
 	key := []string{"--key-file", host.Path("key")}
 	cluster := csirig.NewCluster(host, b.members(host, key...), key...)
 	node := cluster.NewNode(host, "a")
-	node.Flags = b.gatewayFlags
+	// Polling a hundred pools nearly saturates the guest, whose members would then be dropped as silent.
+	// Polls are as frequent with this time-out as with the default.
+	node.Flags = append([]string{"--io-timeout", "1m"}, b.gatewayFlags...)
 	node.Start()
 
 	var attached []csirig.Attachment
