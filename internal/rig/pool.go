@@ -60,7 +60,7 @@ func (p *Pool) Await(what string, ok func(PoolStatus) bool) (s PoolStatus) {
 	poll(statusPause, func() bool {
 		last, s = p.Host.Try("rmr-nbd", "status", p.Name, "--json"), PoolStatus{}
 		accepted = json.Unmarshal([]byte(last.Stdout), &s) == nil && ok(s)
-		return accepted || !p.Gateway.Running()
+		return accepted || p.Gateway != nil && !p.Gateway.Running()
 	})
 	if !accepted {
 		p.Host.T.Fatalf("pool %s: gave up waiting until %s:\n%s%s", p.Name, what, p.Host.Try("rmr-nbd", "status", p.Name).Stdout, last.Stderr)

@@ -91,7 +91,7 @@ func (a *attachment) flood() {
 	}
 	w.count("checks of limits")
 	allowed := (w.rt.Elapsed() - began + limitBurst + time.Millisecond).Seconds()
-	requests := float64(a.succeeded - succeeded)
+	requests := float64(min(a.succeeded-succeeded, floodRequests)) // A late burst adds requests of other sizes.
 	bytes := requests * float64(sectors) * sectorSize
 	if exceeds(requests, limits.IOPS, allowed) || exceeds(bytes, limits.Bandwidth, allowed) {
 		a.fail("%v requests with %v bytes have passed the limits %+v in %v", requests, bytes, limits, w.rt.Elapsed()-began)

@@ -98,6 +98,7 @@ func follow(t *testing.T) *following {
 	f.configure("")
 	f.gateway = h.Start("rmr-nbd", "serve")
 	f.a.Gateway = f.gateway
+	f.b.Gateway = f.gateway
 	f.a.AwaitState("healthy")
 	f.b.AwaitState("healthy")
 	return f

@@ -50,7 +50,7 @@ func TestAViewIsStoredWhole(t *testing.T) {
 	withCluster(t, func(c *cluster) {
 		p := c.newPool("vol", testSize)
 		p.view.GatewayNeeds = "teleports"
-		p.view.Unknown = "\x09\x03new"
+		p.view.Unknown = "\x63\x03new"
 		p.serveAlone(1)
 		c.must(p.reattach(1))
 		if got := p.report(1).State.View; got != p.view {
