@@ -21,6 +21,7 @@ var errFull = wire.Refuse(wire.NoSpace, "no space left for its store")
 type change struct {
 	took    wire.Set
 	refused wire.Set     // for lack of space, and so changed nothing
+	syncing wire.Set     // when it was sent; such a member can fetch what it has refused
 	old     *link.Buffer // the bytes with which it is undone
 }
 
@@ -52,6 +53,8 @@ func (s *slot) sendChange(to wire.Set, b *sched.Batch) {
 	if r.Op == Zero && r.NoHole {
 		m.flags |= wire.FlagNoHole
 	}
+	v := &s.path.route.View
+	s.change.syncing |= v.Active &^ v.Complete
 	s.send(stepChange, to, m, b)
 }
 
@@ -72,10 +75,13 @@ func (s *slot) afterChange(b *sched.Batch) {
 		s.sendChange(unasked, b)
 	case refused == 0, took != 0 && knockout.Off(knockout.RefusedIsNotAcked):
 		s.acknowledge()
+	case took == 0 && s.change.took != 0 && s.change.syncing&active != 0:
+		// Those that took it have been dropped, but may have passed it on first.
+		s.remedy(plan.Remedy{Drop: s.change.syncing & active}, b)
 	case took == 0:
 		p.finish(s, p.errorf("%w for the write", syscall.ENOSPC))
 	default:
-		s.remedy(plan.ForLackOfSpace(&p.route.View, took, refused), b)
+		s.remedy(plan.ForLackOfSpace(&p.route.View, took, refused, s.change.syncing), b)
 	}
 }
 

@@ -244,9 +244,13 @@ func TestRemedies(t *testing.T) {
 		{view(1, 3, 2, "12", "1"), "1", "2", Remedy{Drop: set("2")}},
 		{view(1, 3, 3, "123", "1"), "2", "3", Remedy{Drop: set("3")}},
 	} {
-		if got := ForLackOfSpace(&tc.view, set(tc.took), set(tc.refused)); got != tc.want {
+		if got := ForLackOfSpace(&tc.view, set(tc.took), set(tc.refused), 0); got != tc.want {
 			t.Errorf("%+v: got %+v", tc, got)
 		}
+	}
+	healed := view(1, 3, 2, "123", "123")
+	if got := ForLackOfSpace(&healed, set("1"), set("23"), set("2")); got != (Remedy{Drop: set("23")}) {
+		t.Errorf("a member that may have fetched the write is taken to lack it: %+v", got)
 	}
 	v := view(1, 3, 2, "123", "1")
 	if AskFirst(&v, set("12")) != 0 || AskFirst(&v, set("123")) != set("23") {

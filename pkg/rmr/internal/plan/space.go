@@ -12,8 +12,9 @@ type Remedy struct {
 }
 
 // ForLackOfSpace picks the remedy. It prefers one with which the write succeeds, and
-// then one that does not stop the pool.
-func ForLackOfSpace(v *wire.View, took, refused wire.Set) Remedy {
+// then one that does not stop the pool. wasSyncing holds the members that were syncing when
+// the write was sent, some of which may be complete by now.
+func ForLackOfSpace(v *wire.View, took, refused, wasSyncing wire.Set) Remedy {
 	unchanged := v.Active &^ took
 	syncing := refused &^ v.Complete
 	switch {
@@ -21,8 +22,8 @@ func ForLackOfSpace(v *wire.View, took, refused wire.Set) Remedy {
 		return Remedy{Drop: refused}
 	case syncing != 0 && CanDrop(v, syncing):
 		return Remedy{Drop: syncing}
-	case unchanged&^v.Complete == 0:
-		// A syncing member without the write could fetch it from a peer just before the undo.
+	case unchanged&^v.Complete == 0 && unchanged&wasSyncing == 0:
+		// A member that refused the write while it was syncing may have fetched it from a peer, or may yet.
 		return Remedy{UndoFrom: unchanged}
 	}
 	return Remedy{Drop: refused}
