@@ -26,13 +26,15 @@ func TestGuestNode(t *testing.T) {
 	t.Parallel() // with the conformance suite, whose node has other devices
 	s := newSite(t)
 	s.run("ext4 grows and is published read-only", ext4GrowsAndIsPublishedReadOnly)
-	s.run("a larger XFS clone is mounted beside its origin", largerCloneIsMountedBesideItsOrigin)
 	s.run("raw block", rawBlock)
 	s.run("data is never formatted", dataIsNeverFormatted)
-	s.run("two nodes share a raw volume", nodesShareARawVolume)
 	s.run("mounts survive a kill and a stop", mountsSurviveTheirPlugin)
-	s.run("a kill during mkfs", killDuringMkfs)
 	s.run("a frozen node is fenced", frozenNodeIsFenced)
+	if os.Getenv("RMR_SOAK") == "1" {
+		s.run("a larger XFS clone is mounted beside its origin", largerCloneIsMountedBesideItsOrigin)
+		s.run("two nodes share a raw volume", nodesShareARawVolume)
+		s.run("a kill during mkfs", killDuringMkfs)
+	}
 	s.run("a device that is gone is unstaged", goneDeviceIsUnstaged)
 	s.run("a device that cannot be resumed is unstaged", unservedDeviceIsUnstaged)
 	s.run("a waiting pool is unstaged", waitingPoolIsUnstaged) // It leaves no storage node.

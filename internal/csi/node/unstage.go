@@ -139,7 +139,7 @@ func (s *Service) unmountAndDetach(ctx context.Context, r *record) error {
 		return err
 	}
 	if !gateway.Final(resumeErr) {
-		if err := checkServed(r); err != nil {
+		if err := s.checkServed(r); err != nil {
 			return err
 		}
 	}
@@ -147,12 +147,17 @@ func (s *Service) unmountAndDetach(ctx context.Context, r *record) error {
 }
 
 // checkServed refuses a device that would be detached without a flush.
-func checkServed(r *record) error {
+// It asks the gateway, since the device also looks served during an attempt to resume it that fails.
+func (s *Service) checkServed(r *record) error {
 	d, err := r.findDevice()
 	if err != nil {
 		return err
 	}
-	if d != nil && !d.Served() {
+	if d == nil {
+		return nil
+	}
+	served, err := s.gateway.Lookup(r.Pool)
+	if err != nil || served.Status().Gateway.Device == "" || !d.Served() {
 		return errUnserved
 	}
 	return nil
