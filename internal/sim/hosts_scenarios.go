@@ -59,6 +59,9 @@ func (w *world) failOver() {
 	defer w.stage()()
 	w.count("scenarios: failover")
 	p := w.pools[0]
+	if w.chance(0.3) {
+		p.current.leaveToStrandedStandby()
+	}
 	holder := p.current
 	standbys := pick(w, 1, 1, 2, 3)
 	for range standbys {
@@ -87,6 +90,38 @@ func (w *world) failOver() {
 		w.calm()
 		holder.resumeInVain()
 	}
+}
+
+// leaveToStrandedStandby stops the holder. A standby gets one member's grant, and then reaches no other member.
+// It must let go of that one, so that a second standby need not wait for the time-out.
+func (a *attachment) leaveToStrandedStandby() {
+	w := a.w
+	p := a.pool
+	near := w.hosts[0]
+	a.stop()
+	w.rt.Sleep(100 * time.Millisecond)
+	stranded := p.openElsewhere(standby)
+	hinder := func(fate rtrs.MemFate) {
+		w.cuts = nil
+		for _, h := range w.hostsBut(near) {
+			w.cuts = append(w.cuts, cut{from: stranded.gateway.name, to: h.name, fate: fate, until: w.rt.Elapsed() + time.Minute})
+		}
+	}
+	hinder(rtrs.MemFate{Delay: 15 * time.Millisecond})
+	for began := w.rt.Elapsed(); p.storeOn(near).info().Holder == "" && w.rt.Elapsed()-began < time.Second; {
+		w.rt.Sleep(time.Millisecond)
+	}
+	hinder(rtrs.MemFate{Break: true})
+	w.rt.Sleep(100 * time.Millisecond)
+	second := p.openElsewhere(standby)
+	a.awaitSuccessor(4*time.Second, "another standby's failed attempt")
+	for _, loser := range []*attachment{stranded, second} {
+		if loser != p.current {
+			loser.gateway.crash(false)
+		}
+	}
+	w.cuts = nil
+	p.current.awaitHealthy()
 }
 
 // depart ends a holder's service in some way, and returns how soon a standby must serve.
