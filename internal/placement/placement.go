@@ -39,14 +39,14 @@ type Choice struct {
 	Findings []doctor.Finding
 }
 
-// Choose follows [rmr.Placement.Choose].
+// Choose picks the members by the order of preference in rule.go, and then a witness.
 func (r Request) Choose(nodes []rmr.NodeStatus) (Choice, error) {
-	rule := rmr.Placement{Pool: r.Pool, Size: r.Size, Copies: r.Copies}
-	chosen, err := rule.Choose(r.favour(nodes, r.nearest(nodes)))
+	ranking := rule{Pool: r.Pool, Size: r.Size, Copies: r.Copies}
+	chosen, err := ranking.choose(r.favour(nodes, r.nearest(nodes)))
 	if err != nil {
 		return Choice{}, err
 	}
-	choice := Choice{Findings: judge(rule, nodes, chosen)}
+	choice := Choice{Findings: judge(ranking, nodes, chosen)}
 	for _, n := range chosen {
 		paths, err := rtrs.ParsePaths(n.Address)
 		if err != nil {
@@ -76,13 +76,13 @@ func (r Request) nearest(nodes []rmr.NodeStatus) []rmr.NodeStatus {
 		return nil
 	}
 	willNotDo := func(n rmr.NodeStatus) bool { return n.Zone != r.Near || n.Room() < r.Size }
-	best, _ := rmr.Placement{Pool: r.Pool, Size: r.Size, Copies: 1}.Choose(slices.DeleteFunc(slices.Clone(nodes), willNotDo))
+	best, _ := rule{Pool: r.Pool, Size: r.Size, Copies: 1}.choose(slices.DeleteFunc(slices.Clone(nodes), willNotDo))
 	return best
 }
 
 // witnessFor chooses a third node, as for a copy that takes no room. So it is in a third zone, if there is one.
 func (r Request) witnessFor(nodes, chosen []rmr.NodeStatus) ([]rtrs.Addr, error) {
-	three, err := rmr.Placement{Pool: r.Pool, Copies: 3}.Choose(r.favour(nodes, chosen))
+	three, err := rule{Pool: r.Pool, Copies: 3}.choose(r.favour(nodes, chosen))
 	if err != nil {
 		return nil, fmt.Errorf("pool %s: a witness needs a third node that is up and can take a store; add one, or do without a witness", r.Pool)
 	}
@@ -106,9 +106,9 @@ func isAmong(n rmr.NodeStatus, some []rmr.NodeStatus) bool {
 	return slices.ContainsFunc(some, func(other rmr.NodeStatus) bool { return other.Address == n.Address })
 }
 
-func judge(rule rmr.Placement, nodes, chosen []rmr.NodeStatus) (findings []doctor.Finding) {
+func judge(ranking rule, nodes, chosen []rmr.NodeStatus) (findings []doctor.Finding) {
 	for _, n := range nodes {
-		if err := rule.Check(n); err != nil {
+		if err := ranking.check(n); err != nil {
 			findings = append(findings, doctor.Finding{Subject: "a node is passed over", Text: err.Error(), Cure: "the choice is among the others"})
 		}
 	}

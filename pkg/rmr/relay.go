@@ -5,12 +5,8 @@ import (
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/relay"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
-	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
-
-// MaxRelay is the greatest length of a relayed command, and of an answer to one.
-const MaxRelay = wire.MaxRelay
 
 // The errors of [Relay.Send].
 var (
@@ -36,6 +32,7 @@ func (c *Client) Relay(name string, members [][]rtrs.Addr) (*Relay, error) {
 
 // Send gives a command to the holder's [PoolConfig.OnRelay], at most once, and returns
 // the answer. That takes four round trips, and 25 ms more while a member is silent.
+// The command and the answer have at most 64 KiB each.
 //
 // An error is [ErrOutcomeUnknown], or has the text of the handler's own error, or else
 // means that no handler has seen the command. If a daemon is too old, the error names it.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rmr-nbd/rmr/internal/sim/simdisk"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rmr/node"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
@@ -95,19 +96,19 @@ func TestRelayLimitsAndErrors(t *testing.T) {
 			case "panic":
 				panic("planted")
 			case "long":
-				return make([]byte, rmr.MaxRelay+1), nil
+				return make([]byte, wire.MaxRelay+1), nil
 			}
 			return command, nil
 		})
 		r := c.relay()
 		c.expectDeclined(r, []byte("fail"), "pool vol: no?[2J")
-		c.expectDeclined(r, make([]byte, rmr.MaxRelay+1), "the limit is 65536")
+		c.expectDeclined(r, make([]byte, wire.MaxRelay+1), "the limit is 65536")
 		for command, words := range map[string]string{"panic": "planted", "long": "the limit is 65536"} {
 			_, err := r.Send(ctx, []byte(command))
 			c.refused(err, words+"; ")
 			c.refused(err, rmr.ErrOutcomeUnknown.Error())
 		}
-		largest := string(pattern(1, rmr.MaxRelay))
+		largest := string(pattern(1, wire.MaxRelay))
 		c.expectAnswer(r, largest, largest)
 
 		c.must(p.Close())

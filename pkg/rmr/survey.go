@@ -38,9 +38,8 @@ type Room struct {
 	Known bool
 	// Free is what the file system has left, and Allocated what the store takes already.
 	Free, Allocated int64
-	// Fixed says that the disk is a device, which holds a pool of at most MaxSize.
-	Fixed   bool
-	MaxSize int64
+	// Fixed says that the disk is a device, which cannot grow.
+	Fixed bool
 	// Sector and PhysicalSector are the disk's sector sizes, or 0 if they are unknown.
 	Sector, PhysicalSector int
 }
@@ -51,7 +50,7 @@ func (c *Client) Rooms(ctx context.Context, name string, members [][]rtrs.Addr) 
 	for _, r := range rooms {
 		all = append(all, Room{
 			Address: r.Address, Known: r.Known, Free: r.Free, Allocated: r.Allocated,
-			Fixed: r.Fixed, MaxSize: r.MaxSize, Sector: r.Sector, PhysicalSector: r.PhysicalSector,
+			Fixed: r.Fixed, Sector: r.Sector, PhysicalSector: r.PhysicalSector,
 		})
 	}
 	return all, err

@@ -43,7 +43,7 @@ func capacity(c class, nodes []rmr.NodeStatus) (total, largest int64) {
 	var rooms []int64
 	var sum int64
 	for _, n := range c.allowed(nodes) {
-		if (rmr.Placement{}).Check(n) == nil {
+		if placement.HasPlace(n) {
 			room := max(n.Room(), 0)
 			rooms = append(rooms, room)
 			sum += room

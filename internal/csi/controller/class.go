@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	maxCopies = 4
+	maxCopies = placement.MaxCopies
 	// sidecarPrefix begins the parameters that are for Kubernetes' own sidecars, or that they add.
 	sidecarPrefix = "csi.storage.k8s.io/"
 )

@@ -170,10 +170,6 @@ func TestRoomIsToldWithAStoreALabelOrNeither(t *testing.T) {
 		h := c.hosts[1]
 		h.room = Room{Free: 5 << 30, Sector: 4096, PhysicalSector: 8192}
 		expect("none", wire.Room{Free: 5 << 30, Sector: 4096, PhysicalSector: 8192})
-		h.room = Room{Free: device + 4095, Fixed: true}
-		expect("none", wire.Room{Free: device + 4095, Fixed: true, MaxSize: fits})
-		h.room = Room{Free: 4096, Fixed: true}
-		expect("none", wire.Room{Free: 4096, Fixed: true})
 
 		d := newTestDisk(c.rt)
 		d.makeDevice(device)

@@ -10,10 +10,8 @@ import (
 
 // Room describes the disk that [Storage] would provide for a pool.
 type Room struct {
-	// Free is the number of bytes left on the file system or, if Fixed, the size of the device.
+	// Free is the number of bytes left on the file system.
 	Free int64
-	// Fixed says that the disk is a device, which cannot grow.
-	Fixed bool
 	// Sector and PhysicalSector are in bytes, and 0 if they are unknown.
 	Sector, PhysicalSector int
 }
@@ -58,11 +56,7 @@ func (n *Node) room(req *wire.RoomQuery) (wire.Message, error) {
 	if err != nil {
 		return nil, err
 	}
-	answer := &wire.Room{Free: room.Free, Fixed: room.Fixed, Sector: room.Sector, PhysicalSector: room.PhysicalSector}
-	if room.Fixed {
-		answer.MaxSize = largestNew(room.Free)
-	}
-	return answer, nil
+	return &wire.Room{Free: room.Free, Sector: room.Sector, PhysicalSector: room.PhysicalSector}, nil
 }
 
 // roomOn asks a disk all that it can tell. largest gives the largest pool for a device's size.

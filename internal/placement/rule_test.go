@@ -1,4 +1,4 @@
-package rmr_test
+package placement
 
 import (
 	"fmt"
@@ -8,7 +8,7 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
-func TestPlacement(t *testing.T) {
+func TestRule(t *testing.T) {
 	type nodes = []rmr.NodeStatus
 	up := func(zone string, free int64) rmr.NodeStatus {
 		return rmr.NodeStatus{State: rmr.NodeUp, Zone: zone, FreeBytes: free, MaxStores: 2}
@@ -60,7 +60,7 @@ func TestPlacement(t *testing.T) {
 		for i := range c.nodes {
 			c.nodes[i].Address = string(rune('a' + i))
 		}
-		chosen, err := rmr.Placement{Pool: "vol", Size: 10, Copies: c.copies}.Choose(c.nodes)
+		chosen, err := rule{Pool: "vol", Size: 10, Copies: c.copies}.choose(c.nodes)
 		got := ""
 		for _, n := range chosen {
 			got += n.Address
