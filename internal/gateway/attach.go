@@ -165,7 +165,6 @@ func (v *volume) untilDetached(ctx context.Context) (context.Context, context.Ca
 	go func() {
 		// The attachment ends only once its requests have, which in a waiting
 		// pool they do not; so the kernel is asked as well.
-		tick := time.Tick(time.Second)
 		for k.Err() == nil && k.device.Attached() {
 			select {
 			case <-ctx.Done():
@@ -174,7 +173,7 @@ func (v *volume) untilDetached(ctx context.Context) (context.Context, context.Ca
 				if k.Err() == nil {
 					return
 				}
-			case <-tick:
+			case <-nextSecond():
 			}
 		}
 		k.device.Unlink()
@@ -216,4 +215,9 @@ func (v *volume) failDevice() {
 		return
 	}
 	log.Error().Msg("the device now fails all I/O; unmount it")
+}
+
+// nextSecond ticks when the clock's second changes, so that a gateway wakes once for all its devices.
+func nextSecond() <-chan time.Time {
+	return time.After(time.Second - time.Duration(time.Now().Nanosecond()))
 }

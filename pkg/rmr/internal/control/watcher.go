@@ -160,7 +160,7 @@ func (w *watcher) keepPolling(id int, over func() bool) {
 		if w.view.Complete.Has(id) || health.Synced {
 			wait = w.Clock.Period
 		}
-		w.Tasks.Within(wait, over)
+		w.Tasks.WithinAbout(wait, over)
 		if over() {
 			return
 		}

@@ -45,7 +45,7 @@ func (a *attendant) attend(id int) error {
 			return err
 		}
 		stored = v.ID
-		a.Tasks.Within(a.Clock.Period, func() bool { return over() || a.view.ID != stored })
+		a.Tasks.WithinAbout(a.Clock.Period, func() bool { return over() || a.view.ID != stored })
 	}
 	return errOvertaken
 }

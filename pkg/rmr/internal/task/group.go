@@ -117,10 +117,19 @@ func (g *Group) Stopped() bool { return g.err != nil }
 // Sleep waits for d, or until the group stops.
 func (g *Group) Sleep(d time.Duration) { g.Within(d, g.Stopped) }
 
-// Every calls f after each period, until the group stops.
+// WithinAbout is Within for a wait that recurs. It may end up to a tenth of d early, at a time that
+// other groups choose too. Waking costs an idle process more than its work does, and so a gateway
+// wakes ten times in a period, however many pools it has.
+func (g *Group) WithinAbout(d time.Duration, ready func() bool) {
+	step := max(d/10, 1)
+	pastStep := time.Duration(g.Runtime.Now().UnixNano()) % step
+	g.Within(d-pastStep, ready)
+}
+
+// Every calls f after about each period, until the group stops.
 func (g *Group) Every(period time.Duration, f func()) {
 	for {
-		g.Sleep(period)
+		g.WithinAbout(period, g.Stopped)
 		if g.Stopped() {
 			return
 		}
