@@ -143,23 +143,7 @@ func reachFlags(c *urfave.Context) string {
 
 // withRunning is for commands that mean nothing without a running gateway, on whichever host.
 func withRunning(c *urfave.Context, pool string, f func(gateway.Remote) error) error {
-	holder, notFound := findElsewhere(c, pool)
-	if notFound == nil {
-		defer holder.close()
-		return holder.run(f)
-	}
-	r, err := findGateway(c, pool)
-	switch {
-	case errors.Is(notFound, errOnlyStandby):
-		return notFound
-	case errors.Is(err, gateway.ErrNoGateway) && errors.Is(notFound, rmr.ErrNoHolder):
-		return fmt.Errorf("%w, on any host; this command needs a running `rmr-nbd serve`", notFound)
-	case errors.Is(err, gateway.ErrNoGateway) && !errors.Is(notFound, errServedHere):
-		return notFound
-	case err != nil:
-		return err
-	}
-	return f(r)
+	return commandFor(c, pool).RunServed(c.Context, f)
 }
 
 // withRunningHere is for commands that concern a device or a file of the gateway's host.

@@ -1,151 +1,57 @@
 package main
 
-// If no host has a gateway, a command holds the pool itself, in a gateway that
-// serves no client. Other commands find that gateway and use it like any other,
-// since two would refuse each other. It ends with the command that made it, so
-// those others must be ready to start over.
+// A command calls a gateway on another host like one on this host, and holds the pool itself
+// if no host has one. Package hold does both, so no command has code of its own for that.
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
 	urfave "github.com/urfave/cli/v2"
 
-	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/gateway"
+	"github.com/rmr-nbd/rmr/internal/gateway/hold"
 	"github.com/rmr-nbd/rmr/internal/gateway/settings"
-	"github.com/rmr-nbd/rmr/pkg/rmr"
+	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
-
-// maxAttempts bounds how often a command starts over.
-const maxAttempts = 5
-
-// errHolderLeft means that the command whose gateway was used has ended first.
-var errHolderLeft = errors.New("another command that held the pool has ended")
 
 // withGateway runs f against the pool's gateway, on whichever host that is. If there is
 // none, it holds the pool itself for that long. f may be called again after it has failed.
 func withGateway(c *urfave.Context, pool string, f func(gateway.Remote) error) error {
-	return startingOver(func() error { return attemptAnywhere(c, pool, f) })
-}
-
-func startingOver(attempt func() error) error {
-	var err error
-	for range maxAttempts {
-		err = attempt()
-		if !errors.Is(err, errHolderLeft) {
-			break
-		}
+	err := commandFor(c, pool).Run(c.Context, f)
+	if held, isHeld := errors.AsType[*hold.HeldError](err); isHeld {
+		return fmt.Errorf("run this command on the host of the pool's gateway, since relaying it has failed:\n%w\nand it cannot be run here:\n%w", held.Relaying, held.Holding)
 	}
 	return err
 }
 
-// attemptAnywhere goes on to hold the pool whyever no holder has answered. That disturbs
-// no gateway that is alive, and gives the best account of members that are missing.
-func attemptAnywhere(c *urfave.Context, pool string, f func(gateway.Remote) error) error {
-	holder, notFound := findElsewhere(c, pool)
-	if notFound == nil {
-		defer holder.close()
-		return holder.run(f)
+// commandFor says where the flags and the config file have a command look for a pool.
+func commandFor(c *urfave.Context, pool string) hold.Command {
+	return hold.Command{
+		Pool:    pool,
+		Local:   func() (gateway.Remote, error) { return findGateway(c, pool) },
+		Members: func() (gateway.ClientConfig, [][]rtrs.Addr, error) { return holdConfig(c, pool) },
 	}
-	if errors.Is(notFound, errOnlyStandby) {
-		return notFound
-	}
-	err := attemptHere(c, pool, f)
-	if errors.Is(err, rmr.ErrHeld) {
-		return fmt.Errorf("run this command on the host of the pool's gateway, since relaying it has failed:\n%w\nand it cannot be run here:\n%w", notFound, err)
-	}
-	return err
 }
 
-func attemptHere(c *urfave.Context, pool string, f func(gateway.Remote) error) error {
-	r, own, err := findOrHold(c, pool)
-	if err != nil {
-		return err
-	}
-	err = f(r)
-	if own != nil {
-		return release(own, err)
-	}
-	if err != nil && holderLeft(c.Context, r, err) {
-		return fmt.Errorf("%w: %w", errHolderLeft, err)
-	}
-	return err
-}
-
-// findOrHold returns the pool's gateway and, if it had to start that, the means to end it.
-func findOrHold(c *urfave.Context, pool string) (r gateway.Remote, own *gateway.Gateway, err error) {
-	r, err = findLive(c, pool)
-	if !errors.Is(err, gateway.ErrNoGateway) {
-		return r, nil, err
-	}
-	config, err := holdConfig(c, pool)
-	if err != nil {
-		return r, nil, err
-	}
-
-	// Of two commands that have both found no gateway, only one may start its own.
-	unlock, err := control.LockRunDir(c.Context)
-	if err != nil {
-		return r, nil, err
-	}
-	defer unlock()
-	r, err = findLive(c, pool)
-	if !errors.Is(err, gateway.ErrNoGateway) {
-		return r, nil, err
-	}
-	own, err = gateway.Start(c.Context, config)
-	if err != nil {
-		return r, nil, err
-	}
-	return own.Remote(0), own, nil
-}
-
-// findLive overlooks a gateway that will never serve the pool again.
-func findLive(c *urfave.Context, pool string) (gateway.Remote, error) {
-	r, err := findGateway(c, pool)
-	if err == nil && r.Status.Ended() {
-		return gateway.Remote{}, gateway.ErrNoGateway
-	}
-	return r, err
-}
-
-func holdConfig(c *urfave.Context, pool string) (gateway.Config, error) {
+func holdConfig(c *urfave.Context, pool string) (gateway.ClientConfig, [][]rtrs.Addr, error) {
 	s, err := settings.Load(c, pool)
 	if err != nil {
-		return gateway.Config{}, err
+		return gateway.ClientConfig{}, nil, err
 	}
 	if len(s.Members) == 0 {
-		return gateway.Config{}, noMembers(pool, s)
+		return gateway.ClientConfig{}, nil, noMembers(pool, s)
 	}
 	client, members, err := memberConfig(c, pool, s)
 	client.Recovering = c.Command.Name == "recover"
-	return gateway.Config{ClientConfig: client, Pools: []gateway.PoolConfig{{Name: pool, Members: members}}}, err
+	return client, members, err
 }
 
-// release ends a command's own gateway, and returns the best account of the command's failure.
-func release(own *gateway.Gateway, failure error) error {
-	ended := own.Close()
-	switch {
-	case failure == nil:
-		return nil
-	case ended != nil:
-		return ended // The command failed because the pool did.
-	}
-	return failure
-}
-
-// holderLeft reports whether a call has failed because it went to another
-// command's gateway, which is ending. It then waits until that has let go of the pool.
-func holderLeft(ctx context.Context, r gateway.Remote, failure error) bool {
-	if !r.Status.Gateway.Command || ctx.Err() != nil || errors.Is(failure, control.ErrPanicked) {
-		return false
-	}
-	gone := errors.Is(failure, control.ErrNotRunning) || errors.Is(failure, control.ErrWentAway)
-	if !gone && !control.Is(failure, gateway.ErrStopping) {
-		return false
-	}
-	r.AwaitEnd(ctx)
-	return true
+// lookElsewhere describes a pool that has no gateway on this host.
+func lookElsewhere(c *urfave.Context, pool string) (s gateway.Status, err error) {
+	err = withMembers(c, pool, func(client *gateway.Client, members [][]rtrs.Addr) (err error) {
+		s, err = client.Describe(c.Context, pool, members)
+		return err
+	})
+	return s, err
 }

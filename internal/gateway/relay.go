@@ -39,7 +39,7 @@ var (
 const forward = control.Method[[]byte, []byte]("forward")
 
 func (v *volume) forward(ctx context.Context, message []byte) ([]byte, error) {
-	relay, err := v.client.Relay(v.config.Name, slices.Concat(v.config.Members, v.status().MemberAddrs()))
+	relay, err := v.client.Relay(v.config.Name, v.knownMembers())
 	if err != nil {
 		return nil, err
 	}

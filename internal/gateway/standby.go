@@ -7,21 +7,18 @@ package gateway
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/rmr-nbd/rmr/internal/control"
+	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
 // GetHolderStatus has a standby describe the pool as its holder does, or else as its members do.
 const GetHolderStatus = control.Method[control.None, Status]("holder status")
 
-// holderPatience is how long a standby waits for the holder's status, before it asks the members.
-const holderPatience = 2 * time.Second
-
 func (c PoolConfig) standsBy() bool { return c.Standby && !c.Takeover }
 
 func (v *volume) holderStatus(ctx context.Context, _ none) (Status, error) {
-	theirs, err := v.askHolder(ctx)
+	theirs, err := v.askElsewhere(ctx)
 	// This gateway may have taken the pool meanwhile. Only it knows whether its socket is open yet.
 	own := v.status()
 	if err != nil || !own.Standby || theirs.ID != own.ID || theirs.Holder == "" {
@@ -31,19 +28,16 @@ func (v *volume) holderStatus(ctx context.Context, _ none) (Status, error) {
 	return theirs, nil
 }
 
-func (v *volume) askHolder(ctx context.Context) (Status, error) {
-	members := slices.Concat(v.config.Members, v.status().MemberAddrs())
-	relay, err := v.client.RelayTo(v.config.Name, members)
-	if err != nil {
-		return Status{}, err
-	}
-	defer relay.Close()
-	soon, cancel := context.WithTimeout(ctx, holderPatience)
-	defer cancel()
-	holder, err := relay.Find(soon)
+func (v *volume) askElsewhere(ctx context.Context) (Status, error) {
+	theirs, err := v.client.askHolder(ctx, v.config.Name, v.knownMembers())
 	if err == nil {
-		return Status{Status: holder.Status.Status, RemoteGateway: holder.Status.Gateway}, nil
+		return theirs, nil
 	}
 	surveyed, err := v.client.Survey(ctx, v.config.Name, v.config.Members)
 	return Status{Status: surveyed}, err
+}
+
+// knownMembers returns the members that were named, and those that the pool has now.
+func (v *volume) knownMembers() [][]rtrs.Addr {
+	return slices.Concat(v.config.Members, v.status().MemberAddrs())
 }

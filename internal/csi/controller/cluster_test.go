@@ -346,7 +346,7 @@ func (c *cluster) hold(volumeID string, f func(*holder) error) {
 	c.must(err)
 	v, err := c.finder.find(c.ctx(), id)
 	c.must(err)
-	c.must(c.broker.with(c.ctx(), v, f))
+	c.must(c.withHolder(c.ctx(), v, f))
 }
 
 // user is a host that has staged a volume. Its gateway has a socket, where a node plugin's has a device.

@@ -6,7 +6,7 @@
 // the members first, and record.go says what it can find there. The parts are
 //
 //   - the finder, which asks the storage nodes and disturbs no gateway;
-//   - the broker, which leads to a pool's gateway on any host, or holds an idle pool here;
+//   - the broker of package hold, which leads to a pool's gateway on any host, or holds an idle pool here;
 //   - the creations, which go on in the background when their callers give up;
 //   - the sweeper, which removes what a failure has left and no call comes back for.
 package controller
@@ -23,6 +23,7 @@ import (
 
 	"github.com/rmr-nbd/rmr/internal/csi"
 	"github.com/rmr-nbd/rmr/internal/gateway"
+	"github.com/rmr-nbd/rmr/internal/gateway/hold"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
@@ -46,7 +47,7 @@ type Controller struct {
 	busy     csi.Busy
 
 	finder        finder
-	broker        *broker
+	broker        *hold.Broker
 	placer        placer
 	creations     *creations
 	snapshotNames snapshotNames
@@ -67,7 +68,7 @@ func Start(c Config) (*Controller, error) {
 	}
 	s := &Controller{
 		log: c.Log, gateway: g, client: g.Client(), sessions: sessions,
-		finder: finder{client: g.Client(), nodes: c.Nodes}, broker: newBroker(g, c.IOTimeout), creations: newCreations(c.Log),
+		finder: finder{client: g.Client(), nodes: c.Nodes}, broker: hold.NewBroker(g, c.IOTimeout), creations: newCreations(c.Log),
 	}
 	s.sweeper = startSweeper(s, c.SweepEvery)
 	return s, nil

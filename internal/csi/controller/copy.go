@@ -50,7 +50,7 @@ func (c *Controller) createCopy(ctx context.Context, o order, nodes []rmr.NodeSt
 	if origin.hasNoSnapshots() {
 		return made, origin.noSuchSnapshot(o.source.snapshot)
 	}
-	err = c.broker.with(ctx, origin, func(h *holder) error { return clone(h, o.source.snapshot) })
+	err = c.withHolder(ctx, origin, func(h *holder) error { return clone(h, o.source.snapshot) })
 	return made, err
 }
 
@@ -96,7 +96,7 @@ func (c *Controller) withTemporarySnapshot(ctx context.Context, origin volume, n
 	if err := origin.checkReady(); err != nil {
 		return err
 	}
-	err := c.broker.with(ctx, origin, func(h *holder) error {
+	err := c.withHolder(ctx, origin, func(h *holder) error {
 		if err := h.prepareForSnapshots(ctx); err != nil {
 			return err
 		}
@@ -111,7 +111,7 @@ func (c *Controller) withTemporarySnapshot(ctx context.Context, origin volume, n
 	// The pool may have moved to another gateway, which is one reason for a clone to fail.
 	cleanup, cancel := outlasting(ctx, cleanupPatience)
 	defer cancel()
-	left := c.broker.with(cleanup, origin, func(h *holder) error { return h.dropSnapshot(cleanup, name) })
+	left := c.withHolder(cleanup, origin, func(h *holder) error { return h.dropSnapshot(cleanup, name) })
 	if left != nil {
 		c.snapshotNames.doubt(origin.id())
 	}

@@ -83,7 +83,7 @@ func (c *Controller) confirm(ctx context.Context, v volume) error {
 	if len(v.Assignees) > 0 {
 		return nil
 	}
-	return c.broker.with(ctx, v, func(h *holder) error {
+	return c.withHolder(ctx, v, func(h *holder) error {
 		if h.state() != stateReady {
 			return fmt.Errorf("volume %s is %s after all; ask again", h.id(), h.state())
 		}
@@ -143,7 +143,7 @@ func (c *Controller) finish(ctx context.Context, o order, made rmr.CreateConfig)
 	if err != nil {
 		return volume{}, err
 	}
-	err = c.broker.with(ctx, v, func(h *holder) error {
+	err = c.withHolder(ctx, v, func(h *holder) error {
 		if limits := o.class.limits; limits != (rmr.Limits{}) {
 			settings := gateway.LimitSettings{IOPS: &limits.IOPS, Bandwidth: &limits.Bandwidth}
 			if err := command(ctx, h, gateway.SetLimits, settings); err != nil {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/rmr-nbd/rmr/internal/csi"
+	"github.com/rmr-nbd/rmr/internal/gateway/hold"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
@@ -60,7 +61,7 @@ func (v volume) checkUnpublished() error {
 
 // changeAndPurge makes a change, and then deletes the pool if it is retired and no snapshot needs it.
 func (c *Controller) changeAndPurge(ctx context.Context, v volume, change func(*holder) error) error {
-	err := c.broker.with(ctx, v, func(h *holder) error {
+	err := c.withHolder(ctx, v, func(h *holder) error {
 		if err := change(h); err != nil {
 			return err
 		}
@@ -104,7 +105,7 @@ func (c *Controller) destroy(ctx context.Context, v volume) error {
 		}
 		return nil
 	}
-	err := whileHeld(ctx, func() error { return c.client.DeleteIf(ctx, v.Pool, v.nodes, isAsSeen) })
+	err := hold.WhileHeld(ctx, func() error { return c.client.DeleteIf(ctx, v.Pool, v.nodes, isAsSeen) })
 	if err != nil && !errors.Is(err, rmr.ErrNoPool) {
 		return err
 	}

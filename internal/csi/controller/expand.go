@@ -32,7 +32,7 @@ func (c *Controller) ControllerExpandVolume(ctx context.Context, r *spec.Control
 		if err := v.checkReady(); err != nil {
 			return err
 		}
-		return c.broker.with(ctx, v, func(h *holder) (err error) {
+		return c.withHolder(ctx, v, func(h *holder) (err error) {
 			answer.CapacityBytes, err = h.expand(ctx, sizes)
 			return err
 		})

@@ -12,9 +12,6 @@ import (
 	"github.com/rmr-nbd/rmr/internal/csi"
 )
 
-// holderPatience is how long a question about health waits for the holder, before it goes by what the members know.
-const holderPatience = 2 * time.Second
-
 // ControllerGetVolumeHealth says what is wrong with a volume. It never holds the pool.
 func (c *Controller) ControllerGetVolumeHealth(ctx context.Context, r *spec.ControllerGetVolumeHealthRequest) (*spec.ControllerGetVolumeHealthResponse, error) {
 	v, err := c.finder.findReady(ctx, r.GetVolumeId())
@@ -58,12 +55,6 @@ func unreachable(volumeID string, cause error) *spec.VolumeHealth {
 
 // health prefers the word of the holder, which alone knows of slow members and of the snapshots.
 func (c *Controller) health(ctx context.Context, v volume) *spec.VolumeHealth {
-	if v.Holder != "" {
-		ctx, cancel := context.WithTimeout(ctx, holderPatience)
-		defer cancel()
-		if fresh, err := c.broker.ask(ctx, v); err == nil {
-			v = fresh
-		}
-	}
-	return &spec.VolumeHealth{VolumeId: v.id().String(), HealthStatuses: csi.Ailments(v.Status, time.Now())}
+	s := c.client.Refine(ctx, v.Status, v.nodes)
+	return &spec.VolumeHealth{VolumeId: v.id().String(), HealthStatuses: csi.Ailments(s.Status, time.Now())}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/csi"
 	"github.com/rmr-nbd/rmr/internal/gateway"
+	"github.com/rmr-nbd/rmr/internal/gateway/hold"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
@@ -14,6 +15,23 @@ import (
 type holder struct {
 	volume
 	socket control.Socket
+}
+
+// withHolder runs f against the pool's gateway, on whichever host that is. If no host has one, the controller
+// holds the pool for that long. It disturbs no gateway, and fails with [rmr.ErrHeld] while that of an assigned host is away.
+func (c *Controller) withHolder(ctx context.Context, v volume, f func(*holder) error) error {
+	return c.evicting(ctx, v, "", f)
+}
+
+// evicting is withHolder, but first takes the pool from one host if that has it, dead or alive.
+func (c *Controller) evicting(ctx context.Context, v volume, host string, f func(*holder) error) error {
+	return c.broker.Run(ctx, hold.Pool{Name: v.Pool, Members: v.nodes, Evict: host}, func(r gateway.Remote) error {
+		h := &holder{volume: v, socket: r.Socket}
+		if err := h.note(r.Status); err != nil {
+			return err
+		}
+		return f(h)
+	})
 }
 
 // isHere reports whether the controller itself holds the pool.
@@ -24,6 +42,11 @@ func (h *holder) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return h.note(s)
+}
+
+// note takes what the gateway has said, unless that is of another pool.
+func (h *holder) note(s gateway.Status) error {
 	if s.ID != h.ID {
 		return fmt.Errorf("pool %s: its gateway serves another pool of this name, %s", h.Pool, s.ID)
 	}

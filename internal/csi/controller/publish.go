@@ -66,7 +66,7 @@ func (c *Controller) publish(ctx context.Context, v volume, p publication) error
 	if err := p.checkBeside(v); err != nil {
 		return err
 	}
-	err := c.broker.with(ctx, v, func(h *holder) error {
+	err := c.withHolder(ctx, v, func(h *holder) error {
 		if p.shared && h.isHere() && c.creations.readsFrom(h.id()) {
 			return fmt.Errorf("volume %s is being copied, and a host that shared it would wait with its I/O; try again when that is done", h.id())
 		}
@@ -164,7 +164,7 @@ func (c *Controller) unpublish(ctx context.Context, v volume, host string) error
 	if host == "" {
 		return c.unpublishAll(ctx, v)
 	}
-	err := c.broker.evicting(ctx, v, host, func(h *holder) error { return command(ctx, h, gateway.Unassign, host) })
+	err := c.evicting(ctx, v, host, func(h *holder) error { return command(ctx, h, gateway.Unassign, host) })
 	if !errors.Is(err, rmr.ErrHeld) {
 		return err
 	}
@@ -179,7 +179,7 @@ func (c *Controller) unpublishAll(ctx context.Context, v volume) error {
 	for _, host := range v.Assignees {
 		_ = c.unpublish(ctx, v, host) // Whoever is left is unassigned below.
 	}
-	return c.broker.with(ctx, v, func(h *holder) error {
+	return c.withHolder(ctx, v, func(h *holder) error {
 		for _, host := range h.Assignees {
 			if err := command(ctx, h, gateway.Unassign, host); err != nil {
 				return err

@@ -86,7 +86,7 @@ func (c *Controller) snapshotsOf(ctx context.Context, v volume) (snapshots []*sp
 	if v.hasNoSnapshots() {
 		return nil, nil
 	}
-	err = c.broker.with(ctx, v, func(h *holder) error {
+	err = c.withHolder(ctx, v, func(h *holder) error {
 		all, err := h.snapshots(ctx)
 		for _, s := range all {
 			if csi.IsSnapshotName(s.Name) {

@@ -42,7 +42,7 @@ func (c *Controller) CreateSnapshot(ctx context.Context, r *spec.CreateSnapshotR
 		if err := v.checkReady(); err != nil && v.hasNoSnapshots() {
 			return err
 		}
-		return c.broker.with(ctx, v, func(h *holder) (err error) {
+		return c.withHolder(ctx, v, func(h *holder) (err error) {
 			taken, err = h.takeSnapshot(ctx, id.Name)
 			if csi.Is(err, syscall.ENOSPC) {
 				return status.Error(codes.ResourceExhausted, err.Error())

@@ -98,7 +98,7 @@ func (s *sweeper) sweepPool(ctx context.Context, v volume, all []volume) error {
 	case v.hasNoSnapshots(), s.snapshotNames.isRead(v.id()):
 		return nil
 	}
-	return s.broker.with(ctx, v, func(h *holder) error { return s.sweepSnapshots(ctx, h, all) })
+	return s.withHolder(ctx, v, func(h *holder) error { return s.sweepSnapshots(ctx, h, all) })
 }
 
 // looksAbandoned goes by the name for stores that were never finished, since they have no properties yet.

@@ -393,7 +393,7 @@ func TestARepeatTrustsNoLoneMember(t *testing.T) {
 	c := newCluster(t, "", "")
 	c.mustCreate(claim("vol", mib))
 	c.setDown(1)
-	c.broker.patience = 100 * time.Millisecond
+	c.broker.Patience = 100 * time.Millisecond
 	c.refused(c.tryCreate(claim("vol", mib)), codes.Unavailable, "pool vol")
 }
 
