@@ -14,7 +14,6 @@ import (
 	"github.com/rmr-nbd/rmr/internal/gateway/settings"
 	"github.com/rmr-nbd/rmr/internal/size"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
-	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
 func cloneCommand() *urfave.Command {
@@ -138,9 +137,6 @@ func explainClone(c *urfave.Context, err error) error {
 func reportClone(c *urfave.Context, cloned gateway.Cloned) {
 	pool := cloned.Pool
 	say(c, "pool %s: cloned from %s, %s; %s", pool.Name, c.Args().First(), size.Format(pool.Size), describeCopy(cloned.Copy))
-	for i, paths := range pool.Members {
-		say(c, "  member %d: %s", i+1, rtrs.FormatPaths(paths))
-	}
-	sayWitness(c, pool)
+	sayMembers(c, pool)
 	reportRooms(c, cloned.Rooms, pool)
 }

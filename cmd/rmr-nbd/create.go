@@ -2,13 +2,18 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"slices"
+	"strings"
+	"syscall"
+	"time"
 
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
 	"github.com/rmr-nbd/rmr/internal/doctor"
 	"github.com/rmr-nbd/rmr/internal/gateway"
+	"github.com/rmr-nbd/rmr/internal/placement"
 	"github.com/rmr-nbd/rmr/internal/size"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
@@ -20,12 +25,16 @@ const (
 	maxMembers = 4
 	smallBlock = 512
 	largeBlock = 4096
+
+	// nodePatience is how long create waits for nodes that do not listen yet.
+	nodePatience = 5 * time.Second
 )
 
 func createCommand() *urfave.Command {
 	return &urfave.Command{
 		Name: "create", Usage: "create a pool on one to four members", ArgsUsage: "POOL",
-		Description: "The members get the ids 1, 2, ... in the order given. The new pool reads as zeros.",
+		Description: "The members get the ids 1, 2, ... in the order given. The new pool reads as zeros.\n" +
+			"A node that it needs, and that refuses connections, gets " + nodePatience.String() + " to start.",
 		Flags: poolFlags(
 			&urfave.StringFlag{Name: "size", Usage: "the pool's `SIZE`, as in 100G or 1.5T (required)"},
 			&urfave.StringFlag{Name: "chunk-size", Value: "128K", Usage: "track what a member has missed in pieces of `SIZE`: 128K, 256K, 512K or 1M"},
@@ -51,30 +60,70 @@ func create(c *urfave.Context, pool string) error {
 	config.Name = pool
 	config.MinCopies = c.Int("min-copies")
 	return withMembers(c, pool, func(client *gateway.Client, given [][]rtrs.Addr) error {
-		members, err := place(c, client, config, withoutWitness(given, config.Witness))
+		var choice placement.Choice
+		err := whileNodesStart(c.Context, func() (err error) {
+			choice, err = place(c, client, config, withoutWitness(given, config.Witness))
+			if err != nil {
+				return err
+			}
+			config.Members = choice.Members
+			if err := checkMembers(c, config); err != nil {
+				return err
+			}
+			return client.Create(c.Context, config)
+		})
+		warn(c, pool, choice.Findings)
 		if err != nil {
 			return err
 		}
-		switch {
-		case config.Witness != nil && len(members) != 2:
-			return cli.Usagef("--witness needs exactly two members on other nodes, not %d", len(members))
-		case len(members) > maxMembers:
-			return cli.Usagef("a pool has 1 to %d members, not %d; commas join the paths of one member, and --copies chooses among more nodes", maxMembers, len(members))
-		case c.IsSet("min-copies") && (config.MinCopies < 1 || config.MinCopies > len(members)):
-			return cli.Usagef("--min-copies must be from 1 to the number of members, %d", len(members))
-		}
-		config.Members = members
-		if err := client.Create(c.Context, config); err != nil {
-			return err
-		}
 		say(c, "pool %s: created, %s", pool, size.Format(config.Size))
-		for i, paths := range members {
-			say(c, "  member %d: %s", i+1, rtrs.FormatPaths(paths))
-		}
-		sayWitness(c, config)
+		sayMembers(c, config)
 		reportDisks(c, client, config)
 		return nil
 	})
+}
+
+// whileNodesStart repeats an attempt that has failed because a node does not listen, for up to nodePatience.
+// It goes by the error's text, since an error about several nodes keeps only that of their causes.
+func whileNodesStart(ctx context.Context, attempt func() error) error {
+	const pause = 100 * time.Millisecond
+	deadline := time.Now().Add(nodePatience)
+	for {
+		err := attempt()
+		refused := err != nil && strings.Contains(err.Error(), syscall.ECONNREFUSED.Error())
+		if !refused || time.Now().After(deadline) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(pause):
+		}
+	}
+}
+
+// checkMembers compares the number of members with the flags.
+func checkMembers(c *urfave.Context, config rmr.CreateConfig) error {
+	members := len(config.Members)
+	switch {
+	case config.Witness != nil && members != 2:
+		return cli.Usagef("--witness needs exactly two members on other nodes, not %d", members)
+	case members > maxMembers:
+		return cli.Usagef("a pool has 1 to %d members, not %d; commas join the paths of one member, and --copies chooses among more nodes", maxMembers, members)
+	case c.IsSet("min-copies") && (config.MinCopies < 1 || config.MinCopies > members):
+		return cli.Usagef("--min-copies must be from 1 to the number of members, %d", members)
+	}
+	return nil
+}
+
+// sayMembers lists the members of a new pool.
+func sayMembers(c *urfave.Context, config rmr.CreateConfig) {
+	for i, paths := range config.Members {
+		say(c, "  member %d: %s", i+1, rtrs.FormatPaths(paths))
+	}
+	if config.Witness != nil {
+		say(c, "  member %d: %s (witness)", len(config.Members)+1, rtrs.FormatPaths(config.Witness))
+	}
 }
 
 // shapeFlags reads the sizes. It leaves the block size at 0 for the members' disks to decide.

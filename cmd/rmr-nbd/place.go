@@ -17,26 +17,21 @@ func copiesFlag() urfave.Flag {
 }
 
 // place returns the nodes on which create makes the pool.
-func place(c *urfave.Context, client *gateway.Client, config rmr.CreateConfig, given [][]rtrs.Addr) (members [][]rtrs.Addr, err error) {
+func place(c *urfave.Context, client *gateway.Client, config rmr.CreateConfig, given [][]rtrs.Addr) (placement.Choice, error) {
 	copies := c.Int("copies")
 	switch {
 	case !c.IsSet("copies"):
-		return given, nil
+		return placement.Choice{Members: given}, nil
 	case copies < 1 || copies > maxMembers:
-		return nil, cli.Usagef("--copies must be from 1 to %d", maxMembers)
+		return placement.Choice{}, cli.Usagef("--copies must be from 1 to %d", maxMembers)
 	case copies > len(given):
-		return nil, cli.Usagef("--copies %d needs as many nodes, not %d; give each with its own --member", copies, len(given))
+		return placement.Choice{}, cli.Usagef("--copies %d needs as many nodes, not %d; give each with its own --member", copies, len(given))
 	case copies == len(given):
-		return given, nil
+		return placement.Choice{Members: given}, nil
 	}
 	nodes, err := client.Nodes(c.Context, rmr.ListConfig{Members: given, Pools: []string{config.Name}})
 	if err != nil {
-		return nil, err
+		return placement.Choice{}, err
 	}
-	choice, err := placement.Request{Pool: config.Name, Size: config.Size, Copies: copies}.Choose(nodes)
-	if err != nil {
-		return nil, err
-	}
-	warn(c, config.Name, choice.Findings)
-	return choice.Members, nil
+	return placement.Request{Pool: config.Name, Size: config.Size, Copies: copies}.Choose(nodes)
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/rmr-nbd/rmr/internal/cli"
 	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/gateway"
-	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
@@ -36,13 +35,6 @@ func witnessPaths(c *urfave.Context) ([]rtrs.Addr, error) {
 // withoutWitness lets a config file list the witness among the members, as it should for `serve`.
 func withoutWitness(members [][]rtrs.Addr, witness []rtrs.Addr) [][]rtrs.Addr {
 	return slices.DeleteFunc(slices.Clone(members), func(paths []rtrs.Addr) bool { return slices.Equal(paths, witness) })
-}
-
-// sayWitness follows the list of a new pool's members.
-func sayWitness(c *urfave.Context, config rmr.CreateConfig) {
-	if config.Witness != nil {
-		say(c, "  member %d: %s (witness)", len(config.Members)+1, rtrs.FormatPaths(config.Witness))
-	}
 }
 
 func addWitness(c *urfave.Context, r gateway.Remote, paths []rtrs.Addr) error {

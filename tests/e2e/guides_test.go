@@ -24,10 +24,6 @@ func TestTutorial(t *testing.T) {
 	var script strings.Builder
 	for _, block := range shellBlocks(page)[1:] { // The first block builds the programs.
 		script.WriteString(block.Text)
-		if strings.Contains(block.Text, "node1=$!") {
-			// A reader is slower than the daemons.
-			script.WriteString("until [ $(cat node?.log | grep -c listening) = 3 ]; do sleep 0.05; done\n")
-		}
 	}
 	const reportFailures = "trap 'echo \"FAILED: $BASH_COMMAND\"' ERR\n"
 	h.Must(os.WriteFile(h.Path("tutorial.sh"), []byte(reportFailures+script.String()), 0o644))
