@@ -46,8 +46,8 @@ func checkCommand() *urfave.Command {
 func checkFlags() []urfave.Flag {
 	return withDirFlags(
 		&urfave.StringFlag{Name: "wait", Usage: "try again for up to `TIME`, as in 30s or 5m", DefaultText: "try once"},
-		&urfave.StringSliceFlag{Name: "key-file", Usage: "authenticate with the key in `FILE`", TakesFile: true},
-		&urfave.BoolFlag{Name: "encrypt", Value: true, Usage: "with a key, run TCP paths over TLS, as the daemon does"},
+		&urfave.StringSliceFlag{Name: "key-file", Usage: "authenticate with the key in `FILE`", DefaultText: "the daemon's", TakesFile: true},
+		&urfave.BoolFlag{Name: "encrypt", Value: true, Usage: "with a key, run TCP paths over TLS", DefaultText: "as the daemon does"},
 	)
 }
 
@@ -58,7 +58,7 @@ func checkAction(question check.Check, verdict string) urfave.ActionFunc {
 		if err := cli.OverrideText(c, "wait", &wait); err != nil {
 			return err
 		}
-		endpoint, err := checkEndpoint(c)
+		endpoint, err := checkEndpoint(c, admin)
 		if err != nil {
 			return err
 		}
@@ -85,10 +85,18 @@ func checkAction(question check.Check, verdict string) urfave.ActionFunc {
 	})
 }
 
-func checkEndpoint(c *urfave.Context) (*rtrs.Endpoint, error) {
+// checkEndpoint takes its keys from the flags, or else from the daemon's files, or else from the config file.
+func checkEndpoint(c *urfave.Context, admin stord.Admin) (*rtrs.Endpoint, error) {
 	s, err := loadSettings(c)
 	if err != nil {
 		return nil, err
+	}
+	daemon, err := admin.Status(c.Context)
+	if err != nil {
+		return nil, err
+	}
+	if len(daemon.KeyFiles) > 0 {
+		s.Security = securityOf(daemon)
 	}
 	if err := s.Override(c); err != nil {
 		return nil, err
@@ -98,6 +106,14 @@ func checkEndpoint(c *urfave.Context) (*rtrs.Endpoint, error) {
 		return nil, err
 	}
 	return rtrs.NewEndpoint(rtrs.Config{Log: zerolog.Nop(), Name: "rmr-stord check", Keys: keys, Plaintext: s.Plaintext()}), nil
+}
+
+func securityOf(daemon stord.Status) cli.Security {
+	security := cli.Security{Encrypt: new(!daemon.Plaintext)}
+	for _, path := range daemon.KeyFiles {
+		security.KeyFiles = append(security.KeyFiles, config.FileName{Path: path})
+	}
+	return security
 }
 
 func checkOnce(ctx context.Context, question check.Check, admin stord.Admin, endpoint *rtrs.Endpoint) ([]check.Finding, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"path/filepath"
 	"runtime/debug"
 	"slices"
 
@@ -110,9 +111,24 @@ func serveConfig(c *urfave.Context) (stord.Config, error) {
 	if err != nil {
 		return cfg, err
 	}
+	cfg.KeyFiles = rereadable(s.KeyPaths())
 	cfg.Keys, err = s.Keys()
 	if cfg.Keys.ReadOnly() {
 		return cfg, cli.Usagef("%s is a read-only key; give a node the full key, and it takes the read-only one too", s.KeyPaths()[0])
 	}
 	return cfg, err
+}
+
+// rereadable returns the absolute paths of those files that another process can read too, which leaves out pipes.
+func rereadable(files []string) (paths []string) {
+	for _, file := range files {
+		info, err := os.Stat(file)
+		if err != nil || !info.Mode().IsRegular() {
+			continue
+		}
+		if path, err := filepath.Abs(file); err == nil {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }

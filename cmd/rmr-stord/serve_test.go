@@ -7,6 +7,7 @@ import (
 	"os"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -73,6 +74,26 @@ func TestServeWithAKey(t *testing.T) {
 	r.create("vol")
 	defer r.open("vol").Close()
 	r.run("status", 0, "tcp+tls")
+}
+
+func TestCheckUsesTheKeyOfTheDaemon(t *testing.T) {
+	r := newRig(t)
+	r.must(rtrs.GenerateKey(r.path("key")))
+	var err error
+	r.keys, err = rtrs.LoadKeyring(r.path("key"))
+	r.must(err)
+	d := r.serve("--key-file", "key")
+	r.create("vol")
+	r.run("check safe-to-stop", 0, "is safe to stop")
+	status := r.status()
+	if !slices.Equal(status.KeyFiles, []string{r.path("key")}) {
+		t.Errorf("another folder would not find the key files %q", status.KeyFiles)
+	}
+
+	d.stop()
+	r.serve("--key-file", "key", "--encrypt=false", "--listen", status.Listen[0])
+	r.run("check safe-to-stop", 0, "is safe to stop")
+	r.run("check safe-to-stop --encrypt", 1, "cannot tell")
 }
 
 func TestBadSettingsExitWith2(t *testing.T) {

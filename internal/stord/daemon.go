@@ -33,9 +33,11 @@ const maxStopRounds = 8
 type Config struct {
 	Dir string
 	// Listen defaults to every address with Keys or Insecure, and else to loopback.
-	Listen    []rtrs.Addr
-	Log       zerolog.Logger
-	Keys      *rtrs.Keyring
+	Listen []rtrs.Addr
+	Log    zerolog.Logger
+	Keys   *rtrs.Keyring
+	// KeyFiles are where Keys came from. The status names them, for commands that speak to the daemon's peers.
+	KeyFiles  []string
 	Plaintext bool
 	RDMATOS   uint8
 	Insecure  bool

@@ -25,6 +25,10 @@ type Status struct {
 	Dir    string   `json:"dir"`
 	PID    int      `json:"pid"`
 	Listen []string `json:"listen"`
+	// KeyFiles leaves out a key that came through a pipe.
+	KeyFiles []string `json:"key_files,omitempty"`
+	// Plaintext says that the key only authenticates, and that TCP paths run without TLS.
+	Plaintext bool `json:"plaintext,omitempty"`
 	Stores
 	// Paths come from gateways and peers, and PeerPaths go to peers.
 	Paths     []rtrs.PathStats `json:"paths"`
@@ -94,6 +98,7 @@ func WithoutRanges(info node.Info) node.Info {
 func (d *Daemon) Status() Status {
 	s := Status{
 		Dir: d.catalog.dir.String(), PID: os.Getpid(), Stores: d.catalog.stores(),
+		KeyFiles: d.cfg.KeyFiles, Plaintext: d.cfg.Plaintext,
 		Paths:     append([]rtrs.PathStats{}, d.node.Server().Stats()...),
 		PeerPaths: append([]rtrs.PathStats{}, d.node.PeerPaths()...),
 	}

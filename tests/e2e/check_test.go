@@ -49,8 +49,10 @@ func TestCheckWaitsOnlyWhereThatHelps(t *testing.T) {
 	h.Create("single", 8*mib, nodes[:1], "--key-file", key).Serve("--key-file", key)
 	nodes[1].Stop()
 
-	h.Expect(0, "is ready", checkArgs(nodes[0], "ready", "--key-file", key)...)
+	h.Expect(0, "is ready", checkArgs(nodes[0], "ready")...)
 	h.Expect(0, "is safe to stop\nwarning: pool single: it has no copy to spare[^\n]*\n$", checkArgs(nodes[0], "safe-to-stop", "--key-file", key)...)
-	h.Expect(1, "not safe to stop; .*its members cannot tell: .*key", checkArgs(nodes[0], "safe-to-stop")...)
+	wrongKey := h.Path("wrong")
+	h.Run("rmr-nbd", "keygen", wrongKey)
+	h.Expect(1, "not safe to stop; .*its members cannot tell: .*key", checkArgs(nodes[0], "safe-to-stop", "--key-file", wrongKey)...)
 	h.Expect(2, "--wait", checkArgs(nodes[0], "ready", "--wait", "soon")...)
 }
