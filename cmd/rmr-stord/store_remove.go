@@ -32,6 +32,6 @@ func storeRemove(c *urfave.Context, admin stord.Admin) error {
 	if err != nil {
 		return err
 	}
-	say(c.App.Writer, "pool %s is no longer listed; %s keeps its data until 'rmr-stord store wipe %[2]s'", pool, path)
+	say(c.App.Writer, "pool %s is no longer listed; %s keeps its data until %s", pool, path, admin.Command("store", "wipe", path))
 	return nil
 }

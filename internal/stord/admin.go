@@ -22,6 +22,9 @@ func NewAdmin(dir string) (Admin, error) {
 	return Admin{f}, err
 }
 
+// Command spells an rmr-stord command for this folder, so that a message can suggest it.
+func (a Admin) Command(words ...string) string { return a.dir.command(words...) }
+
 // Status asks the daemon. Its error is [control.ErrNotRunning] if there is none.
 func (a Admin) Status(ctx context.Context) (Status, error) {
 	return ask(ctx, a.dir, statusMethod, control.None{})
@@ -50,7 +53,7 @@ func ask[Request, Answer any](ctx context.Context, dir folder, m control.Method[
 		if err := dir.checkHidden(); err != nil {
 			return answer, err
 		}
-		return answer, fmt.Errorf("%s: %w; start it with 'rmr-stord serve', or choose another with --dir", dir, control.ErrNotRunning)
+		return answer, fmt.Errorf("%s: %w; start it with %s, or choose another with --dir", dir, control.ErrNotRunning, dir.command("serve"))
 	}
 	return m.Call(ctx, running.Socket, r, nil)
 }

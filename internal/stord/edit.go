@@ -70,9 +70,10 @@ func (c *catalog) conflict(r storeRequest) (attached bool, err error) {
 		same := own == id && id != fileID{}
 		switch {
 		case e.Pool != r.Pool && (same || e.Place == place):
-			return false, fmt.Errorf("%s is listed for pool %s; use 'rmr-stord store remove %[2]s' first", r.Path, e.Pool)
+			return false, fmt.Errorf("%s is listed for pool %s; use %s first", r.Path, e.Pool, c.dir.command("store", "remove", e.Pool))
 		case e.Pool == r.Pool && present && !same:
-			return false, fmt.Errorf("pool %s has its store at %s, and a node holds only one; use 'rmr-stord store remove %[1]s' first", e.Pool, c.dir.path(e.Place))
+			return false, fmt.Errorf("pool %s has its store at %s, and a node holds only one; use %s first",
+				e.Pool, c.dir.path(e.Place), c.dir.command("store", "remove", e.Pool))
 		}
 	}
 	return c.holding(r.Pool) != nil, nil
@@ -172,7 +173,7 @@ func (c *catalog) claim(pool string) (done func(), err error) {
 	e, listed := c.list.byPool(pool)
 	switch {
 	case !listed:
-		return nil, fmt.Errorf("%s lists no store of pool %q; see 'rmr-stord store list'", c.dir, pool)
+		return nil, fmt.Errorf("%s lists no store of pool %q; see %s", c.dir, pool, c.dir.command("store", "list"))
 	case c.busy[pool] != nil:
 		return nil, fmt.Errorf("%s is being opened or closed; try again, and check the disk if that lasts", c.dir.path(e.Place))
 	}

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"github.com/rmr-nbd/rmr/internal/cli"
 )
 
 const storeSuffix = ".rmr"
@@ -134,6 +136,16 @@ func (f folder) replace(name string, content []byte) error {
 		return err
 	}
 	return f.sync()
+}
+
+// command spells a command for this folder's daemon, so that it can be pasted. It names even the
+// default folder, since the config file may name another.
+func (f folder) command(words ...string) string {
+	line := "rmr-stord"
+	for _, word := range append(words, "--dir", string(f)) {
+		line += " " + cli.ShellQuote(word)
+	}
+	return "`" + line + "`"
 }
 
 // explain adds the cure to an error about the folder.

@@ -63,7 +63,8 @@ func loadList(f folder) (list, error) {
 		err = l.check()
 	}
 	if err != nil {
-		return list{}, fmt.Errorf("%s is damaged (%w); move it aside, and use 'rmr-stord store add' again for each store outside %s, which keeps their data", path, err, f)
+		return list{}, fmt.Errorf("%s is damaged (%w); move it aside, and use %s again for each store outside that folder, which keeps their data",
+			path, err, f.command("store", "add", "POOL", "PATH"))
 	}
 	return l, nil
 }

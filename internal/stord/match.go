@@ -51,7 +51,7 @@ func match(dir folder, l list, taken map[string]bool, sights map[string]sight) v
 		}
 	}
 	for _, place := range unlisted {
-		v.ignore(dir.path(place), slices.Contains(l.Removed, place), sights[place])
+		v.ignore(dir, dir.path(place), slices.Contains(l.Removed, place), sights[place])
 	}
 	return v
 }
@@ -114,23 +114,25 @@ func whyNot(dir folder, e entry, sights map[string]sight, unlisted []string) str
 	}
 	for _, place := range unlisted {
 		if e.accepts(sights[place]) {
-			why = append(why, fmt.Sprintf("if %s is this store and not an old copy, use 'rmr-stord store add %s %[1]s'", dir.path(place), e.Pool))
+			other := dir.path(place)
+			why = append(why, fmt.Sprintf("if %s is this store and not an old copy, use %s", other, dir.command("store", "add", e.Pool, other)))
 			break
 		}
 	}
-	return strings.Join(append(why, fmt.Sprintf("if the store is gone for good, use 'rmr-stord store remove %s'", e.Pool)), "; ")
+	return strings.Join(append(why, "if the store is gone for good, use "+dir.command("store", "remove", e.Pool)), "; ")
 }
 
-func (v *verdict) ignore(path string, removed bool, s sight) {
+func (v *verdict) ignore(dir folder, path string, removed bool, s sight) {
 	reason := s.describe(path)
 	_, listed := v.list.byPool(s.info.Pool)
+	add := dir.command("store", "add", s.info.Pool, path)
 	switch {
 	case s.hasStore() && listed:
 		reason += ", and that pool is listed with another path"
 	case s.hasStore() && removed:
-		reason += " that was removed; 'rmr-stord store add' takes it back, and 'rmr-stord store wipe' deletes it"
+		reason += fmt.Sprintf(" that was removed; %s takes it back, and %s deletes it", add, dir.command("store", "wipe", path))
 	case s.hasStore():
-		reason += ", and is not listed; 'rmr-stord store add' lists it"
+		reason += ", and is not listed; " + add + " lists it"
 	}
 	v.ignored = append(v.ignored, Ignored{path, reason})
 }

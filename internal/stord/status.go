@@ -75,7 +75,7 @@ func (c *catalog) stores() Stores {
 			}
 		}
 		if s.State == replaced {
-			s.Problem += fmt.Sprintf(" with 'rmr-stord store remove %s', and then 'rmr-stord store wipe %s'", s.Pool, s.Path)
+			s.Problem += fmt.Sprintf(" with %s, and then %s", c.dir.command("store", "remove", s.Pool), c.dir.command("store", "wipe", s.Path))
 		}
 		all.Listed = append(all.Listed, s)
 	}

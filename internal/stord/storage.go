@@ -82,7 +82,7 @@ func (c *catalog) clearPlace(pool, place string) error {
 	}
 	path := c.dir.path(place)
 	if other, taken := c.list.byPlace(place); taken && other.Pool != pool {
-		return fmt.Errorf("%s is listed for pool %s; choose another path with 'rmr-stord store add %s PATH'", path, other.Pool, pool)
+		return fmt.Errorf("%s is listed for pool %s; choose another path with %s", path, other.Pool, c.dir.command("store", "add", pool, "PATH"))
 	}
 	st, err := os.Lstat(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -97,7 +97,7 @@ func (c *catalog) clearPlace(pool, place string) error {
 	if st.Mode().IsRegular() && (st.Size() == 0 || unfinished) {
 		return os.Remove(path)
 	}
-	return fmt.Errorf("%s, and will not be overwritten; on that node, move it away or use 'rmr-stord store wipe %s'", describe(path, info, err), path)
+	return fmt.Errorf("%s, and will not be overwritten; on that node, move it away or use %s", describe(path, info, err), c.dir.command("store", "wipe", path))
 }
 
 // Discard unlists a store that the node has erased, and deletes it if it is a file of the folder.

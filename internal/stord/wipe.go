@@ -21,7 +21,7 @@ func (a Admin) Wipe(ctx context.Context, path string, confirm func(consequence s
 	d, err := openToChange(path, false)
 	if errors.Is(err, disk.ErrInUse) {
 		if info, found := inspect(path); found == nil {
-			return "", fmt.Errorf("%s is in use as a store of pool %s; use 'rmr-stord store remove %[2]s' first", path, info.Pool)
+			return "", fmt.Errorf("%s is in use as a store of pool %s; use %s first", path, info.Pool, a.dir.command("store", "remove", info.Pool))
 		}
 	}
 	if err != nil {
