@@ -43,3 +43,21 @@ func TestHintsCanBePasted(t *testing.T) {
 	r.paste(r.run("store remove vol --dir it's", 0), "store wipe")
 	r.isGone("it's/vol.rmr")
 }
+
+func TestRemoveOfAFileThatIsGone(t *testing.T) {
+	r := newRig(t)
+	r.run("store add vol vol.img", 0)
+	r.must(os.Remove(r.path("vol.img")))
+	r.run("store remove vol", 0, "vol.img does not exist, so there is nothing to wipe")
+}
+
+func TestWipeSaysThatAFileStays(t *testing.T) {
+	r := newRig(t)
+	r.run("store add vol vol.img", 0)
+	r.run("store wipe vol.img --yes", 0, "stays as a file of zeros; delete it")
+
+	r.run("store add vol other/vol.rmr --dir other", 0)
+	r.run("store remove vol --dir other", 0)
+	r.paste(r.run("store wipe other/vol.rmr --yes", 0, "stays as a file of zeros, which blocks"), "store wipe")
+	r.isGone("other/vol.rmr")
+}

@@ -1,6 +1,10 @@
 package main
 
 import (
+	"errors"
+	"io/fs"
+	"os"
+
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
@@ -31,6 +35,10 @@ func storeRemove(c *urfave.Context, admin stord.Admin) error {
 	path, err := admin.Remove(c.Context, pool, c.Bool("force"))
 	if err != nil {
 		return err
+	}
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		say(c.App.Writer, "pool %s is no longer listed; %s does not exist, so there is nothing to wipe", pool, path)
+		return nil
 	}
 	say(c.App.Writer, "pool %s is no longer listed; %s keeps its data until %s", pool, path, admin.Command("store", "wipe", path))
 	return nil

@@ -45,6 +45,11 @@ func newEntry(place string, info node.Info) entry {
 	return e
 }
 
+func (f folder) hasList() bool {
+	_, err := os.Stat(f.path(listName))
+	return err == nil
+}
+
 func loadList(f folder) (list, error) {
 	path := f.path(listName)
 	text, err := os.ReadFile(path)

@@ -43,7 +43,7 @@ func (a Admin) Wipe(ctx context.Context, path string, confirm func(consequence s
 			return "", err
 		}
 	}
-	if _, err := os.Stat(a.dir.path(listName)); err == nil {
+	if a.dir.hasList() {
 		if _, err := forgetEdit.run(ctx, a.dir, storeRequest{Pool: info.Pool, Path: path}); err != nil {
 			return "", fmt.Errorf("%s %s, but may still be listed: %w", path, outcome, err)
 		}
@@ -61,5 +61,15 @@ func destroy(ctx context.Context, d *disk.Disk, path string, own bool) (outcome 
 	case d.IsDevice():
 		return "is no longer a store; the pool's data can be read from it until it is overwritten", nil
 	}
-	return "is wiped", d.ZeroAll(ctx, nil)
+	return describeZeroed(path), d.ZeroAll(ctx, nil)
+}
+
+// describeZeroed says that a file stays. In the folder of another daemon than the one that was named, it would be in the way.
+func describeZeroed(path string) string {
+	const outcome = "is wiped, and stays as a file of zeros"
+	parent := folder(filepath.Dir(path))
+	if !parent.hasList() || !isOwnFile(filepath.Base(path)) {
+		return outcome + "; delete it if you have no use for it"
+	}
+	return outcome + ", which blocks a new store there; " + parent.command("store", "wipe", path) + " deletes it"
 }
