@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"slices"
 
 	urfave "github.com/urfave/cli/v2"
@@ -35,18 +34,6 @@ func witnessPaths(c *urfave.Context) ([]rtrs.Addr, error) {
 // withoutWitness lets a config file list the witness among the members, as it should for `serve`.
 func withoutWitness(members [][]rtrs.Addr, witness []rtrs.Addr) [][]rtrs.Addr {
 	return slices.DeleteFunc(slices.Clone(members), func(paths []rtrs.Addr) bool { return slices.Equal(paths, witness) })
-}
-
-func addWitness(c *urfave.Context, r gateway.Remote, paths []rtrs.Addr) error {
-	id, err := gateway.AddWitness.Call(c.Context, r.Socket, paths, nil)
-	if control.Is(err, control.ErrUnknownMethod) {
-		return fmt.Errorf("pool %s: its gateway, rmr-nbd on %s, is too old for a witness; upgrade and restart that first", r.Status.Pool, r.Status.Holder)
-	}
-	if err != nil {
-		return err
-	}
-	say(c, "pool %s: member %d is added as the witness; release 1 refuses the pool until that is removed", r.Status.Pool, id)
-	return nil
 }
 
 // isWitness only chooses words. It says no for a gateway that has not heard from the members yet.
