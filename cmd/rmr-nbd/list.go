@@ -116,7 +116,7 @@ func poolTable(t table, pools []rmr.PoolSummary) (notes []string) {
 		if p.Witness != "" {
 			copies += "+witness"
 		}
-		t.row(p.Pool, string(p.State), knownSize(p.Size), knownSize(p.UsedBytes), copies, cmp.Or(p.Holder, "-"))
+		t.row(p.Pool, listedState(p), knownSize(p.Size), knownSize(p.UsedBytes), copies, cmp.Or(p.Holder, "-"))
 		hasNamesake := slices.ContainsFunc(pools, func(other rmr.PoolSummary) bool { return other.Pool == p.Pool && other.ID != p.ID })
 		if hasNamesake {
 			notes = append(notes, fmt.Sprintf("pool %s: several pools have this name; the one with the id %s is on %s", p.Pool, p.ID, strings.Join(p.Nodes, " ")))
@@ -126,6 +126,14 @@ func poolTable(t table, pools []rmr.PoolSummary) (notes []string) {
 		}
 	}
 	return notes
+}
+
+// listedState tells a pool that nobody serves from one whose clients wait. In JSON both are waiting.
+func listedState(p rmr.PoolSummary) string {
+	if strings.HasPrefix(p.Reason, merelyUnserved) {
+		return "unserved"
+	}
+	return string(p.State)
 }
 
 func nodeTable(t table, nodes []rmr.NodeStatus) (notes []string) {

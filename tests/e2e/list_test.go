@@ -90,7 +90,7 @@ func TestListOfFiveNodesAndTwentyPools(t *testing.T) {
 			t.Errorf("node %d has %d bytes free", i, n.Free)
 		}
 	}
-	h.Expect(0, `vol00 +waiting +8 MiB`, "rmr-nbd", "list") // from the members of the pool that it serves
+	h.Expect(0, `vol00 +unserved +8 MiB`, "rmr-nbd", "list") // from the members of the pool that it serves
 
 	nodes[4].Kill()
 	served.AwaitState("degraded")
@@ -119,7 +119,7 @@ func TestListWithRelease1(t *testing.T) {
 	}
 	elsewhere.Expect(1, outdated.Addr()+": it runs release 1.*upgrade rmr-stord", "rmr-nbd", "list", "--member", outdated.Addr())
 	h.Must(os.WriteFile(elsewhere.Path("nbd.toml"), fmt.Appendf(nil, "[pool.old]\nmember = [%q]\n", outdated.Addr()), 0o600))
-	elsewhere.Expect(0, `old +waiting +1 MiB`, "rmr-nbd", "list")
+	elsewhere.Expect(0, `old +unserved +1 MiB`, "rmr-nbd", "list")
 }
 
 func TestReadOnlyKeyWithRelease1(t *testing.T) {
