@@ -44,7 +44,7 @@ func (r rule) choose(nodes []rmr.NodeStatus) ([]rmr.NodeStatus, error) {
 	}
 	if len(candidates) < r.Copies {
 		causes = append(causes, "name more nodes, or ask for fewer copies")
-		return nil, fmt.Errorf("pool %s: %d copies need as many different nodes, and only %d can take one: %s",
+		return nil, fmt.Errorf("pool %s: it needs a node for each copy, %d in all, and only %d can take one: %s",
 			r.Pool, r.Copies, len(candidates), strings.Join(causes, "; "))
 	}
 	var picked []int

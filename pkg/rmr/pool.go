@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rmr-nbd/rmr/pkg/internal/plural"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/datapath"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/limit"
@@ -105,7 +106,7 @@ func (c *Client) openWith(cfg PoolConfig, feature wire.Features) (*Pool, error) 
 	}
 	seat, found := c.seats.take()
 	if !found {
-		return nil, fmt.Errorf("pool %s: the client was made for %d pools at a time", cfg.Name, c.cfg.Pools)
+		return nil, fmt.Errorf("pool %s: the client was made for %s at a time", cfg.Name, plural.Count(c.cfg.Pools, "pool", "pools"))
 	}
 	where := c.surveyOf(cfg.Name, cfg.Members)
 	where.Dialer = seat.dialer

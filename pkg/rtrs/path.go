@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/rmr-nbd/rmr/pkg/internal/plural"
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/transport"
 )
 
@@ -146,7 +147,7 @@ func (p *path) reason() string {
 	case p.cause == nil:
 		return ""
 	case p.state() == StateFailed:
-		return fmt.Sprintf("gave up after %d attempts: %v", p.retry.failedInRow, p.cause)
+		return fmt.Sprintf("gave up after %s: %v", plural.Count(p.retry.failedInRow, "attempt", "attempts"), p.cause)
 	}
 	return p.cause.Error()
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/rmr-nbd/rmr/pkg/internal/plural"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
@@ -94,7 +95,7 @@ func (n *Node) Detach(pool string, force bool) error {
 
 func (n *Node) checkStoreLimit() error {
 	if len(n.stores.all()) >= n.cfg.MaxStores {
-		return fmt.Errorf("this node has %d stores, which is its limit", n.cfg.MaxStores)
+		return fmt.Errorf("this node has %s, which is its limit", plural.Count(n.cfg.MaxStores, "store", "stores"))
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/rmr-nbd/rmr/pkg/internal/plural"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
@@ -72,7 +73,7 @@ func (c *Census) Quorum(here, voteOnly wire.Set) *Shortfall {
 		return &Shortfall{missing, missing.Len() - least + 1, "newer data may exist elsewhere"}
 	}
 	if active.Len() < v.W {
-		return &Shortfall{v.Data() &^ active, v.W - active.Len(), fmt.Sprintf("writes need %d copies", v.W)}
+		return &Shortfall{v.Data() &^ active, v.W - active.Len(), "writes need " + plural.Count(v.W, "copy", "copies")}
 	}
 	if (storers&electors).Len() < least && !knockout.Off(knockout.AloneCannotStart) {
 		return &Shortfall{electors &^ storers, 1, "one member cannot start alone; enable the other, or the witness"}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/rmr-nbd/rmr/pkg/internal/plural"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
@@ -67,7 +68,7 @@ func StepW(v wire.View, w int) (wire.View, error) {
 	case w < 1 || w > v.Data().Len():
 		return v, fmt.Errorf("min-copies must be from 1 to %d, the number of members", v.Data().Len())
 	case w > v.Active.Len():
-		return v, fmt.Errorf("only %d members are up, so writes would stop; bring more of them back first", v.Active.Len())
+		return v, fmt.Errorf("only %s up, so writes would stop; bring more of them back first", plural.Count(v.Active.Len(), "member is", "members are"))
 	case w > v.W:
 		v.W++
 	case w < v.W:
