@@ -17,10 +17,8 @@ import (
 // pluginFlags returns a command's own flags among those that the controller and the node plugin share.
 func pluginFlags(own ...urfave.Flag) []urfave.Flag {
 	endpoint := &urfave.StringFlag{Name: "endpoint", Usage: "serve CSI on the socket `unix://PATH` (required)"}
-	isForListeners := func(f urfave.Flag) bool { return f.Names()[0] == "insecure" }
-	security := slices.DeleteFunc(cli.SecurityFlags(), isForListeners)
 	timeout := &urfave.StringFlag{Name: "io-timeout", Usage: "give up on a storage node that makes no progress for `DURATION`", DefaultText: "5s"}
-	return slices.Concat([]urfave.Flag{endpoint}, own, security, []urfave.Flag{timeout}, cli.LogFlags())
+	return slices.Concat([]urfave.Flag{endpoint}, own, cli.KeyFlags(), []urfave.Flag{timeout}, cli.LogFlags())
 }
 
 // plugin is what the flags of pluginFlags say.

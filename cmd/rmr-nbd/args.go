@@ -13,13 +13,20 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
-// poolFlags are the flags of every command that may talk to members, after its own.
+// poolFlags are the flags of a command that may talk to members and does not listen, after its own.
 func poolFlags(own ...urfave.Flag) []urfave.Flag {
-	return slices.Concat(own, []urfave.Flag{
+	// Release 1 has this flag on every command, so scripts may give it.
+	insecure := &urfave.BoolFlag{Name: "insecure", Usage: "has no effect, except on 'serve' and 'demo'", DisableDefaultText: true}
+	return slices.Concat(own, memberFlags(), cli.KeyFlags(), cli.LogFlags(), []urfave.Flag{insecure})
+}
+
+// memberFlags say where the members are.
+func memberFlags() []urfave.Flag {
+	return []urfave.Flag{
 		&urfave.StringSliceFlag{Name: "member", Usage: "reach a member at `ADDR`, as in rdma://HOST[:PORT] or tcp://HOST[:PORT]; " +
 			"commas join its paths; repeat it for each member"},
 		cli.ConfigFlag("nbd.toml"),
-	}, cli.SecurityFlags(), cli.LogFlags())
+	}
 }
 
 // unaskedYes lets a script give --yes to a command that has no question.

@@ -28,7 +28,7 @@ func demoCommand() *urfave.Command {
 			&urfave.StringFlag{Name: "dir", Usage: "keep the data in `DIR`", DefaultText: "~/.local/share/rmr/demo", TakesFile: true},
 			listenFlag(),
 			&urfave.StringFlag{Name: "size", Value: "1G", Usage: "the pool's `SIZE` on the first run"},
-			&urfave.BoolFlag{Name: "insecure", Usage: "listen beyond loopback without authentication", DisableDefaultText: true},
+			cli.InsecureFlag(),
 		}, cli.LogFlags()...),
 		Action: runDemo,
 	}

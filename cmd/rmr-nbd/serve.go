@@ -32,7 +32,7 @@ func serveCommand() *urfave.Command {
 			"On SIGUSR2 it restarts from the program on disk, and keeps its NBD connections, except those with TLS.\n" +
 			"Exit status: 2 for bad settings; 3 if it was fenced, another gateway holds the pool,\n" +
 			"writes were lost, the pool is an unfinished clone, or it needs a feature that this release lacks.",
-		Flags: slices.Concat(poolFlags(
+		Flags: slices.Concat([]urfave.Flag{
 			listenFlag(),
 			&urfave.StringFlag{Name: "socket-group", Usage: "let the users in `GROUP`, such as an unprivileged QEMU, connect to the Unix sockets for NBD"},
 			&urfave.StringFlag{Name: "device", Usage: "attach or resume `DEVICE`, /dev/nbdN or auto, and link /dev/rmr/POOL to it; no socket then without --listen"},
@@ -51,7 +51,7 @@ func serveCommand() *urfave.Command {
 			&urfave.StringFlag{Name: "tls-cert", Usage: "require STARTTLS of NBD clients on TCP, and show the certificate in `FILE`", TakesFile: true},
 			&urfave.StringFlag{Name: "tls-key", Usage: "that certificate's key is in `FILE`", TakesFile: true},
 			&urfave.StringFlag{Name: "tls-ca", Usage: "let in NBD clients whose certificates the authority in `FILE` has signed", TakesFile: true},
-		), cli.ProfileFlags()),
+		}, memberFlags(), cli.SecurityFlags(), cli.LogFlags(), cli.ProfileFlags()),
 		Action: serve,
 	}
 }

@@ -14,11 +14,18 @@ type Security struct {
 	Encrypt  *bool             `toml:"encrypt"` // nil: true
 }
 
-// SecurityFlags are the flags of [Security].
-func SecurityFlags() []urfave.Flag {
+// SecurityFlags are the flags of [Security], for a command that listens.
+func SecurityFlags() []urfave.Flag { return append(KeyFlags(), InsecureFlag()) }
+
+// InsecureFlag is --insecure.
+func InsecureFlag() urfave.Flag {
+	return &urfave.BoolFlag{Name: "insecure", Usage: "listen beyond loopback without authentication", DisableDefaultText: true}
+}
+
+// KeyFlags are the flags of [Security] that also concern a command that only connects.
+func KeyFlags() []urfave.Flag {
 	return []urfave.Flag{
 		&urfave.StringSliceFlag{Name: "key-file", Usage: "authenticate with the key in `FILE`; repeat it to accept several", TakesFile: true},
-		&urfave.BoolFlag{Name: "insecure", Usage: "listen beyond loopback without authentication", DisableDefaultText: true},
 		&urfave.BoolFlag{Name: "encrypt", Value: true, Usage: "with a key, run TCP paths over TLS; --encrypt=false only authenticates"},
 	}
 }
