@@ -10,6 +10,7 @@ import (
 
 	"github.com/rmr-nbd/rmr/internal/cli"
 	"github.com/rmr-nbd/rmr/internal/control"
+	"github.com/rmr-nbd/rmr/internal/doctor"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/internal/gateway/settings"
 	"github.com/rmr-nbd/rmr/internal/size"
@@ -82,7 +83,7 @@ func cloneFrom(c *urfave.Context, r gateway.Remote, name, newPool string) error 
 	if err != nil {
 		return fmt.Errorf("clone %s: %w", c.Args().First(), explainClone(c, explainOldGateway(r, "clones", err)))
 	}
-	reportClone(c, cloned)
+	reportClone(c, r, cloned)
 	return nil
 }
 
@@ -134,9 +135,14 @@ func explainClone(c *urfave.Context, err error) error {
 	return orInterrupted(c, err)
 }
 
-func reportClone(c *urfave.Context, cloned gateway.Cloned) {
+func reportClone(c *urfave.Context, origin gateway.Remote, cloned gateway.Cloned) {
 	pool := cloned.Pool
 	say(c, "pool %s: cloned from %s, %s; %s", pool.Name, c.Args().First(), size.Format(pool.Size), describeCopy(cloned.Copy))
 	sayMembers(c, pool)
-	reportRooms(c, cloned.Rooms, pool)
+	warn(c, pool.Name, doctor.JudgeSpace(cloned.Rooms, pool.Size, 0))
+	// The clone has the blocks of its origin, so sectors that the origin has too are no news.
+	findings := doctor.JudgeSectors(cloned.Rooms, pool.BlockSize)
+	if findings != nil && countLargeSectors(c, origin, pool.BlockSize) == 0 {
+		warn(c, pool.Name, findings)
+	}
 }

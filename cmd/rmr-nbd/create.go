@@ -150,10 +150,6 @@ func shapeFlags(c *urfave.Context) (config rmr.CreateConfig, err error) {
 // reportDisks says how the new pool suits its disks. The pool exists, so nothing here fails the command.
 func reportDisks(c *urfave.Context, client *gateway.Client, config rmr.CreateConfig) {
 	rooms, _ := client.Rooms(c.Context, config.Name, config.Members)
-	reportRooms(c, rooms, config)
-}
-
-func reportRooms(c *urfave.Context, rooms []rmr.Room, config rmr.CreateConfig) {
 	block := cmp.Or(config.BlockSize, smallBlock)
 	large := slices.IndexFunc(rooms, func(r rmr.Room) bool { return r.Sector > smallBlock })
 	if config.BlockSize == 0 && large >= 0 {

@@ -30,7 +30,7 @@ func grow(c *urfave.Context, pool string) error {
 		for _, socket := range r.Status.Gateway.Listen {
 			say(c, "a client of %s sees the old size until it reconnects; unmount or stop what uses it, and then reconnect it", socket)
 		}
-		warnOfDisks(c, r, nil)
+		warnOfSpace(c, r)
 		return nil
 	})
 }

@@ -97,7 +97,7 @@ func addNode(c *urfave.Context, r gateway.Remote, paths []rtrs.Addr) error {
 		say(c, "pool %s: member %d is added as the witness; release 1 refuses the pool until that is removed", pool, id)
 	default:
 		say(c, "pool %s: member %d is added; %s", pool, id, syncHint(pool))
-		warnOfDisks(c, r, paths)
+		warnOfNewDisk(c, r, paths)
 	}
 	return nil
 }
@@ -164,7 +164,7 @@ func replaceMember(c *urfave.Context, pool string, id int) error {
 		if err := replace(r); err != nil {
 			return err
 		}
-		warnOfDisks(c, r, paths)
+		warnOfNewDisk(c, r, paths)
 		return nil
 	})
 }

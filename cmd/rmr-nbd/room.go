@@ -6,9 +6,9 @@ import (
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
-	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/doctor"
 	"github.com/rmr-nbd/rmr/internal/gateway"
+	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
@@ -23,19 +23,36 @@ func warnOf(c *urfave.Context, pool, text string) {
 	fmt.Fprintln(c.App.ErrWriter, cli.Printable(fmt.Sprintf("%s: warning: pool %s: %s", c.App.Name, pool, text)))
 }
 
-// warnOfDisks judges the disk of one node or, without paths, those of all members.
-// It is silent if the gateway cannot tell, as one of release 1 cannot.
-func warnOfDisks(c *urfave.Context, r gateway.Remote, paths []rtrs.Addr) {
-	s, err := gateway.GetStatus.Call(c.Context, r.Socket, control.None{}, nil)
-	if err != nil {
-		return
-	}
-	rooms, err := gateway.GetRooms.Call(c.Context, r.Socket, paths, nil)
-	if err != nil {
-		return
-	}
+// fetchRooms describes the disk of one node or, without paths, those of all members.
+// It returns none if the gateway cannot tell, as one of release 1 cannot.
+func fetchRooms(c *urfave.Context, r gateway.Remote, paths []rtrs.Addr) []rmr.Room {
+	rooms, _ := gateway.GetRooms.Call(c.Context, r.Socket, paths, nil)
+	return rooms
+}
+
+// warnOfSpace follows a command after which the pool needs more space.
+func warnOfSpace(c *urfave.Context, r gateway.Remote) {
+	s := freshStatus(c, r)
+	warn(c, s.Pool, doctor.JudgeSpace(fetchRooms(c, r, nil), s.Size, s.SnapshotSpace))
+}
+
+// warnOfNewDisk judges the disk of a new member. Its sectors are news only if no other member has such.
+func warnOfNewDisk(c *urfave.Context, r gateway.Remote, paths []rtrs.Addr) {
+	s := freshStatus(c, r)
+	rooms := fetchRooms(c, r, paths)
 	warn(c, s.Pool, doctor.JudgeSpace(rooms, s.Size, s.SnapshotSpace))
-	if paths != nil {
-		warn(c, s.Pool, doctor.JudgeSectors(rooms, s.BlockSize))
+	findings := doctor.JudgeSectors(rooms, s.BlockSize)
+	if findings != nil && countLargeSectors(c, r, s.BlockSize) <= 1 {
+		warn(c, s.Pool, findings)
 	}
+}
+
+// countLargeSectors counts the members whose disks have larger sectors than the pool has blocks.
+func countLargeSectors(c *urfave.Context, r gateway.Remote, blockSize int) (members int) {
+	for _, room := range fetchRooms(c, r, nil) {
+		if room.PhysicalSector > blockSize {
+			members++
+		}
+	}
+	return members
 }

@@ -86,14 +86,24 @@ func physicalSectorsOf4096Bytes(h *rig.Rig) {
 	dir := h.Ext4(32 * mib).Dir
 	device := strings.TrimSpace(h.Run("findmnt", "--noheadings", "--output", "SOURCE", dir))
 	h.Must(os.WriteFile(h.Path("figure"), []byte("4096\n"), 0o644))
-	daemon := h.Start("unshare", "--mount", "sh", "-c", `mount --bind figure "$0" && exec rmr-stord serve --dir "$1" --listen 127.0.0.1:0`,
-		"/sys/block/"+filepath.Base(device)+"/queue/physical_block_size", dir)
-	address := daemon.Await(`"address":"([^"]+)".*"listening"`)[1]
+	startNode := func(name string) string {
+		daemon := h.Start("unshare", "--mount", "sh", "-c", `mount --bind figure "$0" && exec rmr-stord serve --dir "$1" --listen 127.0.0.1:0`,
+			"/sys/block/"+filepath.Base(device)+"/queue/physical_block_size", filepath.Join(dir, name))
+		return daemon.Await(`"address":"([^"]+)".*"listening"`)[1]
+	}
+	address := startNode("one")
 	const warning = `warning: .*blocks of 512 bytes.*physical sectors of 4096.*--block-size 4096`
 
 	h.Expect(0, warning, "rmr-nbd", "create", "small", "--size", "4M", "--member", address)
 	lacks(h, h.Expect(0, "created", "rmr-nbd", "create", "large", "--size", "4M", "--block-size", "4096", "--member", address).Stderr, "warning")
 	first := h.NewStord().Start().Addr()
 	lacks(h, h.Expect(0, "created", "rmr-nbd", "create", "vol", "--size", "4M", "--member", first).Stderr, "warning")
+	h.Run("rmr-nbd", "snapshot", "create", "vol", "one", "--member", first)
+	h.Must(os.WriteFile(h.Path("nbd.toml"), []byte("[pool.vol]\nmember = ['"+first+"']\n"), 0o600))
+	h.Expect(0, warning, "rmr-nbd", "clone", "vol@one", "early", "--member", address)
 	h.Expect(0, warning, "rmr-nbd", "member", "add", "vol", address, "--member", first)
+
+	// The pool has been warned.
+	lacks(h, h.Expect(0, "is added", "rmr-nbd", "member", "add", "vol", startNode("two")).Stderr, "sectors")
+	lacks(h, h.Expect(0, "cloned", "rmr-nbd", "clone", "vol@one", "late").Stderr, "sectors")
 }

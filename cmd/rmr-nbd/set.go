@@ -81,7 +81,7 @@ func setSnapshots(c *urfave.Context, r gateway.Remote, settings gateway.Snapshot
 		return explainOldGateway(r, "snapshots", err)
 	}
 	if settings.Space != nil {
-		warnOfDisks(c, r, nil)
+		warnOfSpace(c, r)
 	}
 	return nil
 }

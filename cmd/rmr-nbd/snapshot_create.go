@@ -74,7 +74,7 @@ func takeSnapshot(c *urfave.Context, r gateway.Remote, name string) (err error) 
 	}
 	say(c, "pool %s: snapshot %s is taken", r.Status.Pool, name)
 	if r.Status.SnapshotSpace == 0 { // The stores may have just been enlarged.
-		warnOfDisks(c, r, nil)
+		warnOfSpace(c, r)
 	}
 	return nil
 }

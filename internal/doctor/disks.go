@@ -53,7 +53,7 @@ func JudgeSectors(rooms []rmr.Room, blockSize int) []Finding {
 	return []Finding{{
 		Level:   Warning,
 		Subject: strings.Join(addresses, " and "),
-		Text: fmt.Sprintf("the pool has blocks of %d bytes, and its disk has physical sectors of %d, so a smaller write is slow, "+
+		Text: fmt.Sprintf("the pool has blocks of %d bytes, and the disk there has physical sectors of %d, so a smaller write is slow, "+
 			"and a power cut during it can damage the rest of the sector", blockSize, sector),
 		Cure: "create the pool with --block-size 4096, or put a file system with blocks of 4096 bytes on it",
 	}}

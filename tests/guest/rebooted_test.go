@@ -65,7 +65,7 @@ func testNBDClientRecipe(t *testing.T) {
 		: >/etc/fstab
 		systemctl daemon-reload
 		systemctl start %[2]s
-		nbd-client -unix %s /dev/nbd0 -N vol
+		nbd-client -unix %s /dev/nbd0 -N vol -b 4096
 		mount /dev/nbd0 %s
 		dmesg --clear
 		echo before >%[4]s/note`, mountUnit, gatewayUnit, poolSocket, mountPoint)
