@@ -21,7 +21,8 @@ func cloneCommand() *urfave.Command {
 	return &urfave.Command{
 		Name: "clone", Usage: "make a new, independent pool from a snapshot", ArgsUsage: "POOL@NAME NEW",
 		Description: "--member names the members of NEW, which by default are on the same nodes as those of POOL.\n" +
-			"If neither a gateway on this host nor the config file knows POOL, it is looked for there too.\n" +
+			"Repeat it for each copy that NEW is to have.\n" +
+			"If neither a gateway on this host nor the config file knows POOL, it is looked for on those nodes too.\n" +
 			"If POOL is served on another host, its gateway makes the clone, and must reach the members of NEW.\n" +
 			"But if the config file gives NEW other keys than POOL, the data passes through this host.\n" +
 			"NEW cannot be served until it is whole. If a clone is cut short, run it again.",
@@ -139,6 +140,9 @@ func reportClone(c *urfave.Context, origin gateway.Remote, cloned gateway.Cloned
 	pool := cloned.Pool
 	say(c, "pool %s: cloned from %s, %s; %s", pool.Name, c.Args().First(), size.Format(pool.Size), describeCopy(cloned.Copy))
 	sayMembers(c, pool)
+	if c.IsSet("member") && len(pool.Members) == 1 {
+		warnOf(c, pool.Name, "it has only one copy, since --member names the members of the clone; `rmr-nbd member add "+pool.Name+" ADDR"+reachFlags(c)+"` gives it another")
+	}
 	warn(c, pool.Name, doctor.JudgeSpace(cloned.Rooms, pool.Size, 0))
 	// The clone has the blocks of its origin, so sectors that the origin has too are no news.
 	findings := doctor.JudgeSectors(cloned.Rooms, pool.BlockSize)
