@@ -20,8 +20,8 @@ func TestJudgeSpace(t *testing.T) {
 		{Known: true, Free: 1 << 30}:                     "the pool needs up to 10 GiB more, and its file system has 1 GiB free",
 		{Known: true, Free: 1 << 30, Allocated: 8 << 30}: "the pool needs up to 2 GiB more, and its file system has 1 GiB free",
 		{Known: true, Free: 1 << 30, Allocated: 9 << 30}: "",
-		{Known: true, Fixed: true, MaxSize: 10 << 30}:    "",
-		{Known: false}: "",
+		{Known: true, Fixed: true}:                       "",
+		{Known: false}:                                   "",
 	} {
 		if got := texts(JudgeSpace([]rmr.Room{room}, 10<<30, 0)); got != want {
 			t.Errorf("%+v: got %q, want %q", room, got, want)
