@@ -23,18 +23,3 @@ func (s *Settings) Unassign(ctx context.Context, host string) error {
 		return plan.StepUnassign(v, host), nil
 	})
 }
-
-// SetProperty commits one property, or with an empty value removes it.
-func (s *Settings) SetProperty(ctx context.Context, key, value string) error {
-	step := func(v wire.View) (wire.View, error) {
-		values := v.Properties.Map()
-		values[key] = value
-		properties, err := wire.NewProperties(values)
-		v.SetProperties(properties)
-		return v, err
-	}
-	if value == "" {
-		return s.set(ctx, step)
-	}
-	return s.setWithNeed(ctx, "properties", step)
-}

@@ -63,14 +63,13 @@ func (l *Layout) Room(ctx context.Context) (room wire.SnapshotRoom, err error) {
 // Enlarge grows the stores and the view.
 func (l *Layout) Enlarge(ctx context.Context, size int64) error { return l.settings.Grow(ctx, size) }
 
-// EditLayout commits a changed layout. The first has the view's size as the pool's, and keeps away
-// every gateway that would not heed it.
+// EditLayout commits a changed layout. The first has the view's size as the pool's.
 func (l *Layout) EditLayout(change func(*wire.SnapshotLayout)) (committed wire.SnapshotLayout, err error) {
 	err = l.setWithNeed(context.Background(), "snapshots", func(v wire.View) (wire.View, error) {
-		v.GatewayNeeds = v.GatewayNeeds.With(wire.KeepsSnapshots)
-		v.Snapshots.PoolSize = v.PoolSize()
-		change(&v.Snapshots)
 		committed = v.Snapshots
+		committed.PoolSize = v.PoolSize()
+		change(&committed)
+		v.SetSnapshots(committed)
 		return v, nil
 	})
 	return committed, err

@@ -67,21 +67,18 @@ func CheckNewWitness(v *wire.View) error {
 	return nil
 }
 
-// WithWitness returns v with a witness under a free id. No gateway or member may hold such a view
-// that would take the witness for a copy.
+// WithWitness returns v with a witness under a free id.
 func WithWitness(v wire.View, id int, m wire.Member) wire.View {
 	v.Members[id] = m
-	v.Witness = id
+	v.SetWitness(id)
 	v.WitnessOut = true
-	v.GatewayNeeds = v.GatewayNeeds.With(wire.KnowsWitness)
 	return v
 }
 
 func withoutWitness(v wire.View) wire.View {
 	v.Members[v.Witness] = wire.Member{}
 	v.Disabled &^= v.Witnesses()
-	v.Witness = 0
+	v.SetWitness(0)
 	v.WitnessOut = false
-	v.GatewayNeeds = v.GatewayNeeds.Without(wire.KnowsWitness)
 	return v
 }

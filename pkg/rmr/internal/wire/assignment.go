@@ -56,12 +56,10 @@ func (a *Assignment) NoteUser(host string) {
 // SetAssignment also keeps away every gateway that would not heed it.
 func (v *View) SetAssignment(a Assignment) {
 	if len(a.Names()) == 0 {
-		v.Assignment = Assignment{}
-		v.GatewayNeeds = v.GatewayNeeds.Without(KeepsAssignment)
-		return
+		a = Assignment{}
 	}
 	v.Assignment = a
-	v.GatewayNeeds = v.GatewayNeeds.With(KeepsAssignment)
+	v.needGateway(KeepsAssignment, a != Assignment{})
 }
 
 // code gives the user by its place in Hosts, from 1.

@@ -64,3 +64,13 @@ func (f Features) With(more Features) Features {
 
 // Without returns the difference.
 func (f Features) Without(others Features) Features { return others.Lacks(f) }
+
+// needGateway sets whether the view keeps away the gateways that lack a feature. The setter of
+// each field that an older gateway would ignore or drop calls it.
+func (v *View) needGateway(feature Features, needed bool) {
+	if needed {
+		v.GatewayNeeds = v.GatewayNeeds.With(feature)
+	} else {
+		v.GatewayNeeds = v.GatewayNeeds.Without(feature)
+	}
+}

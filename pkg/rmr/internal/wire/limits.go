@@ -13,6 +13,12 @@ type Limits struct {
 // IsZero reports whether nothing is limited.
 func (l Limits) IsZero() bool { return l == Limits{} }
 
+// SetLimits also keeps away every gateway that would not heed them.
+func (v *View) SetLimits(l Limits) {
+	v.Limits = l
+	v.needGateway(KeepsLimits, !l.IsZero())
+}
+
 func (l *Limits) code(c *codec) {
 	c.size(&l.IOPS)
 	c.size(&l.Bandwidth)

@@ -56,11 +56,7 @@ func (p Properties) Map() map[string]string {
 // SetProperties also keeps away every gateway that would drop them.
 func (v *View) SetProperties(p Properties) {
 	v.Properties = p
-	if p == "" {
-		v.GatewayNeeds = v.GatewayNeeds.Without(KeepsProperties)
-	} else {
-		v.GatewayNeeds = v.GatewayNeeds.With(KeepsProperties)
-	}
+	v.needGateway(KeepsProperties, p != "")
 }
 
 func (p *Properties) code(c *codec) {

@@ -31,6 +31,12 @@ func (v *View) PoolSize() int64 {
 	return v.Size
 }
 
+// SetSnapshots also keeps away every gateway that would not heed the layout.
+func (v *View) SetSnapshots(l SnapshotLayout) {
+	v.Snapshots = l
+	v.needGateway(KeepsSnapshots, l != SnapshotLayout{})
+}
+
 func (l *SnapshotLayout) code(c *codec) {
 	c.size(&l.PoolSize)
 	c.size(&l.Space)

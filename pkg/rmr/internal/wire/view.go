@@ -231,6 +231,13 @@ func (v *View) Witnesses() Set {
 	return One(v.Witness)
 }
 
+// SetWitness takes the witness's id, or 0. It also keeps away every gateway that would take
+// the witness for a copy.
+func (v *View) SetWitness(id int) {
+	v.Witness = id
+	v.needGateway(KnowsWitness, id != 0)
+}
+
 // Data returns the ids of the members that hold data.
 func (v *View) Data() Set { return v.All() &^ v.Witnesses() }
 
