@@ -1,6 +1,14 @@
 package control
 
-import "context"
+import (
+	"context"
+	"errors"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+)
+
+// errMembersChanged has a command start again, since what it has prepared or checked was for other members.
+var errMembersChanged = errors.New("the members have changed meanwhile")
 
 // commands is what an operator's commands share. Their exported methods take the lock.
 type commands struct {
@@ -19,6 +27,11 @@ func (c commands) whenSteady(ctx context.Context, f func() error) error {
 		}
 		return f()
 	})
+}
+
+// set commits the views that step returns, once the pool serves.
+func (c commands) set(ctx context.Context, step func(wire.View) (wire.View, error)) error {
+	return c.whenSteady(ctx, func() error { return c.views.change(ctx, step) })
 }
 
 // edit has f add to the edits of a member, which works while the pool waits too. It

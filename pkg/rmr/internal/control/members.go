@@ -24,10 +24,6 @@ type Members struct {
 	enlisting bool
 }
 
-// errLeft sends the caller back for a new store, since the members have changed. One that has left
-// the pool must never return, as nobody has noted what it missed.
-var errLeft = errors.New("a member has been removed meanwhile")
-
 // Add makes a store on a node, and adds it to the pool. For a node that is a member it
 // returns that id.
 func (m *Members) Add(ctx context.Context, paths []rtrs.Addr) (id int, err error) {
@@ -37,9 +33,9 @@ func (m *Members) Add(ctx context.Context, paths []rtrs.Addr) (id int, err error
 			return v, nil
 		}
 		if c.id != 0 {
-			return v, errLeft
+			return v, errMembersChanged
 		}
-		if err := checkRoom(&v); err != nil {
+		if err := checkFreeID(&v); err != nil {
 			return v, err
 		}
 		id = (wire.Everyone &^ v.All()).First()
@@ -56,10 +52,10 @@ func (m *Members) mayAdd(c *candidate) error {
 	if c.id != 0 {
 		return nil
 	}
-	return checkRoom(&m.view)
+	return checkFreeID(&m.view)
 }
 
-func checkRoom(v *wire.View) error {
+func checkFreeID(v *wire.View) error {
 	if v.All() == wire.Everyone {
 		return fmt.Errorf("it has %d members, which is the most; replace or remove one", wire.MaxMembers)
 	}
@@ -91,7 +87,7 @@ func (m *Members) Replace(ctx context.Context, id int, paths []rtrs.Addr) error 
 			return v, nil
 		}
 		if c.id != 0 || c.witness != (id == v.Witness) {
-			return v, errLeft
+			return v, errMembersChanged
 		}
 		if plan.IsReplaceable(&v, id) {
 			m.vacate(id, c.node)
@@ -102,7 +98,8 @@ func (m *Members) Replace(ctx context.Context, id int, paths []rtrs.Addr) error 
 }
 
 // enlist makes sure of a store at paths, if check allows, and then commits the views
-// that step returns.
+// that step returns. After errMembersChanged it looks at the node again: a store that has
+// left the pool must never return, since nobody has noted what it missed.
 func (m *Members) enlist(ctx context.Context, paths []rtrs.Addr, check func(*candidate) error, step func(*candidate, wire.View) (wire.View, error)) error {
 	return m.whenSteady(ctx, func() error {
 		if err := m.await(ctx, func() bool { return !m.enlisting }); err != nil {
@@ -119,7 +116,7 @@ func (m *Members) enlist(ctx context.Context, paths []rtrs.Addr, check func(*can
 				return err
 			}
 			err = m.views.change(ctx, func(v wire.View) (wire.View, error) { return step(c, v) })
-			if !errors.Is(err, errLeft) {
+			if !errors.Is(err, errMembersChanged) {
 				return err
 			}
 		}

@@ -43,6 +43,9 @@ func (s *state) checkReleases(what string) (checked wire.ViewID, err error) {
 	return checked, err
 }
 
+// mayGainNeed reports whether the active members of v can hold a view with needs, given the result of checkReleases.
+func mayGainNeed(v *wire.View, checked wire.ViewID) bool { return v.HasNeeds() || v.ID == checked }
+
 // setWithNeed commits a step that leaves the view with a need. It first makes sure that the
 // members can hold such a view, and what names the step for one that cannot.
 func (c commands) setWithNeed(ctx context.Context, what string, step func(wire.View) (wire.View, error)) error {
@@ -53,7 +56,7 @@ func (c commands) setWithNeed(ctx context.Context, what string, step func(wire.V
 				return c.Errorf("%w", err)
 			}
 			err = c.views.change(ctx, func(v wire.View) (wire.View, error) {
-				if !v.HasNeeds() && v.ID != checked {
+				if !mayGainNeed(&v, checked) {
 					return v, errMembersChanged
 				}
 				return step(v)

@@ -100,8 +100,8 @@ func (m *Members) AddWitness(ctx context.Context, paths []rtrs.Addr) (id int, er
 		if id != 0 {
 			return v, nil
 		}
-		if c.id != 0 || !v.HasNeeds() && v.ID != checked {
-			return v, errLeft
+		if c.id != 0 || !mayGainNeed(&v, checked) {
+			return v, errMembersChanged
 		}
 		if err := plan.CheckNewWitness(&v); err != nil {
 			return v, err
