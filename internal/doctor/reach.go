@@ -24,7 +24,7 @@ func (p Pool) dialAll(ctx context.Context, endpoint *rtrs.Endpoint) []Finding {
 			subject := p.subject("this host to " + path.String())
 			how, err := dial(ctx, endpoint, path, cmp.Or(p.Client.QueueDepth, 128))
 			if err != nil {
-				findings[i] = lack(true, subject, strings.TrimPrefix(err.Error(), path.String()+": "), cure(err))
+				findings[i] = lack(true, subject, err.Error(), cure(err))
 			} else {
 				findings[i] = fine(subject, "reachable "+how)
 			}
@@ -79,11 +79,12 @@ func (p Pool) askMembers(ctx context.Context, client *gateway.Client, s rmr.Stat
 		case r.From != 0 && moved:
 			// It has a finding already, with the exact cure.
 		case r.From == 0 && out:
-			findings = append(findings, lack(true, p.subject(fmt.Sprintf("member %d (%s)", r.To, r.Address)), strings.TrimPrefix(r.Err.Error(), r.Address+": "),
+			findings = append(findings, lack(true, p.subject(fmt.Sprintf("member %d (%s)", r.To, r.Address)), r.Err.Error(),
 				"run `rmr-stord status` on its host; if its store is gone for good, use `rmr-nbd member replace`"))
 		case r.From != 0 && r.Err == nil:
 			findings = append(findings, fine(subject, "reachable"))
 		case r.From != 0 && !out:
+			// A member of release 1 puts the address before the cause.
 			findings = append(findings, lack(true, subject, strings.TrimPrefix(r.Err.Error(), r.Address+": "),
 				cure(r.Err)+"; or give the pool an address that members can reach, with `rmr-nbd path add`"))
 		}

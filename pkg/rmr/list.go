@@ -151,7 +151,7 @@ func newNodeStatus(inv *survey.Inventory) NodeStatus {
 	switch {
 	case inv.Err != nil:
 		n.State = NodeDown
-		n.Reason = strings.TrimPrefix(inv.Err.Error(), inv.Address+": ")
+		n.Reason = inv.Err.Error()
 	case inv.Outdated:
 		n.State = NodeOutdated
 		n.Reason = "it runs release 1, which does not tell its pools or its space; upgrade rmr-stord there"

@@ -188,14 +188,14 @@ func TestTheCauseNamesTheAddressOnce(t *testing.T) {
 	for host, reason := range map[string]string{"127.0.0.1": refused, "member.test": "at 127.0.0.1: " + refused} {
 		to := Addr{Scheme: SchemeTCP, Host: host, Port: port}
 		s, cause := tryOnce(t, Config{}, to)
-		if want := to.String() + ": " + reason; cause == nil || cause.Error() != want {
-			t.Errorf("got %v, want %s", cause, want)
+		if cause == nil || cause.Error() != reason {
+			t.Errorf("got %v, want %s", cause, reason)
 		}
 		err := echo(1, 0).on(s).wait(t)
 		wantIs(t, err, ErrDown)
 		wantIs(t, err, unix.ECONNREFUSED)
-		if n := strings.Count(err.Error(), fmt.Sprint(port)); n != 1 {
-			t.Errorf("a request's error has the port %d times: %v", n, err)
+		if want := ErrDown.Error() + ": " + reason; err.Error() != want {
+			t.Errorf("a request got %v, want %s", err, want)
 		}
 	}
 }

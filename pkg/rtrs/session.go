@@ -100,8 +100,8 @@ func newSession(e *Endpoint, cfg SessionConfig) *Session {
 }
 
 // Err returns nil while the session is up, [ErrConnecting] until each path has
-// been tried once, and otherwise the reason why it is down. The reason names
-// each path once, with its cause.
+// been tried once, and otherwise the reason why it is down. If there are
+// several paths, the reason names each once, with its cause.
 func (s *Session) Err() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -264,11 +264,16 @@ func (s *Session) pathsChanged() {
 	}
 }
 
-// pathCauses is the one place that puts a path's address before its cause.
+// pathCauses is the one place that puts a path's address before its cause. It leaves out
+// that of an only path, which the caller names when it says whom it could not reach.
 func (s *Session) pathCauses() pathErrors {
 	var causes pathErrors
 	for _, p := range s.paths {
-		if p.cause != nil {
+		switch {
+		case p.cause == nil:
+		case len(s.paths) == 1:
+			causes = append(causes, p.cause)
+		default:
 			causes = append(causes, fmt.Errorf("%s: %w", p.addr, p.cause))
 		}
 	}

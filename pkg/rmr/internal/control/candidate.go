@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
@@ -32,7 +31,7 @@ func (m *Members) WouldOverwrite(ctx context.Context, paths []rtrs.Addr) (what s
 			return m.examine(&c)
 		})
 		if err != nil {
-			return m.errorAt(addr, err)
+			return m.Errorf("%s: %w", addr, err)
 		}
 		if c.occupant != nil && !c.occupant.State.View.ID.IsZero() {
 			old := &c.occupant.State.View
@@ -51,7 +50,7 @@ func (m *Members) prepare(paths []rtrs.Addr, check func(*candidate) error) (_ *c
 	c := new(candidate)
 	defer func() {
 		if err != nil {
-			err = m.errorAt(addr, err)
+			err = m.Errorf("%s: %w", addr, err)
 			m.Roster.Forget(c.node)
 		}
 	}()
@@ -73,14 +72,6 @@ func (m *Members) prepare(paths []rtrs.Addr, check func(*candidate) error) (_ *c
 		return c, nil
 	}
 	return c, m.makeStore(c)
-}
-
-// errorAt names the address once, since a failure to connect begins with it already.
-func (m *Members) errorAt(addr string, err error) error {
-	if strings.HasPrefix(err.Error(), addr+": ") {
-		return m.Errorf("%w", err)
-	}
-	return m.Errorf("%s: %w", addr, err)
 }
 
 // examine finds out what the candidate's node holds, and refuses what must not be overwritten.

@@ -155,7 +155,7 @@ func (j *memberJoin) getPage(id int, from int64, since uint64) (*wire.MapPage, e
 	})
 	if err != nil {
 		// Not wrapped, or the donor's failure would be taken for the joining member's.
-		return nil, errors.New("cannot learn from its peer what it has missed: " + err.Error())
+		return nil, fmt.Errorf("cannot learn from its peer at %s what it has missed: %s", j.from.Node.Link.Addr(), err.Error())
 	}
 	return page, nil
 }

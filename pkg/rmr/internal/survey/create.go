@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/plan"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
@@ -97,7 +96,6 @@ func (s *Survey) checkVacant(v *wire.View) (remains wire.Members, err error) {
 	for i, n := range nodes {
 		if reports[i] == nil && !n.lacksStore() {
 			why, _ := n.trouble()
-			why = strings.TrimPrefix(why, n.Link.Addr()+": ")
 			return remains, fmt.Errorf("cannot use rmr-stord for %s: %s", s.Roster.Name(v, i+1), why)
 		}
 		if j := slices.IndexFunc(nodes[:i], func(o *Node) bool { return o.Link.ServerID() == n.Link.ServerID() }); j >= 0 {

@@ -91,8 +91,7 @@ func (s *Survey) deletePool(c *plan.Census, force bool) error {
 	}
 	for id := range (v.All() &^ c.Present).All() {
 		if m := &s.Roster.Members[id]; !m.Faulty && !force {
-			why := strings.TrimPrefix(m.Reason, s.Roster.Address(v, id)+": ")
-			return fmt.Errorf("%s: %s; bring it back, or force the deletion and remove its store on its node", s.Roster.Name(v, id), why)
+			return fmt.Errorf("%s: %s; bring it back, or force the deletion and remove its store on its node", s.Roster.Name(v, id), m.Reason)
 		}
 	}
 	// The stale stores go first, so that a deletion that is cut short leaves the newest view.
@@ -124,7 +123,7 @@ func (s *Survey) deleteUnfinished(noView error, force bool) error {
 	}
 	for _, n := range remains {
 		if err := s.deleteStore(Target{n, n.report.Store}); err != nil {
-			return err
+			return fmt.Errorf("%s: %w", n.Link.Addr(), err)
 		}
 	}
 	return nil

@@ -213,10 +213,7 @@ func explainNoView(nodes []*Node) error {
 	for _, n := range nodes {
 		addr := n.Link.Addr()
 		why, _ := n.trouble()
-		if !strings.Contains(why, addr) {
-			why = addr + ": " + why
-		}
-		troubles = append(troubles, why)
+		troubles = append(troubles, addr+": "+why)
 		if n.knowsNothing() {
 			addrs = append(addrs, addr)
 		}

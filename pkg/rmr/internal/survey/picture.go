@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/plan"
@@ -123,13 +122,12 @@ func (p *Picture) MemberState(id int) (MemberState, string) {
 	return MemberReconnecting, p.WhyOut(id)
 }
 
-// WhyOut says why a member is not up, without its address.
+// WhyOut says why a member is not up.
 func (p *Picture) WhyOut(id int) string {
 	if p.Maintenance.Has(id) {
 		return "in maintenance; enable it"
 	}
-	row := &p.Rows[id]
-	return cmp.Or(strings.Replace(row.Reason, row.Address+": ", "", 1), "it has yet to join")
+	return cmp.Or(p.Rows[id].Reason, "it has yet to join")
 }
 
 // SafeToStop reports whether the pool would go on serving without a member.
