@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"slices"
 	"sync"
 	"unsafe"
 )
@@ -45,29 +44,29 @@ func alignedBytes(n, align int) []byte {
 func address(p []byte) int64 { return int64(uintptr(unsafe.Pointer(unsafe.SliceData(p)))) }
 
 // aligned reports whether the kernel takes a request as it is.
-func (d *Disk) aligned(p []byte, off int64) bool {
-	return !d.direct || len(p) == 0 || (off|int64(len(p)))&(d.sector-1) == 0 && address(p)&(d.memAlign-1) == 0
+func (f *file) aligned(p []byte, off int64) bool {
+	return !f.direct || len(p) == 0 || (off|int64(len(p)))&(f.sector-1) == 0 && address(p)&(f.memAlign-1) == 0
 }
 
 // window returns the whole sectors that hold the first n bytes of a request: they
 // begin at start, and the request begins skip bytes into them.
-func (d *Disk) window(buf *bounce, off int64, length int) (sectors []byte, start int64, skip, n int) {
-	start = roundDown(off, d.sector)
+func (f *file) window(buf *bounce, off int64, length int) (sectors []byte, start int64, skip, n int) {
+	start = roundDown(off, f.sector)
 	skip = int(off - start)
 	n = min(length, len(buf.b)-skip)
-	return buf.b[:roundUp(int64(skip+n), d.sector)], start, skip, n
+	return buf.b[:roundUp(int64(skip+n), f.sector)], start, skip, n
 }
 
-func (d *Disk) bounceFor(p []byte, off int64) *bounce {
-	return getBounce(roundUp(off+int64(len(p)), d.sector) - roundDown(off, d.sector))
+func (f *file) bounceFor(p []byte, off int64) *bounce {
+	return getBounce(roundUp(off+int64(len(p)), f.sector) - roundDown(off, f.sector))
 }
 
-func (d *Disk) readBounced(p []byte, off int64) error {
-	buf := d.bounceFor(p, off)
+func (x *dataIO) readBounced(p []byte, off int64) error {
+	buf := x.bounceFor(p, off)
 	defer buf.free()
 	for len(p) > 0 {
-		sectors, start, skip, n := d.window(buf, off, len(p))
-		if err := d.readAtLeast(d.fd, sectors, start, skip+n); err != nil {
+		sectors, start, skip, n := x.window(buf, off, len(p))
+		if err := x.readAtLeast(x.fd, sectors, start, skip+n); err != nil {
 			return err
 		}
 		copy(p, sectors[skip:skip+n])
@@ -78,24 +77,24 @@ func (d *Disk) readBounced(p []byte, off int64) error {
 }
 
 // writeBounced extends a file that ends in the middle of the last sector written.
-func (d *Disk) writeBounced(fd int, p []byte, off int64) error {
-	buf := d.bounceFor(p, off)
+func (x *dataIO) writeBounced(fd int, p []byte, off int64) error {
+	buf := x.bounceFor(p, off)
 	defer buf.free()
 	for len(p) > 0 {
-		sectors, start, skip, n := d.window(buf, off, len(p))
-		last := len(sectors) - int(d.sector)
+		sectors, start, skip, n := x.window(buf, off, len(p))
+		last := len(sectors) - int(x.sector)
 		if skip > 0 {
-			if err := d.readSector(sectors, start); err != nil {
+			if err := x.readSector(sectors, start); err != nil {
 				return err
 			}
 		}
 		if skip+n < len(sectors) && (last > 0 || skip == 0) {
-			if err := d.readSector(sectors[last:], start+int64(last)); err != nil {
+			if err := x.readSector(sectors[last:], start+int64(last)); err != nil {
 				return err
 			}
 		}
 		copy(sectors[skip:], p[:n])
-		if err := d.writeAll(fd, sectors, start); err != nil {
+		if err := x.writeAll(fd, sectors, start); err != nil {
 			return err
 		}
 		p = p[n:]
@@ -104,60 +103,6 @@ func (d *Disk) writeBounced(fd int, p []byte, off int64) error {
 	return nil
 }
 
-func (d *Disk) readSector(p []byte, off int64) error {
-	return d.readAtLeast(d.fd, p[:d.sector], off, int(min(d.sector, d.size.Load()-off)))
-}
-
-// lockWrite keeps a read-modify-write from undoing another change to its sectors.
-func (d *Disk) lockWrite(off, n int64) claim {
-	partial := (off|n)&(d.sector-1) != 0
-	c := claim{from: roundDown(off, d.sector), to: roundUp(off+n, d.sector), exclusive: partial}
-	d.writes.lock(c)
-	return c
-}
-
-type claim struct {
-	from, to  int64
-	exclusive bool
-}
-
-func (c claim) conflicts(o claim) bool {
-	return (c.exclusive || o.exclusive) && c.from < o.to && o.from < c.to
-}
-
-// rangeLock is a list, since it is no longer than the disk's queue.
-type rangeLock struct {
-	mu    sync.Mutex
-	freed sync.Cond
-	held  []claim
-}
-
-func (l *rangeLock) init() { l.freed.L = &l.mu }
-
-func (l *rangeLock) lock(c claim) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for slices.ContainsFunc(l.held, c.conflicts) {
-		l.freed.Wait()
-	}
-	l.held = append(l.held, c)
-}
-
-func (l *rangeLock) tryLock(c claim) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if slices.ContainsFunc(l.held, c.conflicts) {
-		return false
-	}
-	l.held = append(l.held, c)
-	return true
-}
-
-func (l *rangeLock) unlock(c claim) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	last := len(l.held) - 1
-	l.held[slices.Index(l.held, c)] = l.held[last]
-	l.held = l.held[:last]
-	l.freed.Broadcast()
+func (x *dataIO) readSector(p []byte, off int64) error {
+	return x.readAtLeast(x.fd, p[:x.sector], off, int(min(x.sector, x.size.Load()-off)))
 }

@@ -15,34 +15,30 @@ const maxResultDelay = time.Millisecond
 // lets one thread at a time write to the file, so more would only queue for its lock, and
 // each would send its answer by itself.
 type cacheWriter struct {
-	disk     *Disk
+	backlog[transfer]
+	data     *dataIO
+	space    *allocator
 	starting sync.Once
-
-	mu      sync.Mutex
-	flushed sync.Cond
-	closed  bool
-	pending []transfer
 }
 
-func newCacheWriter(d *Disk) *cacheWriter {
-	w := &cacheWriter{disk: d}
-	w.flushed.L = &w.mu
+func newCacheWriter(data *dataIO, space *allocator) *cacheWriter {
+	w := &cacheWriter{data: data, space: space}
+	w.init()
 	return w
 }
 
 // start takes whole pages that have their space. Any other write may wait for a read, which
 // need not hold up the rest.
 func (w *cacheWriter) start(t transfer, b *sched.Batch) bool {
-	d := w.disk
 	n := int64(len(t.p))
 	if n == 0 || (t.off|n)%int64(os.Getpagesize()) != 0 {
 		return false
 	}
-	if err := d.begin(t.off, n, true); err != nil {
+	if err := w.data.begin(t.off, n, true); err != nil {
 		return false
 	}
-	if !d.isReserved(t.off, n) {
-		d.leave()
+	if !w.space.isReserved(t.off, n) {
+		w.data.leave()
 		return false
 	}
 	w.starting.Do(func() { go w.run() })
@@ -52,9 +48,6 @@ func (w *cacheWriter) start(t transfer, b *sched.Batch) bool {
 	b.Add(w)
 	return true
 }
-
-// Flush has what is pending written.
-func (w *cacheWriter) Flush() { w.flushed.Signal() }
 
 // run goes on until the disk is released, which no write outlasts.
 func (w *cacheWriter) run() {
@@ -74,33 +67,13 @@ func (w *cacheWriter) run() {
 }
 
 func (w *cacheWriter) write(t transfer, results *sched.Batch) {
-	d := w.disk
-	err := d.writeAll(d.fd, t.p, t.off)
-	d.leave()
-	t.done(d.failAt("write", t.off, int64(len(t.p)), err), results)
-}
-
-// take swaps spare for the pending writes, and returns nil once the disk is released.
-func (w *cacheWriter) take(spare []transfer) (batch []transfer) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for len(w.pending) == 0 {
-		if w.closed {
-			return nil
-		}
-		w.flushed.Wait()
-	}
-	batch = w.pending
-	w.pending = spare[:0]
-	return batch
+	err := w.data.writeAll(w.data.fd, t.p, t.off)
+	w.data.leave()
+	t.done(w.data.failAt("write", t.off, int64(len(t.p)), err), results)
 }
 
 func (w *cacheWriter) close() {
-	if w == nil {
-		return
+	if w != nil {
+		w.backlog.close()
 	}
-	w.mu.Lock()
-	w.closed = true
-	w.mu.Unlock()
-	w.flushed.Signal()
 }

@@ -176,9 +176,9 @@ func (c *copyOnWrite) dropPiece() bool {
 
 // writeCopy is a write to a copy-on-write file. If space runs out, its error is a
 // refusal unless the ballast could not finish what had begun.
-func (d *Disk) writeCopy(p []byte, off int64, u urgency) error {
-	c := d.cow
-	if c.fs == btrfs && !d.direct {
+func (x *dataIO) writeCopy(p []byte, off int64, u urgency) error {
+	c := x.cow
+	if c.fs == btrfs && !x.direct {
 		c.turn.Lock()
 		defer c.turn.Unlock()
 	}
@@ -187,8 +187,8 @@ func (d *Disk) writeCopy(p []byte, off int64, u urgency) error {
 	}
 	begun := false
 	for {
-		changed, err := d.attemptWrite(p, off)
-		if !d.fileSystemIsFull(err) {
+		changed, err := x.attemptWrite(p, off)
+		if !x.fileSystemIsFull(err) {
 			return err
 		}
 		c.noteFull()
@@ -208,20 +208,20 @@ func (d *Disk) writeCopy(p []byte, off int64, u urgency) error {
 
 // attemptWrite reports whether it may have changed the file. A direct write that
 // fails does not say how far it came.
-func (d *Disk) attemptWrite(p []byte, off int64) (changed bool, err error) {
-	if d.direct {
-		return true, d.write(d.fd, p, off)
+func (x *dataIO) attemptWrite(p []byte, off int64) (changed bool, err error) {
+	if x.direct {
+		return true, x.write(x.fd, p, off)
 	}
-	n, err := d.writeCounting(d.fd, p, off)
+	n, err := x.writeCounting(x.fd, p, off)
 	return n > 0, err
 }
 
 // fileSystemIsFull tells a lack of space in the file system from one in a thin
 // device below it. A direct write can meet either, and the second is a failure.
-func (d *Disk) fileSystemIsFull(writeErr error) bool {
-	if !d.direct || !errors.Is(writeErr, unix.ENOSPC) {
+func (x *dataIO) fileSystemIsFull(writeErr error) bool {
+	if !x.direct || !errors.Is(writeErr, unix.ENOSPC) {
 		return outOfSpace(writeErr)
 	}
-	free, err := freeSpace(d.fd)
+	free, err := freeSpace(x.fd)
 	return err == nil && free < freeMargin
 }

@@ -5,9 +5,7 @@ package disk
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,40 +13,32 @@ import (
 // Disk is an open file or block device. Its methods are safe for concurrent use,
 // and take any offset, length and memory alignment within [Disk.Size].
 type Disk struct {
-	path     string
-	absPath  string
-	id       fileID
-	fd       int // holds the lock; only Sync may consume its write-back errors
-	readOnly bool
-	device   bool
-	direct   bool
-	fs       fileSystem
-	sector   int64
-	physical int // the sector of the device, or 0
-	memAlign int64
-	block    int64 // the unit of allocation, or a divisor of it
+	// The methods check a request, keep the file open for it, and leave the work to a part.
+	// Each part uses only those above it.
+	file
+	holes   holeFinder
+	data    dataIO
+	space   allocator
+	zeroing zeroing
+	durable durability
+	queue   *queue       // nil unless it has direct I/O, on a device, ext4 or XFS
+	cached  *cacheWriter // nil unless it is a buffered file on ext4 or XFS
 
-	size  atomic.Int64 // the greatest that has been seen
-	users atomic.Int64 // calls under way, plus closing once Close has been called
-	grow  sync.Mutex
+	grow sync.Mutex
+}
 
-	truncated  atomic.Bool
-	unreported atomic.Pointer[error] // a durable write has got past it
-
-	// What the kernel has said that it cannot do.
-	noTryRead, noTryWrite, noReserve, noPunch, noZeroRange atomic.Bool
-	// zeroRangeIsFast says that FALLOC_FL_ZERO_RANGE is known to write no data.
-	zeroRangeIsFast bool
-
-	reserved blockSet // known to be allocated
-	filled   blockSet // known not to be holes
-	writes   rangeLock
-	durable  descriptors
-	progress progress
-	queue    *queue       // nil unless it has direct I/O, on a device, ext4 or XFS
-	cached   *cacheWriter // nil unless it is a buffered file on ext4 or XFS
-	cow      *copyOnWrite // nil unless overwriting needs space
-	seeks    *seekRation  // nil unless it is on ZFS
+// newDisk connects the parts of a disk that is not open yet.
+func newDisk(path string, readOnly bool) *Disk {
+	d := &Disk{file: file{path: path, readOnly: readOnly, sector: minSector, memAlign: 1, block: 4096}}
+	d.release = d.closeAll
+	d.holes = holeFinder{file: &d.file}
+	d.data = dataIO{file: &d.file, holes: &d.holes}
+	d.space = allocator{file: &d.file, holes: &d.holes, data: &d.data}
+	d.zeroing = zeroing{file: &d.file, holes: &d.holes, data: &d.data, space: &d.space}
+	d.durable = durability{file: &d.file, data: &d.data}
+	d.data.writes.init()
+	d.durable.descriptors.init(d.reopen)
+	return d
 }
 
 // IsDevice reports whether the disk is a block device.
@@ -66,8 +56,6 @@ func (d *Disk) Mode() Mode {
 // device's logical sector, the unit of direct I/O on a file, or else 512.
 func (d *Disk) SectorSize() int { return int(d.sector) }
 
-func (d *Disk) inMemory() bool { return d.fs.inMemory() }
-
 // Size returns the length of the file or device as it is now.
 func (d *Disk) Size() (int64, error) {
 	if err := d.enter(); err != nil {
@@ -76,25 +64,6 @@ func (d *Disk) Size() (int64, error) {
 	defer d.leave()
 	size, err := d.measure()
 	return size, d.fail("measure", err)
-}
-
-func (d *Disk) length() (int64, error) { return unix.Seek(d.fd, 0, unix.SEEK_END) }
-
-// measure returns the length, and takes note if others have added to it.
-func (d *Disk) measure() (int64, error) {
-	size := d.size.Load()
-	length, err := d.length()
-	if err != nil {
-		return 0, err
-	}
-	for length > size {
-		swapped := d.size.CompareAndSwap(size, length)
-		if swapped {
-			break
-		}
-		size = d.size.Load()
-	}
-	return length, nil
 }
 
 // Grow durably makes a file at least size bytes long, and checks that a device
@@ -138,10 +107,8 @@ func (d *Disk) extend(size int64) error {
 		return err
 	}
 	d.size.Store(size)
-	return d.durably(func(fd int) error { return uninterrupted(func() error { return unix.Fsync(fd) }) })
+	return d.durable.durably(func(fd int) error { return uninterrupted(func() error { return unix.Fsync(fd) }) })
 }
-
-const closing = 1 << 62
 
 // Close never waits for a stuck disk. Calls under way finish, and the last of
 // them gives up the lock, so that no new owner meets a late write. Close does not sync.
@@ -153,33 +120,12 @@ func (d *Disk) Close() error {
 	return d.fail("close", d.release())
 }
 
-// enter keeps the descriptors from being closed, and their numbers reused, until leave.
-func (d *Disk) enter() error {
-	for {
-		n := d.users.Load()
-		if n&closing != 0 {
-			return fs.ErrClosed
-		}
-		entered := d.users.CompareAndSwap(n, n+1)
-		if entered {
-			return nil
-		}
-	}
-}
-
-func (d *Disk) leave() {
-	users := d.users.Add(-1)
-	if users == closing {
-		_ = d.release() // Close has returned: nobody is left to tell
-	}
-}
-
-func (d *Disk) release() error {
-	d.durable.close()
+func (d *Disk) closeAll() error {
+	d.durable.descriptors.close()
 	d.progress.close()
 	d.queue.close()
 	d.cached.close()
-	d.cow.close()
+	d.data.cow.close()
 	if !d.device {
 		// A child between fork and exec would keep the lock past the close.
 		_ = unix.Flock(d.fd, unix.LOCK_UN)
@@ -187,60 +133,7 @@ func (d *Disk) release() error {
 	return unix.Close(d.fd)
 }
 
-var errReadOnly = fmt.Errorf("it was opened read-only: %w", unix.EROFS)
-
-// begin checks a request and enters. Unless it fails, the caller must leave.
-func (d *Disk) begin(off, n int64, changes bool) error {
-	if changes && d.readOnly {
-		return errReadOnly
-	}
-	if d.truncated.Load() {
-		return errTruncated
-	}
-	if err := d.enter(); err != nil {
-		return err
-	}
-	if within(off, n, d.size.Load()) {
-		return nil
-	}
-	size, err := d.measure()
-	if err == nil && !within(off, n, size) {
-		err = fmt.Errorf("%w: the disk has %d bytes", unix.EINVAL, size)
-	}
-	if err != nil {
-		d.leave()
-	}
-	return err
+func (d *Disk) forgetBlocks() {
+	d.space.reserved.reset()
+	d.holes.filled.reset()
 }
-
-func within(off, n, size int64) bool { return off >= 0 && n >= 0 && n <= size && off <= size-n }
-
-func (d *Disk) fail(op string, err error) error {
-	if err == nil {
-		return nil
-	}
-	if errors.Is(err, unix.EDQUOT) {
-		err = fmt.Errorf("%w: %w", unix.ENOSPC, err)
-	}
-	return &fs.PathError{Op: op, Path: d.path, Err: err}
-}
-
-func (d *Disk) failAt(op string, off, n int64, err error) error {
-	if err == nil {
-		return nil
-	}
-	return d.fail(fmt.Sprintf("%s %d bytes at %d of", op, n, off), err)
-}
-
-func uninterrupted(call func() error) error {
-	for {
-		if err := call(); !errors.Is(err, unix.EINTR) {
-			return err
-		}
-	}
-}
-
-func unsupported(err error) bool { return errors.Is(err, errors.ErrUnsupported) }
-
-func roundDown(n, unit int64) int64 { return n &^ (unit - 1) }
-func roundUp(n, unit int64) int64   { return roundDown(n+unit-1, unit) }

@@ -5,12 +5,10 @@ package disk
 // has another: if two shared one, either could take the other's error.
 
 import (
-	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
-
-const maxDurable = 64
 
 // WriteDurable returns once p, but not necessarily anything else, would survive
 // a power cut. It hides no error: one that it does not return, [Disk.Sync] does.
@@ -23,52 +21,10 @@ func (d *Disk) WriteMetadata(p []byte, off int64) error { return d.writeDurable(
 func (d *Disk) writeDurable(p []byte, off int64, u urgency) error {
 	err := d.begin(off, int64(len(p)), true)
 	if err == nil {
-		err = d.durably(func(fd int) error { return d.writeThrough(fd, p, off, u) })
+		err = d.durable.write(p, off, u)
 		d.leave()
 	}
 	return d.failAt("durably write", off, int64(len(p)), err)
-}
-
-// writeThrough takes a descriptor for durable writes.
-func (d *Disk) writeThrough(fd int, p []byte, off int64, u urgency) error {
-	// The write might extend a truncated file, and cover up what has been lost.
-	if err := d.checkLength(); err != nil {
-		return err
-	}
-	if d.cow == nil {
-		return d.write(fd, p, off)
-	}
-	// These file systems flush the whole file for a durable write. As a call of its
-	// own the flush shows progress, and cannot be mistaken for a refused write.
-	if err := d.writeCopy(p, off, u); err != nil {
-		return err
-	}
-	return d.flush(fd)
-}
-
-// durably lends change a descriptor for durable writes.
-//
-// With the page cache, an error may be an old one that concerns other data, so
-// change is called again, and must do all its work again: a second flush alone
-// proves nothing. But the error may as well be a device's that has lost its cache,
-// which the kernel tells nobody else. So it is kept for Sync. Direct I/O has no
-// old errors, and is never tried again.
-func (d *Disk) durably(change func(fd int) error) error {
-	fd := d.durable.get(d)
-	defer d.durable.put(fd)
-	first := change(fd)
-	if first == nil {
-		return nil
-	}
-	mayBeOld := !d.direct && !isRefusal(first)
-	if !mayBeOld {
-		return first
-	}
-	if err := change(fd); err != nil {
-		return first
-	}
-	d.unreported.Store(new(first))
-	return nil
 }
 
 // Sync makes every finished write and zeroing durable. Callers run one at a time.
@@ -78,21 +34,7 @@ func (d *Disk) Sync() error {
 		return d.fail("flush", err)
 	}
 	defer d.leave()
-	err := d.flush(d.fd)
-	earlier := d.unreported.Swap(nil)
-	if err == nil && earlier != nil {
-		err = *earlier
-	}
-	if err == nil {
-		err = d.checkLength()
-	}
-	return d.fail("flush", err)
-}
-
-func (d *Disk) flush(fd int) error {
-	d.progress.start()
-	defer d.progress.finish()
-	return uninterrupted(func() error { return unix.Fdatasync(fd) })
+	return d.fail("flush", d.durable.sync())
 }
 
 // DropCache forgets cached data after a Sync, so that reads show what the medium
@@ -103,62 +45,73 @@ func (d *Disk) DropCache() error {
 	}
 	defer d.leave()
 	defer d.forgetBlocks()
-	d.durable.renew(d)
+	d.durable.descriptors.renew()
 	return d.fail("drop the cache of", unix.Fadvise(d.fd, 0, 0, unix.FADV_DONTNEED))
 }
 
-// descriptors lends out descriptors for durable writes, and opens them on demand.
-type descriptors struct {
-	mu    sync.Mutex
-	freed sync.Cond
-	idle  []int
-	count int
+// durability makes changes durable, and sees to it that no write-back error goes unreported.
+type durability struct {
+	*file
+	data *dataIO
+
+	descriptors descriptors
+	unreported  atomic.Pointer[error] // a durable write has got past it
 }
 
-func (s *descriptors) init() { s.freed.L = &s.mu }
-
-func (s *descriptors) add(fd int) {
-	s.idle = append(s.idle, fd)
-	s.count++
-}
-
-func (s *descriptors) get(d *Disk) int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.idle) == 0 && s.count < maxDurable {
-		if fd, err := d.reopen(); err == nil {
-			s.add(fd)
-		}
+func (y *durability) sync() error {
+	err := y.flush(y.fd)
+	earlier := y.unreported.Swap(nil)
+	if err != nil {
+		return err
 	}
-	for len(s.idle) == 0 {
-		s.freed.Wait()
+	if earlier != nil {
+		return *earlier
 	}
-	fd := s.idle[len(s.idle)-1]
-	s.idle = s.idle[:len(s.idle)-1]
-	return fd
+	return y.checkLength()
 }
 
-func (s *descriptors) put(fd int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.idle = append(s.idle, fd)
-	s.freed.Signal()
+func (y *durability) write(p []byte, off int64, u urgency) error {
+	return y.durably(func(fd int) error { return y.writeThrough(fd, p, off, u) })
 }
 
-// renew replaces the idle descriptors, each of which would repeat an old error once.
-func (s *descriptors) renew(d *Disk) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for i, old := range s.idle {
-		if fd, err := d.reopen(); err == nil {
-			_ = unix.Close(old)
-			s.idle[i] = fd
-		}
+// writeThrough takes a descriptor for durable writes.
+func (y *durability) writeThrough(fd int, p []byte, off int64, u urgency) error {
+	// The write might extend a truncated file, and cover up what has been lost.
+	if err := y.checkLength(); err != nil {
+		return err
 	}
+	if y.data.cow == nil {
+		return y.data.write(fd, p, off)
+	}
+	// These file systems flush the whole file for a durable write. As a call of its
+	// own the flush shows progress, and cannot be mistaken for a refused write.
+	if err := y.data.writeCopy(p, off, u); err != nil {
+		return err
+	}
+	return y.flush(fd)
 }
 
-func (s *descriptors) close() {
-	for _, fd := range s.idle {
-		_ = unix.Close(fd) // all that it wrote is durable or has been reported
+// durably lends change a descriptor for durable writes.
+//
+// With the page cache, an error may be an old one that concerns other data, so
+// change is called again, and must do all its work again: a second flush alone
+// proves nothing. But the error may as well be a device's that has lost its cache,
+// which the kernel tells nobody else. So it is kept for Sync. Direct I/O has no
+// old errors, and is never tried again.
+func (y *durability) durably(change func(fd int) error) error {
+	fd := y.descriptors.get()
+	defer y.descriptors.put(fd)
+	first := change(fd)
+	if first == nil {
+		return nil
 	}
+	mayBeOld := !y.direct && !isRefusal(first)
+	if !mayBeOld {
+		return first
+	}
+	if err := change(fd); err != nil {
+		return first
+	}
+	y.unreported.Store(new(first))
+	return nil
 }

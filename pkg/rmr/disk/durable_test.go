@@ -20,7 +20,7 @@ func failOnce(calls *int) func(int) error {
 func TestADirectDurableWriteIsNotTriedAgain(t *testing.T) {
 	d := newFile(t, directDir(t), Direct, testSize)
 	calls := 0
-	wantError(t, d.durably(failOnce(&calls)), unix.EIO)
+	wantError(t, d.durable.durably(failOnce(&calls)), unix.EIO)
 	if calls != 1 {
 		t.Fatalf("it was tried %d times", calls)
 	}
@@ -28,7 +28,7 @@ func TestADirectDurableWriteIsNotTriedAgain(t *testing.T) {
 
 func TestSyncReportsWhatADurableWriteGotPast(t *testing.T) {
 	d := newFile(t, t.TempDir(), Buffered, testSize)
-	must(t, d.durably(failOnce(new(0))))
+	must(t, d.durable.durably(failOnce(new(0))))
 	wantError(t, d.Sync(), unix.EIO)
 	must(t, d.Sync())
 }

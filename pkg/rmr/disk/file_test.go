@@ -57,9 +57,9 @@ func TestFiles(t *testing.T) { eachFile(t, testContract) }
 
 func TestAFileSystemWithoutOffloads(t *testing.T) {
 	d := newFile(t, t.TempDir(), Auto, testSize)
-	d.noReserve.Store(true)
-	d.noPunch.Store(true)
-	d.noZeroRange.Store(true)
+	d.space.noReserve.Store(true)
+	d.zeroing.noPunch.Store(true)
+	d.zeroing.noZeroRange.Store(true)
 	if must(t, d.Zero(0, testSize, true)); allocated(t, d) != 0 {
 		t.Fatal("zeroing a hole took space")
 	}
@@ -188,7 +188,7 @@ func TestDurableWritesShareNoDescriptor(t *testing.T) {
 	must(t, os.Rename(d.path, d.path+".moved"))
 	held := map[int]bool{d.fd: true}
 	for range maxDurable {
-		held[d.durable.get(d)] = true
+		held[d.durable.descriptors.get()] = true
 	}
 	if len(held) != maxDurable+1 {
 		t.Fatalf("only %d descriptors", len(held))
@@ -201,10 +201,10 @@ func TestDurableWritesShareNoDescriptor(t *testing.T) {
 	})
 	delete(held, d.fd)
 	for fd := range held {
-		d.durable.put(fd)
+		d.durable.descriptors.put(fd)
 	}
-	if wg.Wait(); d.durable.count != maxDurable {
-		t.Fatalf("%d descriptors are open", d.durable.count)
+	if wg.Wait(); d.durable.descriptors.count != maxDurable {
+		t.Fatalf("%d descriptors are open", d.durable.descriptors.count)
 	}
 }
 
@@ -271,7 +271,7 @@ func BenchmarkTmpfs(b *testing.B) {
 	must(b, d.Reserve(0, size))
 	extent := func(limit int64) func(int64) bool {
 		return func(off int64) bool {
-			d.filled.reset()
+			d.holes.filled.reset()
 			_, hole, err := d.Extent(off, limit)
 			return err == nil && !hole
 		}

@@ -21,28 +21,49 @@ func (d *Disk) Extent(off, limit int64) (n int64, hole bool, err error) {
 	err = d.begin(off, 1, false)
 	if err == nil {
 		rest := max(1, d.size.Load()-off)
-		n, hole, err = d.extent(off, min(limit, rest))
+		n, hole, err = d.holes.extent(off, min(limit, rest))
 		d.leave()
 	}
 	return n, hole, d.failAt("look for holes in", off, limit, err)
 }
 
-func (d *Disk) extent(off, limit int64) (n int64, hole bool, err error) {
+// holeFinder tells holes from data.
+type holeFinder struct {
+	*file
+	filled blockSet    // known not to be holes
+	seeks  *seekRation // nil unless it is on ZFS
+}
+
+// noteWrite follows a write, whether that has succeeded or not.
+func (h *holeFinder) noteWrite(off, n int64) { h.seeks.noteChange(off, n) }
+
+// noteZeroing follows a zeroing that may have left holes.
+func (h *holeFinder) noteZeroing(off, n int64) {
+	h.seeks.noteChange(off, n)
+	h.filled.remove(h.blocks(off, n))
+}
+
+func (h *holeFinder) isFilled(off, n int64) bool {
+	length, hole, err := h.extent(off, n)
+	return err == nil && !hole && length == n
+}
+
+func (h *holeFinder) extent(off, limit int64) (n int64, hole bool, err error) {
 	switch {
-	case d.device:
+	case h.device:
 		return limit, false, nil
-	case d.fs == ramfs:
-		n, hole = d.extentInCache(off, limit)
-	case d.seeks != nil:
-		n, hole, err = d.extentSparingly(off, limit)
+	case h.fs == ramfs:
+		n, hole = h.extentInCache(off, limit)
+	case h.seeks != nil:
+		n, hole, err = h.extentSparingly(off, limit)
 	default:
-		n, hole, err = d.extentBySeeking(off, limit)
+		n, hole, err = h.extentBySeeking(off, limit)
 	}
 	if errors.Is(err, unix.EINVAL) || unsupported(err) {
 		return limit, false, nil // the file system cannot tell
 	}
 	if hole {
-		err = d.checkLength() // what has been cut off looks like a hole too
+		err = h.checkLength() // what has been cut off looks like a hole too
 	}
 	if err != nil {
 		return 0, false, err
@@ -53,15 +74,15 @@ func (d *Disk) extent(off, limit int64) (n int64, hole bool, err error) {
 // extentBySeeking avoids SEEK_HOLE, which knows no limit and walks every page or
 // extent up to the next hole, while SEEK_DATA on data answers at once. So a short
 // range is probed block by block, and what a long walk has found is remembered.
-func (d *Disk) extentBySeeking(off, limit int64) (n int64, hole bool, err error) {
-	from, to := d.blocks(off, limit)
+func (h *holeFinder) extentBySeeking(off, limit int64) (n int64, hole bool, err error) {
+	from, to := h.blocks(off, limit)
 	for {
-		at, version := d.filled.firstMissing(from, to)
+		at, version := h.filled.firstMissing(from, to)
 		if at == to {
 			return limit, false, nil
 		}
-		pos := max(off, at*d.block)
-		data, err := d.seek(pos, unix.SEEK_DATA, off+limit)
+		pos := max(off, at*h.block)
+		data, err := h.seek(pos, unix.SEEK_DATA, off+limit)
 		switch {
 		case err != nil:
 			return 0, false, err
@@ -72,25 +93,25 @@ func (d *Disk) extentBySeeking(off, limit int64) (n int64, hole bool, err error)
 		}
 		from = at + 1
 		if to-at > maxProbes {
-			end, err := d.seek(pos, unix.SEEK_HOLE, pos)
+			end, err := h.seek(pos, unix.SEEK_HOLE, pos)
 			if err != nil {
 				return 0, false, err
 			}
-			from = max(from, end/d.block)
+			from = max(from, end/h.block)
 		}
-		d.filled.add(at, from, version)
+		h.filled.add(at, from, version)
 	}
 }
 
 // extentInCache is for ramfs, which shows no holes to lseek, and fills those that
 // are read. It never evicts a page, so a page that is not cached is a hole.
-func (d *Disk) extentInCache(off, limit int64) (n int64, hole bool) {
+func (h *holeFinder) extentInCache(off, limit int64) (n int64, hole bool) {
 	page := int64(os.Getpagesize())
 	start := roundDown(off, page)
 	pages := (roundUp(off+limit, page) - start) / page
 	for ; pages > 0; pages /= 2 {
 		var stat unix.Cachestat_t
-		err := unix.Cachestat(uint(d.fd), &unix.CachestatRange{Off: uint64(start), Len: uint64(pages * page)}, &stat, 0)
+		err := unix.Cachestat(uint(h.fd), &unix.CachestatRange{Off: uint64(start), Len: uint64(pages * page)}, &stat, 0)
 		if err != nil {
 			break
 		}
@@ -99,13 +120,4 @@ func (d *Disk) extentInCache(off, limit int64) (n int64, hole bool) {
 		}
 	}
 	return limit, false
-}
-
-// seek returns none if there is nothing to find.
-func (d *Disk) seek(off int64, whence int, none int64) (int64, error) {
-	pos, err := unix.Seek(d.fd, off, whence)
-	if errors.Is(err, unix.ENXIO) {
-		return none, nil
-	}
-	return pos, err
 }

@@ -73,7 +73,7 @@ func TestWithoutFallocate(t *testing.T) {
 	t.Run("file", func(t *testing.T) { testContract(t, newFile(t, mount(t, "none", "ramfs", ""), Auto, testSize)) })
 	t.Run("device", func(t *testing.T) {
 		d := mustOpen(t, loop(t, image(t, mount(t, "none", "ramfs", ""), testSize)), Options{})
-		if testContract(t, d); !d.noPunch.Load() {
+		if testContract(t, d); !d.zeroing.noPunch.Load() {
 			t.Error("the device has an offload after all")
 		}
 	})

@@ -27,7 +27,7 @@ type Options struct {
 // Open opens a file or block device, for this Disk alone unless it is read-only.
 // Its error is [ErrInUse] if another has it, and [fs.ErrNotExist] if there is none.
 func Open(path string, o Options) (*Disk, error) {
-	d := &Disk{path: path, readOnly: o.ReadOnly, sector: minSector, memAlign: 1, block: 4096}
+	d := newDisk(path, o.ReadOnly)
 	switch {
 	case !o.Mode.valid():
 		return nil, d.fail("open", fmt.Errorf("unknown I/O mode %d", int(o.Mode)))
@@ -43,14 +43,12 @@ func Open(path string, o Options) (*Disk, error) {
 		return nil, d.fail("open", err)
 	}
 	d.direct = o.Mode == Direct || o.Mode == Auto && d.device
-	d.writes.init()
-	d.durable.init()
 	if err := d.setUp(o.Create); err != nil {
 		_ = d.release()
 		return nil, d.fail("open", err)
 	}
 	if d.direct && (d.device || d.fs == ext4 || d.fs == xfs) {
-		d.queue = &queue{disk: d}
+		d.queue = &queue{data: &d.data}
 	}
 	return d, nil
 }
@@ -64,26 +62,26 @@ func absolute(path string) (string, error) {
 	return dir + "/" + path, err
 }
 
-func (d *Disk) open(create bool) error {
+func (f *file) open(create bool) error {
 	flags := unix.O_RDWR
-	if d.readOnly {
+	if f.readOnly {
 		flags = unix.O_RDONLY
 	}
 	// Look first: opening a pipe or a tape is not harmless.
 	var st unix.Stat_t
-	err := unix.Stat(d.path, &st)
-	d.device = err == nil && st.Mode&unix.S_IFMT == unix.S_IFBLK
+	err := unix.Stat(f.path, &st)
+	f.device = err == nil && st.Mode&unix.S_IFMT == unix.S_IFBLK
 	switch {
 	case create && errors.Is(err, unix.ENOENT):
 		flags |= unix.O_CREAT
 	case err != nil:
 		return err
-	case d.device && !d.readOnly:
+	case f.device && !f.readOnly:
 		flags |= unix.O_EXCL
-	case !d.device && st.Mode&unix.S_IFMT != unix.S_IFREG:
+	case !f.device && st.Mode&unix.S_IFMT != unix.S_IFREG:
 		return errors.New("it is neither a regular file nor a block device")
 	}
-	d.fd, err = openPath(d.path, flags)
+	f.fd, err = openPath(f.path, flags)
 	if errors.Is(err, unix.EBUSY) {
 		return fmt.Errorf("%w: the device is mounted, part of another device, or held by a program; see lsblk and fuser", ErrInUse)
 	}
@@ -132,7 +130,7 @@ func (d *Disk) setUp(create bool) error {
 	// With one in hand, a durable write never fails for want of a descriptor.
 	fd, err := d.reopen()
 	if err == nil {
-		d.durable.add(fd)
+		d.durable.descriptors.add(fd)
 	}
 	return err
 }
@@ -162,17 +160,17 @@ func (d *Disk) setUpFile(st *unix.Stat_t) error {
 	d.physical = physicalSector(devices)
 	d.progress.watch(devices)
 	if d.fs == zfs {
-		d.seeks = &seekRation{now: time.Now}
+		d.holes.seeks = &seekRation{now: time.Now}
 	}
 	if d.readOnly {
 		return nil
 	}
-	d.probeFileZeroing(st.Size)
+	d.zeroing.probeFile(st.Size)
 	if d.fs.copiesOnWrite(d.fd) {
-		d.cow = newCopyOnWrite(d.fs, d.path)
+		d.data.cow = newCopyOnWrite(d.fs, d.path)
 	}
 	if !d.direct && (d.fs == ext4 || d.fs == xfs) {
-		d.cached = newCacheWriter(d)
+		d.cached = newCacheWriter(&d.data, &d.space)
 	}
 	return nil
 }
@@ -191,7 +189,7 @@ func (d *Disk) setUpDevice(st *unix.Stat_t) error {
 	}
 	devices := thisHost.device(deviceNumber(st.Rdev))
 	d.progress.watch(devices)
-	d.probeDeviceZeroing(devices)
+	d.zeroing.probeDevice(devices)
 	return nil
 }
 
@@ -210,21 +208,21 @@ func syncFolder(path string) error {
 
 // reopen returns a descriptor for durable writes. It is not a duplicate, which
 // would share its record of write-back errors with the original.
-func (d *Disk) reopen() (int, error) {
+func (f *file) reopen() (int, error) {
 	flags := unix.O_RDWR | unix.O_DSYNC
-	if d.direct {
+	if f.direct {
 		flags |= unix.O_DIRECT
 	}
-	fd, err := openPath(fmt.Sprintf("/proc/self/fd/%d", d.fd), flags)
+	fd, err := openPath(fmt.Sprintf("/proc/self/fd/%d", f.fd), flags)
 	if errors.Is(err, fs.ErrNotExist) {
-		fd, err = openPath(d.path, flags)
+		fd, err = openPath(f.path, flags)
 	}
 	if err != nil {
 		return 0, err
 	}
 	var st unix.Stat_t
 	err = unix.Fstat(fd, &st)
-	if err == nil && idOf(&st) != d.id {
+	if err == nil && idOf(&st) != f.id {
 		err = errors.New("the path has come to name another file")
 	}
 	if err != nil {

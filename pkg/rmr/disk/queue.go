@@ -22,7 +22,10 @@ func (d *Disk) StartWriteAt(p []byte, off int64, done func(error, *sched.Batch),
 	if d.cached != nil {
 		return d.cached.start(t, b)
 	}
-	return d.device && d.queue.start(t, b)
+	if !d.device {
+		return false
+	}
+	return d.queue.start(t, b)
 }
 
 type transfer struct {
@@ -41,16 +44,14 @@ func (t *transfer) claim() claim { return claim{from: t.off, to: t.off + int64(l
 // Submitting blocks while the device is full or throttled, so it has a goroutine.
 // RWF_NOWAIT would spare that, but some kernels' RAID1 then skips a busy mirror.
 type queue struct {
-	disk    *Disk
+	data    *dataIO
 	opening sync.Once
 	aio     *aio // nil if the kernel gives none
 
-	mu        sync.Mutex
-	flushed   sync.Cond
-	closed    bool
+	// Its lock guards the transfers and their free ids too.
+	backlog[aioRequest]
 	transfers [queueDepth]transfer
 	free      []uint64
-	pending   []aioRequest
 }
 
 func (q *queue) open() {
@@ -59,7 +60,7 @@ func (q *queue) open() {
 	if err != nil {
 		return
 	}
-	q.flushed.L = &q.mu
+	q.init()
 	for i := range uint64(queueDepth) {
 		q.free = append(q.free, i)
 	}
@@ -71,17 +72,16 @@ func (q *queue) start(t transfer, b *sched.Batch) bool {
 	if q == nil || len(t.p) == 0 {
 		return false
 	}
-	d := q.disk
-	if !d.aligned(t.p, t.off) {
+	if !q.data.aligned(t.p, t.off) {
 		return false
 	}
-	if err := d.begin(t.off, int64(len(t.p)), t.op == aioWrite); err != nil {
+	if err := q.data.begin(t.off, int64(len(t.p)), t.op == aioWrite); err != nil {
 		return false
 	}
 	q.opening.Do(q.open)
 	added := q.add(t)
 	if !added {
-		d.leave()
+		q.data.leave()
 		return false
 	}
 	b.Add(q)
@@ -96,7 +96,7 @@ func (q *queue) add(t transfer) bool {
 		return false
 	}
 	if t.op == aioWrite {
-		locked := q.disk.writes.tryLock(t.claim())
+		locked := q.data.writes.tryLock(t.claim())
 		if !locked {
 			return false
 		}
@@ -104,12 +104,9 @@ func (q *queue) add(t transfer) bool {
 	id := q.free[last]
 	q.free = q.free[:last]
 	q.transfers[id] = t
-	q.pending = append(q.pending, q.aio.request(id, t.op, q.disk.fd, t.p, t.off))
+	q.pending = append(q.pending, q.aio.request(id, t.op, q.data.fd, t.p, t.off))
 	return true
 }
-
-// Flush has what is pending given to the kernel.
-func (q *queue) Flush() { q.flushed.Signal() }
 
 // submit and reap run until the disk is released, which no transfer outlasts.
 func (q *queue) submit() {
@@ -123,21 +120,6 @@ func (q *queue) submit() {
 			rest = rest[n:]
 		}
 	}
-}
-
-// take swaps spare for the pending requests, and returns nil once the queue is closed.
-func (q *queue) take(spare []aioRequest) (batch []aioRequest) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for len(q.pending) == 0 {
-		if q.closed {
-			return nil
-		}
-		q.flushed.Wait()
-	}
-	batch = q.pending
-	q.pending = spare[:0]
-	return batch
 }
 
 func (q *queue) reap() {
@@ -170,9 +152,9 @@ func (q *queue) transfer(id uint64) transfer {
 func (q *queue) redo(id uint64) {
 	t := q.transfer(id)
 	if t.op == aioWrite {
-		q.finish(id, q.disk.writeAll(q.disk.fd, t.p, t.off), nil)
+		q.finish(id, q.data.writeAll(q.data.fd, t.p, t.off), nil)
 	} else {
-		q.finish(id, q.disk.read(t.p, t.off), nil)
+		q.finish(id, q.data.read(t.p, t.off), nil)
 	}
 }
 
@@ -185,21 +167,18 @@ func (q *queue) finish(id uint64, err error, b *sched.Batch) {
 	doing := "read"
 	if t.op == aioWrite {
 		doing = "write"
-		q.disk.writes.unlock(t.claim())
+		q.data.writes.unlock(t.claim())
 	} else if err == nil {
-		err = q.disk.checkRead(t.p, t.off)
+		err = q.data.checkRead(t.p, t.off)
 	}
-	q.disk.leave()
-	t.done(q.disk.failAt(doing, t.off, int64(len(t.p)), err), b)
+	q.data.leave()
+	t.done(q.data.failAt(doing, t.off, int64(len(t.p)), err), b)
 }
 
 func (q *queue) close() {
 	if q == nil || q.aio == nil {
 		return
 	}
-	q.mu.Lock()
-	q.closed = true
-	q.mu.Unlock()
-	q.flushed.Signal()
+	q.backlog.close()
 	q.aio.interrupt()
 }

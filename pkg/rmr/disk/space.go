@@ -7,6 +7,7 @@ package disk
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,91 +34,82 @@ const (
 func (d *Disk) Reserve(off, n int64) error {
 	err := d.begin(off, n, true)
 	if err == nil {
-		err = d.reserve(off, n)
+		err = d.space.reserve(off, n)
 		d.leave()
 	}
 	return d.failAt("allocate", off, n, err)
 }
 
-// blocks returns the blocks that a range touches.
-func (d *Disk) blocks(off, n int64) (from, to int64) {
-	if n == 0 {
-		return 0, 0
-	}
-	return off / d.block, (off + n + d.block - 1) / d.block
+// allocator gives a file its space ahead of the writes.
+type allocator struct {
+	*file
+	holes *holeFinder
+	data  *dataIO
+
+	reserved  blockSet    // known to be allocated
+	noReserve atomic.Bool // the kernel has said that it cannot allocate ahead
 }
 
-func (d *Disk) isReserved(off, n int64) bool {
-	from, to := d.blocks(off, n)
-	missing, _ := d.reserved.firstMissing(from, to)
-	return missing == to || d.device
+// noteFreed follows a call that may have taken space from a range.
+func (a *allocator) noteFreed(off, n int64) { a.reserved.remove(a.blocks(off, n)) }
+
+func (a *allocator) isReserved(off, n int64) bool {
+	from, to := a.blocks(off, n)
+	missing, _ := a.reserved.firstMissing(from, to)
+	return missing == to || a.device
 }
 
-func (d *Disk) reserve(off, n int64) error {
+func (a *allocator) reserve(off, n int64) error {
 	switch {
-	case d.device || d.noReserve.Load() || d.isReserved(off, n):
+	case a.device || a.noReserve.Load() || a.isReserved(off, n):
 		return nil
-	case d.cow != nil:
-		return d.cow.admit(d.fd, n)
-	case d.deservesChunk(off, n):
+	case a.data.cow != nil:
+		return a.data.cow.admit(a.fd, n)
+	case a.deservesChunk(off, n):
 		start := roundDown(off, reserveChunk)
-		end := min(roundUp(off+n, reserveChunk), d.size.Load())
-		err := d.allocate(start, end-start)
+		end := min(roundUp(off+n, reserveChunk), a.size.Load())
+		err := a.allocate(start, end-start)
 		if !outOfSpace(err) {
 			return err
 		}
 	}
-	return d.allocate(off, n)
+	return a.allocate(off, n)
 }
 
-func (d *Disk) deservesChunk(off, n int64) bool {
-	if n > smallWrite || d.inMemory() {
+func (a *allocator) deservesChunk(off, n int64) bool {
+	if n > smallWrite || a.inMemory() {
 		return false
 	}
-	from, to := d.blocks(roundDown(off, denseStretch), denseStretch)
-	return d.reserved.count(from, to)*d.block >= denseBytes
+	from, to := a.blocks(roundDown(off, denseStretch), denseStretch)
+	return a.reserved.count(from, to)*a.block >= denseBytes
 }
 
-func (d *Disk) allocate(off, n int64) error {
-	from, to := d.blocks(off, n)
+func (a *allocator) allocate(off, n int64) error {
+	from, to := a.blocks(off, n)
 	for from < to {
-		missing, version := d.reserved.firstMissing(from, to)
+		missing, version := a.reserved.firstMissing(from, to)
 		if missing == to {
 			break
 		}
-		stop := min(to, missing+reserveStep/d.block)
-		start := max(off, missing*d.block)
-		end := min(off+n, stop*d.block)
-		err := d.fallocate(0, start, end-start)
+		stop := min(to, missing+reserveStep/a.block)
+		start := max(off, missing*a.block)
+		end := min(off+n, stop*a.block)
+		err := a.fallocate(0, start, end-start)
 		if unsupported(err) {
-			d.noReserve.Store(true)
+			a.noReserve.Store(true)
 			return nil
 		}
 		// A full XFS refuses even to allocate what is allocated.
-		if outOfSpace(err) && d.isFilled(start, end-start) {
+		if outOfSpace(err) && a.holes.isFilled(start, end-start) {
 			err = nil
 		}
 		if err != nil {
 			return err
 		}
-		d.reserved.add(missing, stop, version)
+		a.reserved.add(missing, stop, version)
 		from = stop
 	}
 	return nil
 }
 
 func outOfSpace(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
-
-func (d *Disk) isFilled(off, n int64) bool {
-	length, hole, err := d.extent(off, n)
-	return err == nil && !hole && length == n
-}
-
-func (d *Disk) fallocate(mode uint32, off, n int64) error {
-	return uninterrupted(func() error { return unix.Fallocate(d.fd, mode|unix.FALLOC_FL_KEEP_SIZE, off, n) })
-}
-
-func (d *Disk) forgetBlocks() {
-	d.reserved.reset()
-	d.filled.reset()
-}

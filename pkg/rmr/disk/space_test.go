@@ -85,7 +85,7 @@ func TestZeroingKeepsAThinDiskThin(t *testing.T) {
 	t.Run("a device without the offload", func(t *testing.T) {
 		file := image(t, memoryDir(t), size)
 		d, below := mustOpen(t, loop(t, file), Options{}), mustOpen(t, file, Options{ReadOnly: true})
-		d.noPunch.Store(true)
+		d.zeroing.noPunch.Store(true)
 		for _, zero := range []func() error{
 			func() error { return d.Zero(0, size, true) },
 			func() error { return d.ZeroAll(t.Context(), nil) },
@@ -134,8 +134,8 @@ func TestAFullCopyOnWriteFileSystem(t *testing.T) {
 		ballast fileSystem
 	}{{Buffered, btrfs}, {Direct, btrfs}, {Buffered, zfs}} {
 		d := newFile(t, dir, c.mode, testSize)
-		d.cow.close()
-		d.cow = newCopyOnWrite(c.ballast, d.path)
+		d.data.cow.close()
+		d.data.cow = newCopyOnWrite(c.ballast, d.path)
 		testContract(t, d)
 		must(t, d.WriteAt(fill(1, testSize), 0))
 		must(t, d.Sync())
@@ -163,8 +163,8 @@ func TestAFullCopyOnWriteFileSystem(t *testing.T) {
 		freeRest()
 		awaitRoom(t, d)
 		must(t, d.WriteDurable(fill(4, m), 0))
-		if len(d.cow.ballast) != ballastPieces {
-			t.Errorf("%v: the ballast has %d pieces", c, len(d.cow.ballast))
+		if len(d.data.cow.ballast) != ballastPieces {
+			t.Errorf("%v: the ballast has %d pieces", c, len(d.data.cow.ballast))
 		}
 		must(t, errors.Join(d.Close(), os.Remove(d.path)))
 	}
@@ -209,7 +209,7 @@ func TestTheBallastFinishesAWriteThatHasBegun(t *testing.T) {
 	fillUp(t, dir)
 	must(t, os.Remove(dir+"/small"))
 	must(t, d.WriteDurable(fill(2, testSize), 0))
-	if len(d.cow.ballast) == ballastPieces {
+	if len(d.data.cow.ballast) == ballastPieces {
 		t.Fatal("the write needed no ballast")
 	}
 	wantContent(t, d, 0, fill(2, testSize))

@@ -61,10 +61,10 @@ func (d *Disk) Deleted() bool {
 	return d.deleted()
 }
 
-func (d *Disk) deleted() bool {
+func (f *file) deleted() bool {
 	var st unix.Stat_t
-	err := unix.Fstat(d.fd, &st)
-	return err == nil && !d.device && st.Nlink == 0
+	err := unix.Fstat(f.fd, &st)
+	return err == nil && !f.device && st.Nlink == 0
 }
 
 // Truncated reports whether the file has been seen shorter than it was, now or by
@@ -96,23 +96,23 @@ func (d *Disk) AcceptTruncation() error {
 }
 
 // checkLength fails if the file is, or has been, shorter than its size.
-func (d *Disk) checkLength() error {
-	if d.device {
+func (f *file) checkLength() error {
+	if f.device {
 		return nil // the kernel refuses I/O beyond its end
 	}
 	// The size is read first, since Grow may raise both at any moment.
-	size := d.size.Load()
-	length, err := cachedLength(d.fd)
+	size := f.size.Load()
+	length, err := cachedLength(f.fd)
 	if err != nil {
-		length, err = d.length()
+		length, err = f.length()
 	}
 	if err != nil {
 		return err
 	}
 	if length < size {
-		d.truncated.Store(true)
+		f.truncated.Store(true)
 	}
-	if d.truncated.Load() {
+	if f.truncated.Load() {
 		return errTruncated
 	}
 	return nil
@@ -122,7 +122,7 @@ func (d *Disk) checkLength() error {
 // truncated, a write extends it, and a read finds zeros before anything has looked
 // at the length. Such zeros run to the end of the read or to the start of a later
 // write, which is that of a sector. So most data needs no system call.
-func (d *Disk) checkRead(p []byte, off int64) error {
+func (f *file) checkRead(p []byte, off int64) error {
 	if len(p) == 0 {
 		return nil
 	}
@@ -133,7 +133,7 @@ func (d *Disk) checkRead(p []byte, off int64) error {
 	if !suspect {
 		return nil
 	}
-	return d.checkLength()
+	return f.checkLength()
 }
 
 var emptyPath [1]byte

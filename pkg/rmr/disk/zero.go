@@ -3,10 +3,7 @@ package disk
 import (
 	"bytes"
 	"context"
-	"errors"
 	"sync"
-
-	"golang.org/x/sys/unix"
 )
 
 // Zeroing goes in steps, so that it shows progress and can be cancelled.
@@ -21,40 +18,11 @@ const (
 
 var zeros = sync.OnceValue(func() []byte { return alignedBytes(1<<20, maxSector) })
 
-// Zeroing reports what [Disk.Zero] does without writing data: with punch, free or
-// offload a range; without, zero it in place. An answer turns false if the kernel
-// refuses what it was expected to do. Zeroing never waits.
-func (d *Disk) Zeroing() (punch, inPlace bool) {
-	punch = !d.noPunch.Load()
-	if d.device {
-		// One offload serves both, and only punching tells when the device refuses it.
-		return punch, punch && d.zeroRangeIsFast
-	}
-	return punch, d.zeroRangeIsFast && !d.noZeroRange.Load()
-}
-
-// probeFileZeroing punches beyond the end of the file, where there is nothing to lose.
-func (d *Disk) probeFileZeroing(size int64) {
-	err := d.fallocate(unix.FALLOC_FL_PUNCH_HOLE, roundUp(size, 1<<20), d.block)
-	d.noPunch.Store(unsupported(err))
-	d.zeroRangeIsFast = d.fs.zeroesInPlace(d.fd)
-}
-
-// probeDeviceZeroing asks sysfs, since a device has no range that is safe to try.
-// A discard is no substitute for the offload: it need not leave zeros.
-func (d *Disk) probeDeviceZeroing(devices []blockDevice) {
-	for _, b := range devices {
-		most, known := b.limit("write_zeroes_max_bytes")
-		d.noPunch.Store(known && most == 0)
-		d.zeroRangeIsFast = most > 0
-	}
-}
-
 // Zero makes a range read as zeros, durably after [Disk.Sync]. With punch it gives
 // the space back where it can, and elsewhere writes only over what is not zero, so
 // that a thin disk stays thin. Without punch, reserved space stays reserved.
 func (d *Disk) Zero(off, n int64, punch bool) error {
-	z := zeroer{Disk: d, punch: punch}
+	z := zeroer{zeroing: &d.zeroing, punch: punch}
 	return z.run(context.Background(), off, n)
 }
 
@@ -68,7 +36,7 @@ func (d *Disk) ZeroAll(ctx context.Context, progress func(done, total int64)) er
 	if progress != nil {
 		progress(0, size)
 	}
-	z := zeroer{Disk: d, punch: true, report: progress, sweeping: true}
+	z := zeroer{zeroing: &d.zeroing, punch: true, report: progress, sweeping: true}
 	if err := z.run(ctx, 0, size); err != nil {
 		return err
 	}
@@ -77,7 +45,7 @@ func (d *Disk) ZeroAll(ctx context.Context, progress func(done, total int64)) er
 
 // zeroer does one call of Zero or ZeroAll.
 type zeroer struct {
-	*Disk
+	*zeroing
 	punch    bool
 	report   func(done, total int64)
 	sweeping bool   // over the whole disk
@@ -131,63 +99,11 @@ func (z *zeroer) step(off, n int64) (int64, error) {
 	return done, err
 }
 
-func (d *Disk) punchHole(off, n int64) (int64, error) {
-	if d.noPunch.Load() {
-		return 0, errors.ErrUnsupported
-	}
-	step := int64(punchStep)
-	if !d.device {
-		step = max(step, roundDown(n/64, punchStep)) // a huge file is mostly holes
-	}
-	n = upToMultiple(off, n, step)
-	err := d.offload(unix.FALLOC_FL_PUNCH_HOLE, off, n)
-	if unsupported(err) {
-		d.noPunch.Store(true)
-	}
-	return n, err
-}
-
-// zeroRange allocates the holes in a file. On a device without the offload, the kernel writes.
-func (d *Disk) zeroRange(off, n int64) (int64, error) {
-	if d.noZeroRange.Load() {
-		return 0, errors.ErrUnsupported
-	}
-	n = upToMultiple(off, n, zeroStep)
-	err := d.offload(unix.FALLOC_FL_ZERO_RANGE, off, n)
-	if unsupported(err) {
-		d.noZeroRange.Store(true)
-	}
-	return n, err
-}
-
-// upToMultiple shortens a range so that it crosses no multiple of step. A block
-// that was zeroed in two parts would not be freed.
-func upToMultiple(off, n, step int64) int64 { return min(n, step-off%step) }
-
-func (d *Disk) offload(mode uint32, off, n int64) error {
-	if d.direct {
-		held := d.lockWrite(off, n)
-		defer d.writes.unlock(held)
-	}
-	err := d.fallocate(mode, off, n)
-	if d.device || unsupported(err) {
-		return err
-	}
-	d.seeks.noteChange(off, n)
-	from, to := d.blocks(off, n)
-	d.filled.remove(from, to)
-	// XFS zeroes a range by freeing it and allocating it again.
-	if mode == unix.FALLOC_FL_PUNCH_HOLE || err != nil {
-		d.reserved.remove(from, to)
-	}
-	return err
-}
-
 // byWriting skips holes, so it needs no space. The exception is a range that is
 // to keep its space on a file system that gives space only to writes.
 func (z *zeroer) byWriting(off, n int64) (int64, error) {
-	if z.punch || !z.noReserve.Load() {
-		length, hole, err := z.extent(off, n)
+	if z.punch || !z.space.noReserve.Load() {
+		length, hole, err := z.holes.extent(off, n)
 		if err != nil {
 			return 0, err
 		}
@@ -217,7 +133,7 @@ func (z *zeroer) overwriteData(off, n int64) (int64, error) {
 	}
 	n = upToMultiple(off, n, int64(len(content)))
 	content = content[:n]
-	if err := z.read(content, off); err != nil {
+	if err := z.data.read(content, off); err != nil {
 		return n, z.writeZeros(off, n) // which may mend a bad sector
 	}
 	for at := int64(0); at < n; {
@@ -233,10 +149,10 @@ func (z *zeroer) overwriteData(off, n int64) (int64, error) {
 // nextData returns the first run of blocks in content[at:] that are not zeros, or
 // an empty one at the end. content was read at off. On a device a run takes in
 // gaps that are too short to be holes, which saves writes.
-func (d *Disk) nextData(content []byte, off, at int64) (from, to int64) {
-	unit := max(d.sector, d.block)
+func (z *zeroer) nextData(content []byte, off, at int64) (from, to int64) {
+	unit := max(z.sector, z.block)
 	gap := unit
-	if d.device {
+	if z.device {
 		gap = max(gap, thinBlock)
 	}
 	end := int64(len(content))
@@ -252,10 +168,10 @@ func (d *Disk) nextData(content []byte, off, at int64) (from, to int64) {
 }
 
 // writeZeros may use up the ballast, since a zeroing cannot be refused half-way.
-func (d *Disk) writeZeros(off, n int64) error {
+func (z *zeroer) writeZeros(off, n int64) error {
 	for n > 0 {
 		some := min(n, int64(len(zeros())))
-		if err := d.writeCached(zeros()[:some], off, mustLand); err != nil {
+		if err := z.data.writeCached(zeros()[:some], off, mustLand); err != nil {
 			return err
 		}
 		off += some

@@ -88,26 +88,26 @@ func (s *seekRation) end(data int64) {
 	}
 }
 
-func (d *Disk) extentSparingly(off, limit int64) (n int64, hole bool, err error) {
-	if n := d.seeks.holeAt(off); n > 0 {
+func (h *holeFinder) extentSparingly(off, limit int64) (n int64, hole bool, err error) {
+	if n := h.seeks.holeAt(off); n > 0 {
 		return min(n, limit), true, nil
 	}
-	allowed := d.seeks.begin(off)
+	allowed := h.seeks.begin(off)
 	if !allowed {
 		return limit, false, nil
 	}
-	data, err := d.seek(off, unix.SEEK_DATA, d.size.Load())
+	data, err := h.seek(off, unix.SEEK_DATA, h.size.Load())
 	if err != nil {
-		d.seeks.end(off)
+		h.seeks.end(off)
 		return 0, false, err
 	}
-	defer d.seeks.end(data)
+	defer h.seeks.end(data)
 	if data > off {
 		return min(limit, data-off), true, nil
 	}
-	if limit <= d.block-off%d.block {
+	if limit <= h.block-off%h.block {
 		return limit, false, nil
 	}
-	end, err := d.seek(off, unix.SEEK_HOLE, off)
+	end, err := h.seek(off, unix.SEEK_HOLE, off)
 	return min(limit, max(end-off, 1)), false, err
 }

@@ -15,13 +15,13 @@ func asIfOnZFS(t *testing.T) (*Disk, *time.Time) {
 	d := newFile(t, memoryDir(t), Auto, testSize)
 	now := time.Unix(1e9, 0)
 	d.fs = zfs
-	d.seeks = &seekRation{now: func() time.Time { return now }}
+	d.holes.seeks = &seekRation{now: func() time.Time { return now }}
 	return d, &now
 }
 
 func TestAFileWithRationedSeeks(t *testing.T) {
 	d, now := asIfOnZFS(t)
-	d.seeks.now = func() time.Time {
+	d.holes.seeks.now = func() time.Time {
 		*now = now.Add(time.Second)
 		return *now
 	}
