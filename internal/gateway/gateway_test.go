@@ -127,7 +127,7 @@ func TestStopGivesNoErrorToAWaitingClient(t *testing.T) {
 	result := make(chan error)
 	go func() { result <- c.Do(nbdtest.Write, []byte("held"), 0) }()
 	await(t, g, 0, rmr.Waiting)
-	eventually(t, "the write waits", func() bool { return g.volumes[0].stats.inFlight.Load() == 1 })
+	eventually(t, "the write waits", func() bool { return g.volumes[0].stats.InFlight() == 1 })
 	check(t, g.Close())
 	if err := <-result; !errors.Is(err, io.EOF) {
 		t.Errorf("the client got %v, not a disconnect", err)

@@ -136,7 +136,7 @@ func eachPath(f func(context.Context, int, rtrs.Addr) error) func(context.Contex
 func (v *volume) resetStats(context.Context, none) error {
 	v.pool.Present().ResetStats()
 	if v.stats != nil {
-		v.stats.reset()
+		v.stats.Reset()
 	}
 	return nil
 }

@@ -18,7 +18,7 @@ func (g *Gateway) collect(sink metrics.Sink) {
 			sink := sink.With("pool", v.config.Name)
 			collectPool(sink, v.status())
 			sink.Counter("pool_handovers_total", "Times that this gateway has handed the pool over to another migratable one.", v.handOvers())
-			v.stats.collect(sink)
+			v.stats.Collect(sink)
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/rmr-nbd/rmr/internal/gateway/storage"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 	"github.com/rmr-nbd/rmr/pkg/sched"
@@ -29,7 +30,7 @@ type migratablePool struct {
 	// timeline is the one that the clients knew when the last turn ended.
 	timeline uint64
 	log      zerolog.Logger
-	queue    *handOverQueue
+	queue    *storage.Queue
 	tally    handOverTally
 
 	turn atomic.Pointer[turn]
@@ -52,7 +53,7 @@ type turn struct {
 }
 
 func openMigratable(client *Client, c rmr.PoolConfig, log zerolog.Logger) (*migratablePool, error) {
-	m := &migratablePool{client: client, config: c, timeline: c.Timeline, log: log, queue: newHandOverQueue(), done: make(chan struct{})}
+	m := &migratablePool{client: client, config: c, timeline: c.Timeline, log: log, queue: storage.NewQueue(), done: make(chan struct{})}
 	if err := m.beginTurn(Status{}, false); err != nil {
 		return nil, err
 	}
@@ -76,7 +77,7 @@ func (m *migratablePool) beginTurn(before Status, flushed bool) error {
 		<-present
 		m.beginHandOver()
 	}
-	m.queue.expectTarget()
+	m.queue.ExpectTarget()
 	pool, err := m.client.Open(c)
 	if err != nil {
 		return err
@@ -86,11 +87,11 @@ func (m *migratablePool) beginTurn(before Status, flushed bool) error {
 	m.turn.Store(t)
 	m.releaseSessions()
 	close(present)
-	var target storage = pool
+	var target storage.Target = pool
 	if flushed {
-		target = &flushedStorage{storage: pool}
+		target = storage.Flushed(pool)
 	}
-	m.queue.replay(target)
+	m.queue.Replay(target)
 	return nil
 }
 
@@ -101,7 +102,7 @@ func (m *migratablePool) membersWith(s Status) [][]rtrs.Addr {
 // beginHandOver is called by the pool, which then closes itself.
 func (m *migratablePool) beginHandOver() {
 	m.keepSessions()
-	m.queue.pause()
+	m.queue.Pause()
 	m.Present().WaiveLimits() // The other host would otherwise wait for all that the limits hold back.
 }
 
@@ -129,7 +130,7 @@ func (m *migratablePool) run(ctx context.Context) {
 		m.cause = m.followTurn(ctx, t)
 		t.end()
 	}
-	m.queue.fail(m.cause)
+	m.queue.Fail(m.cause)
 	m.releaseSessions()
 	close(m.done)
 }
@@ -138,7 +139,7 @@ func (m *migratablePool) run(ctx context.Context) {
 func (m *migratablePool) followTurn(ctx context.Context, t *turn) error {
 	if refused := errors.Is(t.pool.Ended(ctx), rmr.ErrHeld); refused {
 		m.keepSessions()
-		m.queue.pause()
+		m.queue.Pause()
 	}
 	last := Status{Status: t.pool.Status()}
 	m.closeErr = t.pool.Close()

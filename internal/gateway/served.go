@@ -3,13 +3,14 @@ package gateway
 import (
 	"context"
 
+	"github.com/rmr-nbd/rmr/internal/gateway/storage"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
 // servedPool is a pool for as long as a volume lives. Behind a migratable one,
 // the [rmr.Pool] is replaced after each hand-over.
 type servedPool interface {
-	storage
+	storage.Target
 	// Present is the pool for one command. It must not be kept.
 	Present() *rmr.Pool
 	Status() rmr.Status

@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/rmr-nbd/rmr/internal/gateway/device"
+	"github.com/rmr-nbd/rmr/internal/gateway/storage"
 	"github.com/rmr-nbd/rmr/pkg/nbd"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
@@ -25,6 +26,9 @@ const (
 
 // ErrSnapshotAttached is in the error that refuses to delete a snapshot which has a kernel device.
 var ErrSnapshotAttached = errors.New("is still attached")
+
+// leftForSuccessor has the kernel send its requests again, to the next gateway.
+var leftForSuccessor = storage.Failing{Err: rmr.ErrClosed}
 
 // AttachedSnapshot is a snapshot that a gateway serves as a kernel device.
 type AttachedSnapshot struct {
@@ -55,7 +59,7 @@ type snapshotDevices struct {
 // snapshotDevice is one that this gateway serves.
 type snapshotDevice struct {
 	device.Snapshot
-	source     snapshotSource
+	source     storage.Pending
 	export     *nbd.Export
 	attachment *nbd.Attachment
 }
@@ -118,7 +122,7 @@ func (s *snapshotDevices) attach(ctx context.Context, name string) (AttachedSnap
 	if err != nil {
 		return AttachedSnapshot{}, err
 	}
-	d.source.resolve(snapshot)
+	d.source.Resolve(snapshot)
 	return AttachedSnapshot{Name: name, Device: d.Path()}, nil
 }
 
@@ -129,7 +133,7 @@ func (s *snapshotDevices) serve(id device.SnapshotID, size int64, blockSize int)
 	}
 	d = new(snapshotDevice)
 	config := nbd.ExportConfig{Name: SnapshotExportName(id.Pool, id.Name), Size: size, BlockSize: blockSize, ReadOnly: true}
-	d.export, err = nbd.AddExport(s.server, config, &adapter{pool: &d.source, arena: s.arena})
+	d.export, err = nbd.AddExport(s.server, config, storage.NewAdapter(&d.source, s.arena, nil))
 	if err != nil {
 		return nil, err
 	}
@@ -217,12 +221,12 @@ func (s *snapshotDevices) resolve(ctx context.Context, d *snapshotDevice) {
 	answered := exists || errors.Is(err, rmr.ErrNoSnapshot)
 	switch {
 	case !answered || s.pool.Status().ID != d.PoolID: // We are stopping, or it belongs to another pool of this name.
-		d.source.resolve(leftForSuccessor)
+		d.source.Resolve(leftForSuccessor)
 		d.withdraw()
 	case exists && d.Is(id):
-		d.source.resolve(snapshot)
+		d.source.Resolve(snapshot)
 	default:
-		d.source.resolve(failingStorage{fmt.Errorf("pool %s: %w: %s", d.Pool, rmr.ErrNoSnapshot, d.Name)})
+		d.source.Resolve(storage.Failing{Err: fmt.Errorf("pool %s: %w: %s", d.Pool, rmr.ErrNoSnapshot, d.Name)})
 		s.log.Error().Str("device", d.Path()).Msgf("the device's snapshot is gone, so its reads fail; unmount it, and run `%s`", d.DetachCommand())
 	}
 }

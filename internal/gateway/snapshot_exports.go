@@ -11,6 +11,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/rmr-nbd/rmr/internal/gateway/storage"
 	"github.com/rmr-nbd/rmr/pkg/nbd"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
@@ -39,7 +40,7 @@ type snapshotExports struct {
 
 // snapshotExport is one snapshot as an [nbd.Device].
 type snapshotExport struct {
-	adapter
+	*storage.Adapter
 	name     string
 	snapshot *rmr.Snapshot
 	export   *nbd.Export
@@ -149,7 +150,7 @@ func (s *snapshotExports) add(ctx context.Context, pool *rmr.Pool, name string) 
 	if err != nil {
 		return err
 	}
-	e := &snapshotExport{adapter: adapter{pool: snapshot, arena: s.arena}, name: name, snapshot: snapshot, siblings: s}
+	e := &snapshotExport{Adapter: storage.NewAdapter(snapshot, s.arena, nil), name: name, snapshot: snapshot, siblings: s}
 	e.export, err = nbd.AddExport(s.server, e.config(), e)
 	if err != nil {
 		return err

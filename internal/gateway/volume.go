@@ -16,6 +16,7 @@ import (
 	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/gateway/device"
 	"github.com/rmr-nbd/rmr/internal/gateway/shelf"
+	"github.com/rmr-nbd/rmr/internal/gateway/storage"
 	"github.com/rmr-nbd/rmr/internal/metrics"
 	"github.com/rmr-nbd/rmr/pkg/nbd"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
@@ -31,8 +32,8 @@ type volume struct {
 	patience time.Duration // for requests in flight at a stop
 	resend   time.Duration // the kernel's time-out, which a slow pool must not always exceed
 	front    *front
-	shelf    *shelf.Shelf // or nil
-	stats    *ioStats     // nil without metrics
+	shelf    *shelf.Shelf   // or nil
+	stats    *storage.Stats // nil without metrics
 	course   course
 	clients  clientWatch
 	blockage blockage
@@ -51,7 +52,7 @@ type volume struct {
 	client    *Client
 	pool      servedPool
 	migration *migratablePool // pool, if it is one
-	adapter   *adapter
+	adapter   *storage.Adapter
 	snapshots *snapshotExports
 	devices   *snapshotDevices
 	limits    *limitKeeper
@@ -87,7 +88,7 @@ func newVolume(c Config, p PoolConfig) *volume {
 		holdings: c.holdings,
 	}
 	if c.Metrics != (metrics.Addr{}) {
-		v.stats = &ioStats{epoch: time.Now()}
+		v.stats = storage.NewStats()
 	}
 	return v
 }
@@ -149,7 +150,7 @@ func (v *volume) open(client *Client) (err error) {
 		return err
 	}
 	v.client = client
-	v.adapter = &adapter{pool: v.pool, arena: client.Endpoint, stats: v.stats}
+	v.adapter = storage.NewAdapter(v.pool, client.Endpoint, v.stats)
 	v.snapshots = newSnapshotExports(v, listChanged)
 	v.devices = newSnapshotDevices(v)
 	v.opened.Store(true)

@@ -1,4 +1,4 @@
-package gateway
+package storage
 
 import (
 	"context"
@@ -11,7 +11,6 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/rmr-nbd/rmr/internal/gateway/nbdtest"
 	"github.com/rmr-nbd/rmr/pkg/nbd"
@@ -19,6 +18,13 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
+
+func check(t testing.TB, err error) {
+	if err != nil {
+		t.Helper()
+		t.Fatal(err)
+	}
+}
 
 // echoPool answers at once, and remembers the last request.
 type echoPool struct {
@@ -42,14 +48,14 @@ func (p *echoPool) Extent(offset, _ int64) (int64, bool, error) {
 	return 4096, offset/4096%2 == 1, p.err
 }
 
-func dialAdapter(t testing.TB, pool storage, stats *ioStats) *nbdtest.Client {
+func dialAdapter(t testing.TB, pool Target, stats *Stats) *nbdtest.Client {
 	arena := rtrs.NewEndpoint(rtrs.Config{})
 	server := nbd.NewServer(nbd.Config{})
 	t.Cleanup(func() {
 		check(t, server.Shutdown(context.Background()))
 		arena.Close()
 	})
-	_, err := nbd.AddExport(server, nbd.ExportConfig{Size: 1 << 40}, &adapter{pool, arena, stats})
+	_, err := nbd.AddExport(server, nbd.ExportConfig{Size: 1 << 40}, NewAdapter(pool, arena, stats))
 	check(t, err)
 	l, err := net.Listen("unix", filepath.Join(t.TempDir(), "s"))
 	check(t, err)
@@ -97,7 +103,7 @@ func TestAdapterErrors(t *testing.T) {
 }
 
 func TestAdapterAllocatesNothing(t *testing.T) {
-	for _, stats := range []*ioStats{nil, {epoch: time.Now()}} {
+	for _, stats := range []*Stats{nil, NewStats()} {
 		c, p := dialAdapter(t, new(echoPool), stats), make([]byte, 4096)
 		if n := testing.AllocsPerRun(500, func() {
 			check(t, c.Do(nbdtest.Write, p, 0))
@@ -109,7 +115,7 @@ func TestAdapterAllocatesNothing(t *testing.T) {
 }
 
 func TestExtents(t *testing.T) {
-	a := &adapter{pool: new(echoPool)}
+	a := &Adapter{pool: new(echoPool)}
 	got, err := a.Extents(t.Context(), 0, 8192)
 	if want := []nbd.Extent{{Length: 4096}, {Length: 4096, Hole: true, Zero: true}}; err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %v, %v", got, err)

@@ -1,4 +1,4 @@
-package gateway
+package storage
 
 import (
 	"context"
@@ -14,18 +14,17 @@ import (
 // maxExtents bounds the round trips behind one block-status request.
 const maxExtents = 64
 
-// storage is the part of [rmr.Pool] and [rmr.Snapshot] that an export uses.
-type storage interface {
-	Submit(*rmr.Request, *sched.Batch)
-	Extent(offset, limit int64) (n int64, hole bool, err error)
+// Adapter makes a pool an [nbd.Device]. Every request passes through it, on the
+// goroutine that read it, so it neither allocates nor locks.
+type Adapter struct {
+	pool  Target
+	arena *rtrs.Endpoint
+	stats *Stats // nil without metrics
 }
 
-// adapter makes a pool an [nbd.Device]. Every request passes through it, on the
-// goroutine that read it, so it neither allocates nor locks.
-type adapter struct {
-	pool  storage
-	arena *rtrs.Endpoint
-	stats *ioStats // nil without metrics
+// NewAdapter takes the requests' memory from arena. stats may be nil.
+func NewAdapter(pool Target, arena *rtrs.Endpoint, stats *Stats) *Adapter {
+	return &Adapter{pool: pool, arena: arena, stats: stats}
 }
 
 // transit lives inside a pooled NBD request.
@@ -39,7 +38,8 @@ var poolOps = [...]rmr.Op{
 	nbd.OpTrim: rmr.OpTrim, nbd.OpZero: rmr.OpZero,
 }
 
-func (a *adapter) Submit(r *nbd.Request[transit], b *sched.Batch) {
+// Submit passes a request on. It disconnects the client if the pool has been closed.
+func (a *Adapter) Submit(r *nbd.Request[transit], b *sched.Batch) {
 	t := &r.State
 	if t.Done == nil {
 		t.Done = func(err error, b *sched.Batch) { a.complete(r, err, b) }
@@ -57,7 +57,7 @@ func (a *adapter) Submit(r *nbd.Request[transit], b *sched.Batch) {
 	a.pool.Submit(&t.Request, b)
 }
 
-func (a *adapter) complete(r *nbd.Request[transit], err error, b *sched.Batch) {
+func (a *Adapter) complete(r *nbd.Request[transit], err error, b *sched.Batch) {
 	if a.stats != nil {
 		a.stats.end(r.Op, r.Length, r.State.began, err != nil)
 	}
@@ -68,10 +68,14 @@ func (a *adapter) complete(r *nbd.Request[transit], err error, b *sched.Batch) {
 	r.Complete(err, b)
 }
 
-func (a *adapter) Alloc(n int) []byte { return a.arena.Alloc(n) }
-func (a *adapter) Free(buf []byte)    { a.arena.Free(buf) }
+// Alloc returns memory that RDMA has registered.
+func (a *Adapter) Alloc(n int) []byte { return a.arena.Alloc(n) }
 
-func (a *adapter) Extents(ctx context.Context, offset, length int64) ([]nbd.Extent, error) {
+// Free takes back what Alloc has returned.
+func (a *Adapter) Free(buf []byte) { a.arena.Free(buf) }
+
+// Extents may describe only the start of the range.
+func (a *Adapter) Extents(ctx context.Context, offset, length int64) ([]nbd.Extent, error) {
 	var extents []nbd.Extent
 	for length > 0 && len(extents) < maxExtents {
 		if err := ctx.Err(); err != nil {

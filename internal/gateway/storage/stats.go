@@ -1,4 +1,4 @@
-package gateway
+package storage
 
 import (
 	"math/bits"
@@ -18,8 +18,8 @@ const (
 
 var opNames = [...]string{nbd.OpRead: "read", nbd.OpWrite: "write", nbd.OpFlush: "flush", nbd.OpTrim: "trim", nbd.OpZero: "zero"}
 
-// ioStats counts a pool's NBD requests.
-type ioStats struct {
+// Stats counts a pool's NBD requests.
+type Stats struct {
 	epoch    time.Time
 	inFlight atomic.Int64
 	ops      [len(opNames)]struct {
@@ -28,12 +28,18 @@ type ioStats struct {
 	}
 }
 
-func (s *ioStats) begin() time.Duration {
+// NewStats returns counters at zero.
+func NewStats() *Stats { return &Stats{epoch: time.Now()} }
+
+// InFlight is the number of requests that wait for their answer.
+func (s *Stats) InFlight() int64 { return s.inFlight.Load() }
+
+func (s *Stats) begin() time.Duration {
 	s.inFlight.Add(1)
 	return time.Since(s.epoch)
 }
 
-func (s *ioStats) end(op nbd.Op, length int64, began time.Duration, failed bool) {
+func (s *Stats) end(op nbd.Op, length int64, began time.Duration, failed bool) {
 	s.inFlight.Add(-1)
 	o := &s.ops[op]
 	o.latency.add(uint64(time.Since(s.epoch)-began), uint64(firstLatency))
@@ -43,7 +49,8 @@ func (s *ioStats) end(op nbd.Op, length int64, began time.Duration, failed bool)
 	}
 }
 
-func (s *ioStats) reset() {
+// Reset forgets the requests that have ended.
+func (s *Stats) Reset() {
 	for i := range s.ops {
 		s.ops[i].errors.Store(0)
 		s.ops[i].latency.reset()
@@ -51,8 +58,9 @@ func (s *ioStats) reset() {
 	}
 }
 
-func (s *ioStats) collect(sink metrics.Sink) {
-	sink.Gauge("io_in_flight", "NBD requests that wait for their answer.", float64(s.inFlight.Load()))
+// Collect gives the counters to a sink.
+func (s *Stats) Collect(sink metrics.Sink) {
+	sink.Gauge("io_in_flight", "NBD requests that wait for their answer.", float64(s.InFlight()))
 	for op, name := range opNames {
 		o := &s.ops[op]
 		sink := sink.With("op", name)
