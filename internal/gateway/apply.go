@@ -64,7 +64,7 @@ func (g *Gateway) compare(wanted []PoolConfig) (d difference) {
 	}
 	for _, p := range wanted {
 		v := g.find(p.Name)
-		if v == nil || v.course.hasEnded() && !v.course.isFinal() {
+		if v == nil || v.lifecycle.hasEnded() && !v.lifecycle.isFinal() {
 			d.coming = append(d.coming, p)
 			continue
 		}

@@ -102,7 +102,7 @@ func (v *volume) cloneSnapshot(ctx context.Context, request CloneRequest, progre
 		return err
 	})
 	v.log.Info().Str("command", string(CloneSnapshot)).Str("snapshot", request.Snapshot).Str("clone", request.Pool.Name).Err(err).Msg("took a command")
-	if err != nil && v.stopping.Load() {
+	if err != nil && v.lifecycle.stopping.Load() {
 		return Cloned{}, v.explain(err)
 	}
 	return cloned, err // An error names the new pool.

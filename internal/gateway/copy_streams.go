@@ -69,7 +69,7 @@ func (s copyStreams) readSnapshot(ctx context.Context, name string) (control.Ses
 
 // overwriteUnattached only words the refusal. A device that is attached later still keeps the export from being reserved.
 func (s copyStreams) overwriteUnattached(ctx context.Context, _ none) (control.Session, error) {
-	if k := s.kernel.Load(); k != nil {
+	if k := s.device.served.Load(); k != nil {
 		return nil, fmt.Errorf("it is attached as %s, and so %w; run it there, or first run `rmr-nbd detach %s` there; nothing was changed",
 			k.device.Path(), ErrLocalOnly, s.config.Name)
 	}
@@ -85,11 +85,11 @@ func (s copyStreams) overwrite(ctx context.Context, request OverwriteRequest) (c
 		return nil, err
 	}
 	server := nbd.NewServer(nbd.Config{Log: s.log, Limits: copyLimits})
-	if _, err := nbd.AddExport(server, nbd.ExportConfig{Name: s.config.Name, Size: s.pool.Present().Size(), Alignment: 1}, s.adapter); err != nil {
+	if _, err := nbd.AddExport(server, nbd.ExportConfig{Name: s.config.Name, Size: s.pool.Present().Size(), Alignment: 1}, s.export.adapter); err != nil {
 		return nil, err
 	}
-	var live reservable = s.export
-	if k := s.kernel.Load(); k != nil && k.device.Path() == request.UnusedDevice {
+	var live reservable = s.export.get()
+	if k := s.device.served.Load(); k != nil && k.device.Path() == request.UnusedDevice {
 		live = k
 	}
 	release, err := reserveSoon(ctx, live, "a copy is overwriting it; wait until that has ended")

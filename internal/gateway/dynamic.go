@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-
-	"github.com/rmr-nbd/rmr/internal/gateway/device"
 )
 
 var (
@@ -41,7 +39,7 @@ func (g *Gateway) add(ctx context.Context, p PoolConfig) error {
 		return fmt.Errorf("pool %s: %w", p.Name, ErrStopping)
 	}
 	old := g.find(p.Name)
-	if old != nil && !old.course.hasEnded() {
+	if old != nil && !old.lifecycle.hasEnded() {
 		return old.wrap(ErrServed)
 	}
 	if err := checkBeside(configsOf(g.live()), p); err != nil {
@@ -65,7 +63,7 @@ func (g *Gateway) add(ctx context.Context, p PoolConfig) error {
 func (g *Gateway) enlist(v, old *volume) {
 	g.mu.Lock()
 	if old == nil && len(g.volumes) >= MaxPools {
-		ended := slices.IndexFunc(g.volumes, func(v *volume) bool { return v.course.hasEnded() })
+		ended := slices.IndexFunc(g.volumes, func(v *volume) bool { return v.lifecycle.hasEnded() })
 		old = g.volumes[ended]
 	}
 	if old == nil {
@@ -96,13 +94,13 @@ func (g *Gateway) Await(ctx context.Context, pool string) (Remote, error) {
 		return Remote{}, fmt.Errorf("pool %s: %w", pool, ErrNotServed)
 	}
 	select {
-	case <-v.course.usable:
-	case <-v.course.ended:
+	case <-v.lifecycle.usable:
+	case <-v.lifecycle.ended:
 	case <-ctx.Done():
 		return Remote{}, fmt.Errorf("%s: %w", v.status().Summary(), ctx.Err())
 	}
-	if v.course.hasEnded() {
-		return Remote{}, v.wrap(cmp.Or(v.course.err, ErrNotServed))
+	if v.lifecycle.hasEnded() {
+		return Remote{}, v.wrap(cmp.Or(v.lifecycle.err, ErrNotServed))
 	}
 	return v.remote(), nil
 }
@@ -126,19 +124,19 @@ func (g *Gateway) Remove(ctx context.Context, pool string, force bool) error {
 	if g.life.Err() != nil {
 		return v.wrap(ErrStopping) // Its device is for the successor.
 	}
-	if v.resuming.Load() && !force {
+	if v.device.resuming.Load() && !force {
 		return v.wrap(errResuming)
 	}
-	hadEnded := v.course.hasEnded()
+	hadEnded := v.lifecycle.hasEnded()
 	if err := v.detach(ctx, force); err != nil {
 		return v.wrap(err)
 	}
-	v.course.stop()
-	<-v.course.ended
+	v.lifecycle.stop()
+	<-v.lifecycle.ended
 	// A pool that was only starting may have attached its device meanwhile.
 	err := v.detach(ctx, force)
 	g.delist(v)
-	if loss := v.course.loss(); loss != nil && !hadEnded {
+	if loss := v.lifecycle.loss(); loss != nil && !hadEnded {
 		err = errors.Join(fmt.Errorf("%w; %w", loss, ErrUnflushed), err)
 	}
 	return v.wrap(err)
@@ -153,33 +151,6 @@ func (g *Gateway) delist(v *volume) {
 	g.discard(v)
 }
 
-// detach removes the volume's devices. The pool's own goes last, so that it stays if another must.
-func (v *volume) detach(ctx context.Context, force bool) error {
-	detachOwn := func() error { return v.detachOwn(ctx, force) }
-	if !v.opened.Load() {
-		return detachOwn()
-	}
-	return v.devices.closeAfterDetaching(ctx, force, detachOwn)
-}
-
-func (v *volume) detachOwn(ctx context.Context, force bool) error {
-	k := v.kernel.Load()
-	if k == nil {
-		return nil
-	}
-	d, err := device.Find(v.config.Name)
-	if err != nil {
-		return err
-	}
-	if d == nil || d.Path() != k.device.Path() || d.PoolID != k.device.PoolID {
-		return nil
-	}
-	if v.course.hasEnded() && d.Served() {
-		return nil // Another gateway has resumed it.
-	}
-	return d.Detach(ctx, force)
-}
-
 // find returns nil if no volume has that name.
 func (g *Gateway) find(pool string) *volume {
 	for _, v := range g.list() {
@@ -192,7 +163,7 @@ func (g *Gateway) find(pool string) *volume {
 
 // live returns the volumes that have not ended.
 func (g *Gateway) live() []*volume {
-	return slices.DeleteFunc(g.list(), func(v *volume) bool { return v.course.hasEnded() })
+	return slices.DeleteFunc(g.list(), func(v *volume) bool { return v.lifecycle.hasEnded() })
 }
 
 func configsOf(volumes []*volume) []PoolConfig {

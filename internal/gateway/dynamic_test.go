@@ -181,7 +181,7 @@ func TestAPoolThatResumesItsDeviceGoesOnlyByForce(t *testing.T) {
 	g := start(t, Config{Dynamic: true})
 	p := newPool(t, "vol", newMember(t))
 	add(t, g, p)
-	g.find("vol").resuming.Store(true)
+	g.find("vol").device.resuming.Store(true)
 	wantIs(t, g.Remove(t.Context(), "vol", false), errResuming)
 	check(t, dial(t, p.Listen[0], "vol").Do(nbdtest.Write, []byte("on"), 0))
 	check(t, g.Remove(t.Context(), "vol", true))

@@ -167,11 +167,3 @@ func (f *front) shutDown() {
 	defer cancel()
 	_ = f.server.Shutdown(ctx)
 }
-
-// pause waits between two looks at something, and no longer than ctx lasts.
-func pause(ctx context.Context) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(20 * time.Millisecond):
-	}
-}

@@ -125,10 +125,9 @@ func (g *Gateway) plan(ctx context.Context, p PoolConfig) (_ *volume, err error)
 	if err != nil {
 		return nil, v.wrap(err)
 	}
-	if err := v.check(ctx); err != nil {
+	if err := v.check(ctx, g.config); err != nil {
 		return nil, v.wrap(err)
 	}
-	v.attachment = v.chooseAttachment(g.config.Recovering)
 	return v, nil
 }
 
@@ -145,29 +144,20 @@ func (g *Gateway) frontFor(addrs []listen.Addr) (*front, error) {
 // launch runs a volume that is open.
 func (g *Gateway) launch(v *volume) {
 	ctx, stop := context.WithCancel(g.life)
-	v.course.stop = stop
+	v.lifecycle.stop = stop
 	v.front.enter()
 	usable := sync.OnceFunc(func() {
-		close(v.course.usable)
+		close(v.lifecycle.usable)
 		g.markUsable()
 	})
 	g.running.Go(func() {
 		defer stop()
-		v.course.err = v.run(ctx, usable)
-		close(v.course.ended)
-		if v.course.hasFailed() && len(g.live()) == 0 && !g.hasBeenUsable() {
+		v.lifecycle.err = v.run(ctx, usable)
+		close(v.lifecycle.ended)
+		if v.lifecycle.hasFailed() && len(g.live()) == 0 && !isClosed(g.usable) {
 			g.markStartFailed()
 		}
 	})
-}
-
-func (g *Gateway) hasBeenUsable() bool {
-	select {
-	case <-g.usable:
-		return true
-	default:
-		return false
-	}
 }
 
 func (g *Gateway) run() {
@@ -181,7 +171,7 @@ func (g *Gateway) run() {
 	defer g.changing.Unlock()
 	g.release()
 	for _, v := range g.list() {
-		g.err = errors.Join(g.err, v.course.err)
+		g.err = errors.Join(g.err, v.lifecycle.err)
 	}
 	g.leaveNotes()
 	close(g.done)
@@ -208,19 +198,6 @@ func (g *Gateway) release() {
 	// Whoever waits for a gateway to go watches these.
 	for _, v := range all {
 		v.closeControl()
-	}
-}
-
-// closePool matters only for a volume that was opened and never launched.
-func (v *volume) closePool() {
-	if v.opened.Load() {
-		_ = v.pool.Close()
-	}
-}
-
-func (v *volume) closeControl() {
-	if v.control != nil {
-		v.control.Close()
 	}
 }
 
@@ -266,7 +243,7 @@ func (g *Gateway) Status() []Status {
 
 // shows keeps a pool that has failed in view in a dynamic gateway, which is still meant to serve it.
 func (g *Gateway) shows(v *volume) bool {
-	return v.present() || v.earlierEnd != nil || g.config.Dynamic && v.course.hasFailed()
+	return v.lifecycle.isOpen() || v.earlierEnd != nil || g.config.Dynamic && v.lifecycle.hasFailed()
 }
 
 // Client returns the client whose sessions the pools share. The gateway closes it when it stops.

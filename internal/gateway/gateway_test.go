@@ -180,7 +180,8 @@ func TestDeviceIsNotResumedWithANamesake(t *testing.T) {
 	client, err := NewClient(ClientConfig{}, 1)
 	check(t, err)
 	defer client.Close()
-	v := &volume{config: newPool(t, "vol", newMember(t)), orphan: &device.Device{PoolID: rmr.ID{1}}}
+	v := newVolume(Config{}, newPool(t, "vol", newMember(t)))
+	v.device.claim(deviceClaim{orphan: &device.Device{PoolID: rmr.ID{1}}})
 	v.front, err = newFront(Config{}, nil)
 	check(t, err)
 	check(t, v.open(client))

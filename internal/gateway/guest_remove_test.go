@@ -27,8 +27,8 @@ func TestGuestRemoveLeavesNoSnapshotDeviceBehind(t *testing.T) {
 
 	// The device is now as it is at a gateway's start, before it is resumed.
 	v := g.find(p.Name)
-	v.devices.list()[0].withdraw()
-	eventually(t, "the device is not served", func() bool { return len(v.devices.list()) == 0 })
+	v.snapshotDevices.list()[0].withdraw()
+	eventually(t, "the device is not served", func() bool { return len(v.snapshotDevices.list()) == 0 })
 	wantIs(t, g.Remove(t.Context(), p.Name, false), nbd.ErrBusy)
 	_, err = AttachSnapshot.Call(t.Context(), socket, "one", nil)
 	check(t, err)
@@ -36,7 +36,7 @@ func TestGuestRemoveLeavesNoSnapshotDeviceBehind(t *testing.T) {
 	// These are the first step of a removal, and a command that comes before the second.
 	check(t, user.Close())
 	check(t, v.detach(t.Context(), false))
-	_, err = v.devices.attach(t.Context(), "one")
+	_, err = v.snapshotDevices.attach(t.Context(), "one")
 	wantIs(t, err, ErrStopping)
 	check(t, g.Remove(t.Context(), p.Name, false))
 	left, err := device.Snapshots(p.Name)

@@ -29,19 +29,9 @@ func (v *volume) handlers() *control.Mux {
 	handle(v, mux, Grow, serving(v, v.grow))
 	handle(v, mux, PauseSync, serving(v, onPresent(v, (*rmr.Pool).PauseSync)))
 
-	answer(v, mux, WouldOverwrite, func(ctx context.Context, paths []rtrs.Addr) (string, error) {
-		if err := v.awaitServing(ctx); err != nil {
-			return "", err
-		}
-		return p().WouldOverwrite(ctx, paths)
-	})
-	answer(v, mux, AddMember, func(ctx context.Context, paths []rtrs.Addr) (int, error) {
-		if err := v.awaitServing(ctx); err != nil {
-			return 0, err
-		}
-		return p().AddMember(ctx, paths)
-	})
-	answer(v, mux, AddWitness, v.addWitness)
+	answer(v, mux, WouldOverwrite, askServing(v, (*rmr.Pool).WouldOverwrite))
+	answer(v, mux, AddMember, askServing(v, (*rmr.Pool).AddMember))
+	answer(v, mux, AddWitness, askServing(v, (*rmr.Pool).AddWitness))
 	handle(v, mux, RemoveMember, serving(v, onPresent(v, (*rmr.Pool).RemoveMember)))
 	handle(v, mux, ReplaceMember, serving(v, func(ctx context.Context, m MemberPaths) error { return p().ReplaceMember(ctx, m.Member, m.Paths) }))
 	handle(v, mux, DisableMember, serving(v, onPresent(v, (*rmr.Pool).DisableMember)))
@@ -82,7 +72,7 @@ func answer[R, A any](v *volume, mux *control.Mux, m control.Method[R, A], f fun
 
 // explain prepares a command's error for its caller.
 func (v *volume) explain(err error) error {
-	if err != nil && v.stopping.Load() {
+	if err != nil && v.lifecycle.stopping.Load() {
 		return v.wrap(fmt.Errorf("%w; %w", err, ErrStopping))
 	}
 	return v.wrap(err)
@@ -95,6 +85,16 @@ func serving[R any](v *volume, f func(context.Context, R) error) func(context.Co
 			return err
 		}
 		return f(ctx, request)
+	}
+}
+
+// askServing is serving, for a pool's method that has an answer.
+func askServing[R, A any](v *volume, method func(*rmr.Pool, context.Context, R) (A, error)) func(context.Context, R) (A, error) {
+	return func(ctx context.Context, request R) (result A, err error) {
+		if err := v.awaitServing(ctx); err != nil {
+			return result, err
+		}
+		return method(v.pool.Present(), ctx, request)
 	}
 }
 
@@ -152,13 +152,6 @@ func (v *volume) rooms(ctx context.Context, paths []rtrs.Addr) ([]rmr.Room, erro
 		return nil, err
 	}
 	return rooms[:1], nil // The other members follow.
-}
-
-func (v *volume) addWitness(ctx context.Context, paths []rtrs.Addr) (id int, err error) {
-	if err := v.awaitServing(ctx); err != nil {
-		return 0, err
-	}
-	return v.pool.Present().AddWitness(ctx, paths)
 }
 
 func (v *volume) grow(ctx context.Context, size int64) error {

@@ -44,7 +44,7 @@ type limitKeeper struct {
 }
 
 func newLimitKeeper(v *volume) *limitKeeper {
-	return &limitKeeper{v: v, changed: make(chan struct{}, 1), timeout: v.resend}
+	return &limitKeeper{v: v, changed: make(chan struct{}, 1), timeout: v.device.resend}
 }
 
 func (k *limitKeeper) notify() { signal(k.changed) }
@@ -68,7 +68,7 @@ func (k *limitKeeper) fitOrLog(ctx context.Context) {
 	k.changing.Lock()
 	defer k.changing.Unlock()
 	limits := k.v.pool.Present().Limits()
-	k.v.export.SetThrottled(limits != rmr.Limits{})
+	k.v.export.get().SetThrottled(limits != rmr.Limits{})
 	err := k.fitDevice(ctx, limits)
 	if err != nil && ctx.Err() == nil && !errors.Is(err, nbd.ErrClosed) {
 		k.v.log.Warn().Err(err).Msg("the device's time-out does not suit the pool's limits, so requests may be repeated")
@@ -99,7 +99,7 @@ func (k *limitKeeper) set(ctx context.Context, settings LimitSettings) error {
 
 // fitDevice waives the limits while requests with a shorter time-out are left.
 func (k *limitKeeper) fitDevice(ctx context.Context, limits rmr.Limits) error {
-	device := k.v.kernel.Load()
+	device := k.v.device.served.Load()
 	timeout := k.timeoutFor(limits)
 	if device == nil || timeout == k.timeout {
 		return nil
@@ -116,12 +116,12 @@ func (k *limitKeeper) fitDevice(ctx context.Context, limits rmr.Limits) error {
 }
 
 func (k *limitKeeper) timeoutFor(limits rmr.Limits) time.Duration {
-	device := k.v.kernel.Load()
+	device := k.v.device.served.Load()
 	if device == nil {
-		return k.v.resend
+		return k.v.device.resend
 	}
 	requests, bytes := device.Backlog()
-	return k.v.resend + longestWait(limits, int64(requests), bytes)
+	return k.v.device.resend + longestWait(limits, int64(requests), bytes)
 }
 
 // longestWait is how long the limits take to let a backlog pass.

@@ -20,8 +20,8 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
 
-// censusPatience is how long a pool that has been opened again is taken to stand by, before a member has answered.
-const censusPatience = time.Second
+// firstAnswerPatience is how long a pool that has been opened again is taken to stand by, before a member has answered.
+const firstAnswerPatience = time.Second
 
 // migratablePool is the [servedPool] of a migratable gateway.
 type migratablePool struct {
@@ -190,7 +190,7 @@ func (m *migratablePool) Status() rmr.Status {
 	switch {
 	case s.State == rmr.Failed && !m.hasEnded():
 		s.Status = changingHands(s.Status)
-	case s.Size == 0 && t.before.Size > 0 && !s.Ended() && time.Since(t.opened) < censusPatience:
+	case s.Size == 0 && t.before.Size > 0 && !s.Ended() && time.Since(t.opened) < firstAnswerPatience:
 		s.Status = changingHands(t.before.Status)
 	}
 	if _, warning := m.tally.read(time.Now()); warning != "" {
@@ -207,14 +207,7 @@ func changingHands(s rmr.Status) rmr.Status {
 	return s
 }
 
-func (m *migratablePool) hasEnded() bool {
-	select {
-	case <-m.done:
-		return true
-	default:
-		return false
-	}
-}
+func (m *migratablePool) hasEnded() bool { return isClosed(m.done) }
 
 // Wait returns when the pool serves, or is known to be another gateway's.
 func (m *migratablePool) Wait(ctx context.Context) error {

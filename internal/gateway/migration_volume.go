@@ -36,6 +36,21 @@ func (c PoolConfig) checkMigratable() error {
 	return fmt.Errorf("pool %s: --migratable cannot be combined with %s: %s", c.Name, other, why)
 }
 
+// inheritClients returns the oldest timeline that an earlier gateway's clients know.
+func (v *volume) inheritClients() (timeline uint64) {
+	p := v.conns.shelf.PeekPool(v.config.Name)
+	hasConns := p.Migratable && len(p.Conns) > 0
+	orphan := v.device.orphan
+	v.export.arriving.Store(hasConns || orphan != nil)
+	switch {
+	case orphan == nil:
+		return p.Timeline
+	case hasConns:
+		return min(p.Timeline, orphan.Timeline())
+	}
+	return orphan.Timeline()
+}
+
 // startSnapshotExports makes the exports, and keeps them up to date until ctx ends.
 // Those of a migratable pool exist only while this gateway holds it.
 func (v *volume) startSnapshotExports(ctx context.Context) {
@@ -81,7 +96,7 @@ func (v *volume) followGrowth(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-tick.C:
-			_ = v.growExport() // A member that is behind may tell of a smaller size.
+			_ = v.export.grow(v.pool) // A member that is behind may tell of a smaller size.
 		}
 	}
 }

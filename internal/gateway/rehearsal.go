@@ -34,8 +34,8 @@ func (g *Gateway) Holdings() Holdings {
 	for _, v := range g.list() {
 		h.Listening = append(h.Listening, v.front.bound()...)
 		h.Controls = append(h.Controls, v.control.Path)
-		if k := v.kernel.Load(); k != nil {
-			h.Devices = append(h.Devices, k.device.Path())
+		if path := v.device.path(); path != "" {
+			h.Devices = append(h.Devices, path)
 		}
 	}
 	return h
@@ -84,6 +84,6 @@ func mayCollide(a, b listen.Addr) bool {
 func (h Holdings) hasSocket(s control.Socket) bool { return slices.Contains(h.Controls, s.Path) }
 
 // isAnothers reports whether a gateway serves the device, and is not about to leave it to this one.
-func (v *volume) isAnothers(d *device.Device) bool {
-	return d.Served() && !slices.Contains(v.holdings.Devices, d.Path())
+func (h Holdings) isAnothers(d *device.Device) bool {
+	return d.Served() && !slices.Contains(h.Devices, d.Path())
 }

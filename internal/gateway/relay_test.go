@@ -55,8 +55,8 @@ func TestEachMethodIsRelayedOrLocal(t *testing.T) {
 
 func TestAnAttachedPoolIsNotOverwrittenFromAnotherHost(t *testing.T) {
 	g, _, holder := serveSnapshot(t)
-	g.volumes[0].kernel.Store(new(attached))
-	defer g.volumes[0].kernel.Store(nil)
+	g.volumes[0].device.served.Store(new(attached))
+	defer g.volumes[0].device.served.Store(nil)
 	if _, err := OverwriteUnattached.Open(t.Context(), holder.Socket, none{}); !control.Is(err, ErrLocalOnly) {
 		t.Fatalf("got %v", err)
 	}

@@ -18,7 +18,7 @@ func (v *volume) reserve(ctx context.Context, reason string) (release func(), er
 	if err := v.awaitOffered(ctx); err != nil {
 		return nil, err
 	}
-	return reserveSoon(ctx, v.export, reason)
+	return reserveSoon(ctx, v.export.get(), reason)
 }
 
 // reservable is an export, or the kernel device that may stay its client.
@@ -45,7 +45,7 @@ func (v *volume) awaitOffered(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, commandPatience)
 	defer cancel()
-	for !v.offered.Load() {
+	for !v.lifecycle.offered.Load() {
 		if ctx.Err() != nil {
 			return fmt.Errorf("its gateway is still starting (%w); nothing was changed, so try again", ctx.Err())
 		}

@@ -68,10 +68,10 @@ func findEarlierEnd(ended []shelf.Ended, pool string) *earlierEnd {
 // finalEnds describes the volumes whose end was final.
 func (g *Gateway) finalEnds() (ended []shelf.Ended) {
 	for _, v := range g.list() {
-		if !v.course.isFinal() {
+		if !v.lifecycle.isFinal() {
 			continue
 		}
-		err := v.course.err
+		err := v.lifecycle.err
 		cause := slices.IndexFunc(finalCauses, func(c finalCause) bool { return errors.Is(err, c.err) })
 		ended = append(ended, shelf.Ended{
 			Name: v.config.Name, ID: v.status().ID, Cause: finalCauses[cause].name,
@@ -91,9 +91,9 @@ func (g *Gateway) planEnded(p PoolConfig, end *earlierEnd) (_ *volume, err error
 
 // openEnded takes the place of open and run. The volume tells its status, and refuses all else.
 func (v *volume) openEnded() (err error) {
-	v.course.stop = func() {}
-	v.course.err = v.earlierEnd
-	close(v.course.ended)
+	v.lifecycle.stop = func() {}
+	v.lifecycle.err = v.earlierEnd
+	close(v.lifecycle.ended)
 	v.log.Error().Err(v.earlierEnd).Msg("not serving, since it has ended before the restart; " +
 		"once its clients are stopped, reload without its table and with it, or stop the gateway and start it again")
 	mux := &control.Mux{Log: v.log, Refusal: v.earlierEnd}

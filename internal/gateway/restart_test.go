@@ -155,7 +155,7 @@ func TestRestartClosesConnectionsWhosePromisesWouldBreak(t *testing.T) {
 			between(l)
 			l.start()
 			expectClosed(t, l.client)
-			if l.gateway.list()[0].course.hasEnded() {
+			if l.gateway.list()[0].lifecycle.hasEnded() {
 				t.Errorf("the successor has ended: %v", l.gateway.Wait())
 			}
 		})

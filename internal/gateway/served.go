@@ -2,52 +2,48 @@ package gateway
 
 import (
 	"context"
+	"fmt"
 
-	"github.com/rmr-nbd/rmr/internal/gateway/storage"
+	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
-// servedPool is a pool for as long as a volume lives. Behind a migratable one,
-// the [rmr.Pool] is replaced after each hand-over.
-type servedPool interface {
-	storage.Target
-	// Present is the pool for one command. It must not be kept.
-	Present() *rmr.Pool
-	Status() rmr.Status
-	// Wait returns when clients can be let in, or why they never will be.
-	Wait(ctx context.Context) error
-	// Ended and Close are as in [rmr.Pool].
-	Ended(ctx context.Context) error
-	Close() error
+// Served is one of a gateway's pools, as seen from the gateway's own process. It may have ended.
+type Served struct{ v *volume }
+
+// Lookup fails with [ErrNotServed] if the gateway has no pool of that name.
+func (g *Gateway) Lookup(pool string) (Served, error) {
+	v := g.find(pool)
+	if v == nil {
+		return Served{}, fmt.Errorf("pool %s: %w", pool, ErrNotServed)
+	}
+	return Served{v}, nil
 }
 
-// fixedPool is opened once.
-type fixedPool struct{ *rmr.Pool }
+// Status never waits.
+func (s Served) Status() Status { return s.v.status() }
 
-func (f fixedPool) Present() *rmr.Pool { return f.Pool }
+// Socket takes the pool's commands.
+func (s Served) Socket() control.Socket { return s.v.control.Socket }
 
-// openPool sets v.pool and, if that is migratable, v.migration.
-func (v *volume) openPool(client *Client, c rmr.PoolConfig) error {
-	if v.config.Migratable {
-		c.Timeline = v.inheritClients()
-		c.HasClients = v.clients.hasClients
-		m, err := openMigratable(client, c, v.log)
-		if err != nil {
-			return err
-		}
-		v.pool = m
-		v.migration = m
+// Pool is for reading past the kernel's cache. It must not be kept, since a hand-over replaces it.
+func (s Served) Pool() *rmr.Pool { return s.v.pool.Present() }
+
+// Survey asks the members about the pool of that name, whichever id it has.
+func (s Served) Survey(ctx context.Context) (rmr.Status, error) {
+	return s.v.client.Survey(ctx, s.v.config.Name, s.v.config.Members)
+}
+
+// Fit passes the pool's size on to its device, also if another gateway has grown the pool.
+func (s Served) Fit(ctx context.Context) error { return s.v.wrap(s.v.fit(ctx)) }
+
+// Done is closed once the gateway has let go of the pool.
+func (s Served) Done() <-chan struct{} { return s.v.lifecycle.ended }
+
+// Err says why the pool has ended. It is nil until then, and after a stop, a detach or a removal.
+func (s Served) Err() error {
+	if !s.v.lifecycle.hasEnded() {
 		return nil
 	}
-	pool, err := client.Open(c)
-	if err != nil {
-		return err
-	}
-	v.pool = fixedPool{pool}
-	return nil
-}
-
-// onPresent makes a command of a pool's method.
-func onPresent[R any](v *volume, method func(*rmr.Pool, context.Context, R) error) func(context.Context, R) error {
-	return func(ctx context.Context, request R) error { return method(v.pool.Present(), ctx, request) }
+	return s.v.lifecycle.err
 }

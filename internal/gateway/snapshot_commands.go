@@ -80,7 +80,7 @@ func (s *snapshotCommands) list(ctx context.Context, _ none) ([]rmr.SnapshotInfo
 }
 
 func (s *snapshotCommands) delete(ctx context.Context, name string) error {
-	if err := s.devices.checkDetached(ctx, name); err != nil {
+	if err := s.snapshotDevices.checkDetached(ctx, name); err != nil {
 		return err
 	}
 	if err := s.pool.Present().DeleteSnapshot(ctx, name); err != nil {
@@ -99,7 +99,7 @@ func (s *snapshotCommands) attachDevice(ctx context.Context, name string) (Attac
 	if err := s.awaitServing(ctx); err != nil {
 		return AttachedSnapshot{}, err
 	}
-	return s.devices.attach(ctx, name)
+	return s.snapshotDevices.attach(ctx, name)
 }
 
 // set begins with the space, which the pool may refuse, so that a refusal changes nothing.

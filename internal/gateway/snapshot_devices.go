@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// handoverPatience is how long the reads of attached snapshots get at a stop. The kernel repeats the rest.
-	handoverPatience = time.Second
+	// lastReadsPatience is how long the reads of attached snapshots get at a stop. The kernel repeats the rest.
+	lastReadsPatience = time.Second
 	// rivalPeriod is how often a gateway looks whether another has let go of a snapshot's device.
 	rivalPeriod = 250 * time.Millisecond
 )
@@ -67,7 +67,7 @@ type snapshotDevice struct {
 func newSnapshotDevices(v *volume) *snapshotDevices {
 	return &snapshotDevices{
 		poolName: v.config.Name, pool: v.pool, arena: v.client.Endpoint, server: nbd.NewServer(nbd.Config{Log: v.log}),
-		grace: v.config.Grace, resend: v.resend, log: v.log, resumes: !v.config.holdsOnly() && !v.config.Migratable,
+		grace: v.config.Grace, resend: v.device.resend, log: v.log, resumes: !v.config.holdsOnly() && !v.config.Migratable,
 	}
 }
 
@@ -156,7 +156,7 @@ func (s *snapshotDevices) serve(id device.SnapshotID, size int64, blockSize int)
 
 // withdraw ends the export. A device that is still attached is left for the next gateway.
 func (d *snapshotDevice) withdraw() {
-	ctx, cancel := context.WithTimeout(context.Background(), handoverPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), lastReadsPatience)
 	defer cancel()
 	_ = d.export.Remove(ctx)
 }

@@ -37,7 +37,7 @@ func (s *snapshotCommands) abandonRollback(ctx context.Context, _ none) error {
 func (v *volume) abandonCommand() string { return "rmr-nbd snapshot abandon " + v.config.Name }
 
 func (s *snapshotCommands) howToFreeExport() string {
-	if s.kernel.Load() != nil {
+	if s.device.served.Load() != nil {
 		return fmt.Sprintf("unmount it, run `rmr-nbd detach %s`, and then run the command again", s.config.Name)
 	}
 	return "stop or disconnect what uses the pool, and then run the command again"

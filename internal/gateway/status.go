@@ -108,25 +108,23 @@ func (v *volume) status() Status {
 		return v.earlierEnd.status()
 	}
 	p := &Process{PID: os.Getpid(), Listen: v.front.bound(), ReadOnly: v.config.ReadOnly, Command: v.config.holdsOnly()}
-	p.Snapshots = v.devices.status()
+	p.Snapshots = v.snapshotDevices.status()
 	p.Migratable = v.config.Migratable
 	p.HandOvers = v.handOvers()
-	if k := v.kernel.Load(); k != nil {
-		p.Device = k.device.Path()
-	}
+	p.Device = v.device.path()
 	s := Status{Status: v.poolStatus(), Gateway: p}
 	if s.Holder != "" && !s.Standby { // A standby has the holder's whole name from the members.
 		s.Holder = holderName(s.Holder)
 	}
 	switch {
-	case v.course.hasFailed() && !v.course.isFinal():
+	case v.lifecycle.hasFailed() && !v.lifecycle.isFinal():
 		s.State = rmr.Failed
-		s.Reason = strings.TrimPrefix(v.course.err.Error(), "pool "+v.config.Name+": ")
+		s.Reason = strings.TrimPrefix(v.lifecycle.err.Error(), "pool "+v.config.Name+": ")
 		s.Standby = false
-	case v.stopping.Load() && s.State != rmr.Fenced:
+	case v.lifecycle.stopping.Load() && s.State != rmr.Fenced:
 		s.State = rmr.Waiting
 		s.Reason = ErrStopping.Error()
-	case s.Serving() && !v.offered.Load():
+	case s.Serving() && !v.lifecycle.offered.Load():
 		// Whoever waits for a healthy pool goes on to use its socket or device.
 		s.State = rmr.Waiting
 		s.Reason = "the gateway is opening its socket or device"
