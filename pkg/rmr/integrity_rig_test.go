@@ -72,16 +72,19 @@ func (c *cluster) restartAll(p *rmr.Pool) *rmr.Pool {
 	return c.openHealthy()
 }
 
-// blackout cuts the power of the gateway and all hosts, calls meanwhile, and serves the pool again.
-func (c *cluster) blackout(g gateway, meanwhile func()) *rmr.Pool {
+// cutPower cuts that of the gateway and of all hosts.
+func (c *cluster) cutPower(g gateway) {
 	g.mem.Kill(false)
 	for _, h := range c.hosts {
 		h.powerCut()
 	}
+}
+
+// blackout cuts the power of the gateway and all hosts, calls meanwhile, and serves the pool again.
+func (c *cluster) blackout(g gateway, meanwhile func()) *rmr.Pool {
+	c.cutPower(g)
 	meanwhile()
-	for _, h := range c.hosts {
-		h.start()
-	}
+	c.startAll()
 	return c.openHealthy()
 }
 

@@ -2,11 +2,6 @@ package rmr_test
 
 import (
 	"bytes"
-	"compress/gzip"
-	"flag"
-	"fmt"
-	"io"
-	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -15,8 +10,6 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/sched"
 )
-
-var record = flag.Bool("record", false, "write the stores in testdata/v2; a released version's never change")
 
 // Each pool has two members, and holds base with, in some cases, update on top.
 var (
@@ -52,10 +45,6 @@ var (
 	}
 )
 
-func storePath(format int, pool string, member int) string {
-	return fmt.Sprintf("testdata/v%d/%s-%d.rmr.gz", format, pool, member)
-}
-
 func recordPool(c *cluster, name string) {
 	c.create(0)
 	g := c.gateway()
@@ -63,39 +52,17 @@ func recordPool(c *cluster, name string) {
 	c.write(p, base, chunk)
 	c.must(p.Flush())
 	storedPools[name](c, g, p)
-	for i, h := range c.hosts {
-		size, err := h.medium.Open(nil).Size()
-		c.must(err)
-		image := make([]byte, size)
-		h.medium.Peek(image, 0)
-		var packed bytes.Buffer
-		w := gzip.NewWriter(&packed)
-		_, err = w.Write(image)
-		c.must(err)
-		c.must(w.Close())
-		c.must(os.WriteFile(storePath(2, name, i+1), packed.Bytes(), 0o644))
-	}
+	c.saveStores(2, name)
 }
 
 // openStored serves a recorded pool, and returns what it holds.
 func (c *cluster) openStored(format int, name string) (*rmr.Pool, []byte) {
-	var data [2][]byte
-	for i := range data {
-		packed, err := os.ReadFile(storePath(format, name, i+1))
-		c.must(err)
-		r, err := gzip.NewReader(bytes.NewReader(packed))
-		c.must(err)
-		image, err := io.ReadAll(r)
-		c.must(err)
-		h := c.addHost(simdisk.Options{})
-		h.medium.Poke(image, 0)
-		h.boot = 9
-		data[i] = image[dataOffset:][:poolSize]
-		h.start()
-	}
-	if bytes.Equal(data[0], data[1]) != (name == "clean") {
+	c.loadStores(format, name)
+	alike := bytes.Equal(c.hosts[0].peek(0, poolSize), c.hosts[1].peek(0, poolSize))
+	if alike != (name == "clean") {
 		c.Fatal("the stores are not what their name says")
 	}
+	c.startAll()
 	p := c.openHealthy()
 	want := make([]byte, poolSize)
 	copy(want[chunk:], base)
@@ -123,7 +90,7 @@ func TestStoresOfVersion1Open(t *testing.T) {
 func TestStoresOfVersion2Open(t *testing.T) {
 	for name := range storedPools {
 		t.Run(name, func(t *testing.T) {
-			if *record {
+			if needsRecording(2, name) {
 				withCluster(t, 2, func(c *cluster) { recordPool(c, name) })
 			}
 			withCluster(t, 0, func(c *cluster) {
