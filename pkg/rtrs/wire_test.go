@@ -14,8 +14,10 @@ import (
 
 // golden returns a recording of version 1. Deployed peers send these bytes, so
 // the file is never regenerated.
-func golden(t testing.TB, name string) []byte {
-	text, err := os.ReadFile("testdata/wire-v1.txt")
+func golden(t testing.TB, name string) []byte { return recorded(t, "testdata/wire-v1.txt", name) }
+
+func recorded(t testing.TB, path, name string) []byte {
+	text, err := os.ReadFile(path)
 	must(t, err)
 	for line := range strings.Lines(string(text)) {
 		if fields := strings.Fields(line); len(fields) == 2 && fields[0] == name {

@@ -4,16 +4,12 @@ import (
 	"bytes"
 	"encoding/hex"
 	"errors"
-	"flag"
-	"fmt"
 	"os"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
 )
-
-var record = flag.Bool("record", false, "write testdata/v1.txt; a released version's file never changes")
 
 var (
 	members = Members{
@@ -46,32 +42,34 @@ func nameOf(m Message) string {
 	return reflect.TypeOf(m).Elem().Name()
 }
 
-func TestRecordedMessages(t *testing.T) {
-	var h [HeaderLen]byte
-	header.Put(&h)
-	now := map[string][]byte{"Header": h[:], "Reply": reply.Append(nil, nil), "Refusal": Reply{}.Append(nil, Refuse(NoSpace, "full"))}
-	for _, m := range messages {
-		now[nameOf(m)] = Encode(m)
-	}
-	if *record {
-		var lines []string
-		for name, p := range now {
-			lines = append(lines, fmt.Sprintf("%s %x\n", name, p))
-		}
-		slices.Sort(lines)
-		if err := os.WriteFile("testdata/v1.txt", []byte(strings.Join(lines, "")), 0o644); err != nil {
-			t.Fatal(err)
-		}
-	}
-	text, err := os.ReadFile("testdata/v1.txt")
+// readRecording reads lines of a name and hexadecimal digits. A released recording never changes.
+func readRecording(t *testing.T, path string) map[string][]byte {
+	text, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
 	recorded := map[string][]byte{}
 	for line := range strings.Lines(string(text)) {
 		name, digits, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if recorded[name], err = hex.DecodeString(digits); err != nil || !bytes.HasPrefix(now[name], recorded[name]) {
-			t.Errorf("%s is now encoded as %x, not %s (%v)", name, now[name], digits, err)
+		recorded[name], err = hex.DecodeString(digits)
+		if err != nil {
+			t.Fatalf("%s: %s: %v", path, name, err)
+		}
+	}
+	return recorded
+}
+
+func TestMessagesOfRelease1(t *testing.T) {
+	var h [HeaderLen]byte
+	header.Put(&h)
+	now := map[string][]byte{"Header": h[:], "Reply": reply.Append(nil, nil), "Refusal": Reply{}.Append(nil, Refuse(NoSpace, "full"))}
+	for _, m := range messages {
+		now[nameOf(m)] = Encode(m)
+	}
+	recorded := readRecording(t, "testdata/v1.txt")
+	for name, p := range recorded {
+		if !bytes.HasPrefix(now[name], p) {
+			t.Errorf("%s is now encoded as %x, not %x", name, now[name], p)
 		}
 	}
 	for _, want := range messages {
@@ -190,7 +188,7 @@ func TestNames(t *testing.T) {
 }
 
 func FuzzDecode(f *testing.F) {
-	messages := slices.Concat(messages, laterMessages(), relayMessages)
+	messages := slices.Concat(messages, laterMessages(), release2Messages())
 	for i, m := range messages {
 		f.Add(uint8(i), Encode(m))
 	}

@@ -52,6 +52,14 @@ func TestSealedFrameAsSpecified(t *testing.T) {
 	}
 }
 
+// Two ends of one release agree on any names, so only this test sees one change.
+func TestSealingKeepsTheNamesOfRelease2(t *testing.T) {
+	now := []string{sealedProtocol, clientLabel, serverLabel}
+	if !slices.Equal(now, []string{"rtrs-sealed-1", "EXPORTER-rtrs-sealed-1-client", "EXPORTER-rtrs-sealed-1-server"}) {
+		t.Errorf("the names are now %q", now)
+	}
+}
+
 func TestEveryFlippedBitOfASealedFrameIsCaught(t *testing.T) {
 	for _, name := range []string{"request", "reply"} {
 		f := goldenFrames[name]
