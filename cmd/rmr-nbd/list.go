@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	urfave "github.com/urfave/cli/v2"
 
@@ -92,31 +91,31 @@ func checkAnswered(all rmr.Listing) error {
 }
 
 func printListing(w io.Writer, all rmr.Listing) {
-	t := table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)}
+	t := cli.NewTable(w, "  ")
 	notes := poolTable(t, all.Pools)
-	fmt.Fprintln(t)
+	t.Line("")
 	notes = append(notes, nodeTable(t, all.Nodes)...)
 	if len(notes) > 0 {
-		fmt.Fprintln(t)
+		t.Line("")
 	}
 	for _, note := range notes {
-		t.row(note)
+		t.Row(note)
 	}
-	_ = t.Flush()
+	t.End()
 }
 
-func poolTable(t table, pools []rmr.PoolSummary) (notes []string) {
+func poolTable(t cli.Table, pools []rmr.PoolSummary) (notes []string) {
 	if len(pools) == 0 {
-		t.row("no pool was found")
+		t.Row("no pool was found")
 		return nil
 	}
-	t.row("POOL", "STATE", "SIZE", "USED", "COPIES", "HOLDER")
+	t.Row("POOL", "STATE", "SIZE", "USED", "COPIES", "HOLDER")
 	for _, p := range pools {
 		copies := strconv.Itoa(p.Copies)
 		if p.Witness != "" {
 			copies += "+witness"
 		}
-		t.row(p.Pool, listedState(p), knownSize(p.Size), knownSize(p.UsedBytes), copies, cmp.Or(p.Holder, "-"))
+		t.Row(p.Pool, listedState(p), knownSize(p.Size), knownSize(p.UsedBytes), copies, cmp.Or(p.Holder, "-"))
 		hasNamesake := slices.ContainsFunc(pools, func(other rmr.PoolSummary) bool { return other.Pool == p.Pool && other.ID != p.ID })
 		if hasNamesake {
 			notes = append(notes, fmt.Sprintf("pool %s: several pools have this name; the one with the id %s is on %s", p.Pool, p.ID, strings.Join(p.Nodes, " ")))
@@ -136,8 +135,8 @@ func listedState(p rmr.PoolSummary) string {
 	return string(p.State)
 }
 
-func nodeTable(t table, nodes []rmr.NodeStatus) (notes []string) {
-	t.row("NODE", "STATE", "ZONE", "POOLS", "TOTAL", "FREE", "PROMISED", "VERSION")
+func nodeTable(t cli.Table, nodes []rmr.NodeStatus) (notes []string) {
+	t.Row("NODE", "STATE", "ZONE", "POOLS", "TOTAL", "FREE", "PROMISED", "VERSION")
 	for _, n := range nodes {
 		pools, total, free, promised := "-", "-", "-", "-"
 		if n.State == rmr.NodeUp {
@@ -148,7 +147,7 @@ func nodeTable(t table, nodes []rmr.NodeStatus) (notes []string) {
 		} else {
 			notes = append(notes, fmt.Sprintf("node %s: %s", n.Address, n.Reason))
 		}
-		t.row(n.Address, string(n.State), cmp.Or(n.Zone, "-"), pools, total, free, promised, cmp.Or(n.Version, "-"))
+		t.Row(n.Address, string(n.State), cmp.Or(n.Zone, "-"), pools, total, free, promised, cmp.Or(n.Version, "-"))
 	}
 	return notes
 }

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	urfave "github.com/urfave/cli/v2"
@@ -31,24 +30,14 @@ func newScreen(c *urfave.Context) screen {
 	return screen{paths: c.Bool("paths"), bars: cli.IsTerminal(c.App.Writer), flags: reachFlags(c)}
 }
 
-// table aligns rows of cells, which may come from peers.
-type table struct{ *tabwriter.Writer }
-
-func (t table) row(cells ...string) {
-	for i, cell := range cells {
-		cells[i] = cli.Printable(cell)
-	}
-	fmt.Fprintln(t, "  "+strings.TrimRight(strings.Join(cells, "\t"), "\t"))
-}
-
 func (sc screen) render(all []gateway.Status) string {
 	var b strings.Builder
-	t := table{tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)}
+	t := cli.NewTable(&b, "  ")
 	for i, s := range all {
 		if i > 0 {
-			fmt.Fprintln(t)
+			t.Line("")
 		}
-		fmt.Fprintln(t, cli.Printable(fmt.Sprintf("pool %s: %s", s.Pool, s.State)))
+		t.Line(fmt.Sprintf("pool %s: %s", s.Pool, s.State))
 		sc.pool(t, s)
 		if len(s.Members) > 0 {
 			sc.members(t, s)
@@ -56,32 +45,32 @@ func (sc screen) render(all []gateway.Status) string {
 			sc.notes(t, s)
 		}
 	}
-	_ = t.Flush()
+	t.End()
 	return b.String()
 }
 
-func (sc screen) pool(t table, s gateway.Status) {
+func (sc screen) pool(t cli.Table, s gateway.Status) {
 	if s.Reason != "" {
-		t.row("reason", strings.TrimPrefix(s.Reason, "pool "+s.Pool+": "))
+		t.Row("reason", strings.TrimPrefix(s.Reason, "pool "+s.Pool+": "))
 	}
 	for _, warning := range s.Warnings {
-		t.row("warning", warning)
+		t.Row("warning", warning)
 	}
 	if s.Size > 0 {
-		t.row("size", fmt.Sprintf("%s (blocks of %d, chunks of %s)", size.Format(s.Size), s.BlockSize, size.Exact(int64(s.ChunkSize))))
-		t.row("copies", fmt.Sprintf("%d of %d; writes need %d", s.Copies, len(s.DataMembers()), s.MinCopies))
-		t.row("checksums", sc.checksums(s))
+		t.Row("size", fmt.Sprintf("%s (blocks of %d, chunks of %s)", size.Format(s.Size), s.BlockSize, size.Exact(int64(s.ChunkSize))))
+		t.Row("copies", fmt.Sprintf("%d of %d; writes need %d", s.Copies, len(s.DataMembers()), s.MinCopies))
+		t.Row("checksums", sc.checksums(s))
 		snapshotRows(t, s)
 	}
 	if len(s.BadOffsets) > 0 {
-		t.row("unreadable", "4 KiB at "+doctor.Offsets(s.BadOffsets, s.Size)+": bad on every member; reads fail until all 4 KiB are overwritten at once")
+		t.Row("unreadable", "4 KiB at "+doctor.Offsets(s.BadOffsets, s.Size)+": bad on every member; reads fail until all 4 KiB are overwritten at once")
 	}
-	t.row("holder", cmp.Or(s.Holder, "none"))
+	t.Row("holder", cmp.Or(s.Holder, "none"))
 	if len(s.Assignees) > 0 {
-		t.row("assigned to", strings.Join(s.Assignees, ", "))
+		t.Row("assigned to", strings.Join(s.Assignees, ", "))
 	}
 	if s.Standby {
-		t.row("standby", "on this host")
+		t.Row("standby", "on this host")
 	}
 	if g := cmp.Or(s.Gateway, s.RemoteGateway); g != nil {
 		var ways []string
@@ -101,34 +90,34 @@ func (sc screen) pool(t table, s gateway.Status) {
 			ways = append(ways, "on the holder's host")
 		}
 		if g.Command {
-			t.row("served", fmt.Sprintf("no; a command (pid %d) holds it while it runs", g.PID))
+			t.Row("served", fmt.Sprintf("no; a command (pid %d) holds it while it runs", g.PID))
 		}
 		if ways != nil {
-			t.row("served", strings.Join(ways, ", "))
+			t.Row("served", strings.Join(ways, ", "))
 		}
 		for _, attached := range g.Snapshots {
-			t.row("attached", describeAttached(s.Pool, attached))
+			t.Row("attached", describeAttached(s.Pool, attached))
 		}
 	}
 	if limits := describeLimits(s.Status); limits != "" {
-		t.row("limits", limits)
+		t.Row("limits", limits)
 	}
 	switch {
 	case s.SyncPaused:
-		t.row("resync", "paused")
+		t.Row("resync", "paused")
 	case s.SyncRate > 0:
-		t.row("resync", "limited to "+size.Format(s.SyncRate)+"/s")
+		t.Row("resync", "limited to "+size.Format(s.SyncRate)+"/s")
 	}
 }
 
 // snapshotRows has none for a pool that has never had a snapshot.
-func snapshotRows(t table, s gateway.Status) {
+func snapshotRows(t cli.Table, s gateway.Status) {
 	if s.SnapshotSpace == 0 {
 		return
 	}
-	t.row("snapshots", doctor.SnapshotUse(s.Status))
+	t.Row("snapshots", doctor.SnapshotUse(s.Status))
 	if s.Snapshots != nil && s.Snapshots.RollingBackTo != "" {
-		t.row("rollback", "to snapshot "+s.Snapshots.RollingBackTo+"; all I/O waits until it has finished")
+		t.Row("rollback", "to snapshot "+s.Snapshots.RollingBackTo+"; all I/O waits until it has finished")
 	}
 }
 
@@ -149,9 +138,9 @@ func (sc screen) checksums(s gateway.Status) string {
 	return state + "; to add them, run: rmr-nbd upgrade " + s.Pool + sc.flags
 }
 
-func (sc screen) members(t table, s gateway.Status) {
-	fmt.Fprintln(t)
-	t.row("MEMBER", "STATE", "ADDRESS", "SAFE TO STOP", "TO SYNC")
+func (sc screen) members(t cli.Table, s gateway.Status) {
+	t.Line("")
+	t.Row("MEMBER", "STATE", "ADDRESS", "SAFE TO STOP", "TO SYNC")
 	for _, m := range s.Members {
 		safe := "no"
 		if m.SafeToStop {
@@ -169,7 +158,7 @@ func (sc screen) members(t table, s gateway.Status) {
 		if m.Witness {
 			name += " (witness)"
 		}
-		t.row(name, string(m.State), m.Address, safe, left)
+		t.Row(name, string(m.State), m.Address, safe, left)
 	}
 }
 
@@ -202,23 +191,19 @@ func syncLeft(s gateway.Status, m rmr.MemberStatus) string {
 }
 
 // pathTable is left out of a survey, whose paths have carried only the survey.
-func (sc screen) pathTable(t table, s gateway.Status) {
+func (sc screen) pathTable(t cli.Table, s gateway.Status) {
 	if s.Gateway == nil && s.RemoteGateway == nil && !sc.paths {
 		return
 	}
-	fmt.Fprintln(t)
-	t.row("MEMBER", "PATH", "STATE", "VIA", "REQUESTS", "SENT", "RECEIVED", "LATENCY")
+	t.Line("")
+	t.Row("MEMBER", "PATH", "STATE", "VIA", "REQUESTS", "SENT", "RECEIVED", "LATENCY")
 	for _, m := range s.Members {
 		for _, p := range m.Paths {
 			state := p.State
 			if p.Up && p.Standby {
 				state = "standby"
 			}
-			latency := "-"
-			if p.Replies > 0 {
-				latency = (p.LatencySum / time.Duration(p.Replies)).Round(time.Microsecond).String()
-			}
-			t.row(memberName(m), p.Addr, state, via(p), fmt.Sprint(p.Requests), size.Format(int64(p.BytesSent)), size.Format(int64(p.BytesReceived)), latency)
+			t.Row(memberName(m), p.Addr, state, via(p), fmt.Sprint(p.Requests), size.Format(int64(p.BytesSent)), size.Format(int64(p.BytesReceived)), cli.LatencyCell(p))
 		}
 	}
 }
@@ -233,7 +218,7 @@ func via(p rtrs.PathStats) string {
 	return cmp.Or(string(p.Transport), "-")
 }
 
-func (sc screen) notes(t table, s gateway.Status) {
+func (sc screen) notes(t cli.Table, s gateway.Status) {
 	var notes []string
 	for _, m := range s.Members {
 		if m.Reason != "" {
@@ -256,10 +241,10 @@ func (sc screen) notes(t table, s gateway.Status) {
 		}
 	}
 	if notes != nil {
-		fmt.Fprintln(t)
+		t.Line("")
 	}
 	for _, note := range notes {
-		t.row(note)
+		t.Row(note)
 	}
 }
 

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"slices"
-	"text/tabwriter"
 	"time"
 
 	urfave "github.com/urfave/cli/v2"
@@ -77,12 +76,13 @@ func listSnapshots(c *urfave.Context, pool string) error {
 		say(c, "pool %s has no snapshots", pool)
 		return nil
 	}
-	w := tabwriter.NewWriter(c.App.Writer, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, "NAME\tCREATED\tUSED\tSTATE")
+	t := cli.NewTable(c.App.Writer, "")
+	t.Row("NAME", "CREATED", "USED", "STATE")
 	for _, s := range list {
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", cli.Printable(s.Name), formatCreated(s), size.Format(s.UsedBytes), cli.Printable(string(s.State)))
+		t.Row(s.Name, formatCreated(s), size.Format(s.UsedBytes), string(s.State))
 	}
-	return w.Flush()
+	t.End()
+	return nil
 }
 
 func formatCreated(s rmr.SnapshotInfo) string { return s.Created.Local().Format(time.RFC3339) }

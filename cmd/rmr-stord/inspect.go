@@ -46,46 +46,46 @@ func inspect(c *urfave.Context) error {
 
 func printInfo(w io.Writer, info node.Info) {
 	t := newTable(w, "pool", info.Pool)
-	defer t.end()
-	t.row("state", info.State)
-	t.row("format version", fmt.Sprint(info.FormatVersion))
+	defer t.End()
+	t.Row("state", info.State)
+	t.Row("format version", fmt.Sprint(info.FormatVersion))
 	if info.State == "label" {
 		return
 	}
 	if info.State != stord.Witness {
-		t.row("checksums", checksumState(info))
+		t.Row("checksums", checksumState(info))
 	}
-	t.row("pool id", info.PoolID)
-	t.row("store id", info.StoreID)
+	t.Row("pool id", info.PoolID)
+	t.Row("store id", info.StoreID)
 	if info.State != stord.Witness {
 		printShape(t, info)
 	}
-	t.row("view", info.View)
-	t.row("min copies", fmt.Sprint(info.MinCopies))
+	t.Row("view", info.View)
+	t.Row("min copies", fmt.Sprint(info.MinCopies))
 	if info.Damaged {
-		t.row("damage", "a sector of the maps is bad; the store will be compared with a peer's when it joins")
+		t.Row("damage", "a sector of the maps is bad; the store will be compared with a peer's when it joins")
 	}
 	for _, m := range info.Members {
 		text := m.State + ", " + m.Address
 		if m.ID == info.Member {
 			text += " (this store)"
 		}
-		t.row(fmt.Sprintf("member %d", m.ID), text)
+		t.Row(fmt.Sprintf("member %d", m.ID), text)
 	}
 	for _, m := range info.Maps {
-		t.row("map "+m.Name, size.Format(m.Bytes))
+		t.Row("map "+m.Name, size.Format(m.Bytes))
 		for _, r := range m.Ranges {
-			t.row("", fmt.Sprintf("  offset %d, length %d", r[0], r[1]))
+			t.Row("", fmt.Sprintf("  offset %d, length %d", r[0], r[1]))
 		}
 	}
 }
 
-func printShape(t *table, info node.Info) {
-	t.row("size", fmt.Sprintf("%s (%d bytes)", size.Format(info.Size), info.Size))
+func printShape(t cli.Table, info node.Info) {
+	t.Row("size", fmt.Sprintf("%s (%d bytes)", size.Format(info.Size), info.Size))
 	if info.SnapshotBytes > 0 {
-		t.row("for snapshots", fmt.Sprintf("%s (%d bytes), behind the pool's data", size.Format(info.SnapshotBytes), info.SnapshotBytes))
+		t.Row("for snapshots", fmt.Sprintf("%s (%d bytes), behind the pool's data", size.Format(info.SnapshotBytes), info.SnapshotBytes))
 	}
-	t.row("data offset", fmt.Sprint(info.DataOffset))
-	t.row("chunk size", size.Format(int64(info.ChunkSize)))
-	t.row("block size", fmt.Sprint(info.BlockSize))
+	t.Row("data offset", fmt.Sprint(info.DataOffset))
+	t.Row("chunk size", size.Format(int64(info.ChunkSize)))
+	t.Row("block size", fmt.Sprint(info.BlockSize))
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"time"
 
 	urfave "github.com/urfave/cli/v2"
 
@@ -56,7 +55,7 @@ func withData(listed []stord.Store) (stores []stord.Store) {
 func printActivity(w io.Writer, stores []stord.Store) {
 	say(w, "")
 	t := newTable(w, "POOL", "GATEWAY", "READS", "WRITES", "FLUSHES", "ERRORS", "SYNCED", "MAPS")
-	defer t.end()
+	defer t.End()
 	for _, s := range stores {
 		gateway := cmp.Or(s.Holder, "-")
 		if s.Holder != "" && !s.Joined {
@@ -68,7 +67,7 @@ func printActivity(w io.Writer, stores []stord.Store) {
 				marked = append(marked, m.Name+": "+size.Format(m.Bytes))
 			}
 		}
-		t.row(s.Pool, gateway, traffic(s.Reads, s.ReadBytes), traffic(s.Writes, s.WrittenBytes), fmt.Sprint(s.Flushes), fmt.Sprint(s.Errors),
+		t.Row(s.Pool, gateway, traffic(s.Reads, s.ReadBytes), traffic(s.Writes, s.WrittenBytes), fmt.Sprint(s.Flushes), fmt.Sprint(s.Errors),
 			size.Format(s.SyncedBytes), cmp.Or(strings.Join(marked, ", "), "clean"))
 	}
 }
@@ -76,10 +75,10 @@ func printActivity(w io.Writer, stores []stord.Store) {
 func printChecksums(w io.Writer, stores []stord.Store) {
 	say(w, "")
 	t := newTable(w, "POOL", "CHECKSUMS", "BAD BLOCKS", "MENDED", "STILL BAD AT")
-	defer t.end()
+	defer t.End()
 	for _, s := range stores {
 		offsets := strings.Trim(fmt.Sprint(s.BadOffsets), "[]")
-		t.row(s.Pool, checksumState(s.Info), fmt.Sprint(s.BadBlocks), fmt.Sprint(s.MendedBlocks), cmp.Or(offsets, "-"))
+		t.Row(s.Pool, checksumState(s.Info), fmt.Sprint(s.BadBlocks), fmt.Sprint(s.MendedBlocks), cmp.Or(offsets, "-"))
 	}
 }
 
@@ -100,14 +99,10 @@ func printPaths(w io.Writer, title string, paths []rtrs.PathStats) {
 		} else if p.Encrypted {
 			via += "+tls"
 		}
-		latency := "-"
-		if p.Replies > 0 {
-			latency = (p.LatencySum / time.Duration(p.Replies)).Round(time.Microsecond).String()
-		}
-		t.row(p.Name, p.State, cmp.Or(via, "-"), fmt.Sprint(p.Requests), size.Format(int64(p.BytesReceived)), size.Format(int64(p.BytesSent)),
-			fmt.Sprint(p.InFlight), latency, fmt.Sprint(p.Failovers), fmt.Sprintf("%d (%d failed)", p.Reconnects, p.FailedReconnects))
+		t.Row(p.Name, p.State, cmp.Or(via, "-"), fmt.Sprint(p.Requests), size.Format(int64(p.BytesReceived)), size.Format(int64(p.BytesSent)),
+			fmt.Sprint(p.InFlight), cli.LatencyCell(p), fmt.Sprint(p.Failovers), fmt.Sprintf("%d (%d failed)", p.Reconnects, p.FailedReconnects))
 	}
-	t.end()
+	t.End()
 	for _, p := range paths {
 		if !p.Up && p.Reason != "" {
 			say(w, "%s: %s", p.Name, p.Reason)
