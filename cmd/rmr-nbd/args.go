@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 
@@ -110,9 +109,4 @@ func poolSize(c *urfave.Context) (int64, error) {
 		return 0, cli.Usagef("give the pool's size, as in --size 100G")
 	}
 	return n, nil
-}
-
-// say prints a line of a command's result.
-func say(c *urfave.Context, format string, args ...any) {
-	fmt.Fprintln(c.App.Writer, cli.Printable(fmt.Sprintf(format, args...)))
 }

@@ -8,8 +8,6 @@ import (
 	"github.com/rs/zerolog"
 	urfave "github.com/urfave/cli/v2"
 
-	"github.com/rmr-nbd/rmr/internal/cli"
-	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/internal/gateway/settings"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
@@ -119,28 +117,6 @@ func knows(status gateway.Status, s settings.Settings) bool {
 	return status.ID == rmr.ID{}
 }
 
-// reachFlags repeats the flags with which this command has found the pool, for a
-// command that it suggests.
-func reachFlags(c *urfave.Context) string {
-	var words []string
-	if c.IsSet("config") {
-		words = append(words, "--config", c.String("config"))
-	}
-	for _, name := range []string{"member", "key-file"} {
-		for _, value := range c.StringSlice(name) {
-			words = append(words, "--"+name, value)
-		}
-	}
-	if c.IsSet("encrypt") {
-		words = append(words, fmt.Sprintf("--encrypt=%t", c.Bool("encrypt")))
-	}
-	flags := ""
-	for _, word := range words {
-		flags += " " + cli.ShellQuote(word)
-	}
-	return flags
-}
-
 // withRunning is for commands that mean nothing without a running gateway, on whichever host.
 func withRunning(c *urfave.Context, pool string, f func(gateway.Remote) error) error {
 	return commandFor(c, pool).RunServed(c.Context, f)
@@ -156,31 +132,4 @@ func withRunningHere(c *urfave.Context, pool string, f func(gateway.Remote) erro
 		return err
 	}
 	return f(r)
-}
-
-// send returns a step that calls a command, and prints done if it works.
-func send[R any](c *urfave.Context, m control.Method[R, control.None], request R, done string) func(gateway.Remote) error {
-	return func(r gateway.Remote) error {
-		if _, err := m.Call(c.Context, r.Socket, request, nil); err != nil {
-			return err
-		}
-		if r.Status.Gateway.Command {
-			// A pool that waits keeps a change in memory only, until it serves.
-			if _, err := gateway.AwaitServing.Call(c.Context, r.Socket, control.None{}, nil); err != nil {
-				return err
-			}
-		}
-		say(c, "pool %s: %s", r.Status.Pool, done)
-		return nil
-	}
-}
-
-// confirmed asks before it takes the step.
-func confirmed(c *urfave.Context, consequence string, step func(gateway.Remote) error) func(gateway.Remote) error {
-	return func(r gateway.Remote) error {
-		if err := cli.Confirm(c, consequence); err != nil {
-			return err
-		}
-		return step(r)
-	}
 }

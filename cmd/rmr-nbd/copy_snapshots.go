@@ -71,11 +71,6 @@ func fetchSource(c *urfave.Context, r gateway.Remote, name string) (rmr.Snapshot
 	return info, nil
 }
 
-// fetchStatus returns the present status. That of a command's own gateway was taken before any member had answered.
-func fetchStatus(c *urfave.Context, r gateway.Remote) (gateway.Status, error) {
-	return gateway.GetStatus.Call(c.Context, r.Socket, control.None{}, nil)
-}
-
 // snapshotIdentity tells a snapshot from those of its name in other pools, and at other times.
 func snapshotIdentity(pool rmr.ID, s rmr.SnapshotInfo) string {
 	return fmt.Sprintf("%s@%s %s", pool, s.Name, s.Created.UTC().Format(time.RFC3339Nano))

@@ -54,7 +54,7 @@ func (rec *recovery) run(r gateway.Remote) error {
 		return err
 	}
 	// Asked now, since the gateway exits afterwards if a client of it has lost writes.
-	before, err := gateway.GetStatus.Call(rec.c.Context, r.Socket, control.None{}, nil)
+	before, err := fetchStatus(rec.c, r)
 	if err != nil {
 		return err
 	}
@@ -100,7 +100,7 @@ func (rec *recovery) agree(r gateway.Remote) error {
 
 // adviseRestart says so if the recovery has ended the gateway's service.
 func (rec *recovery) adviseRestart(r gateway.Remote) {
-	after, err := gateway.GetStatus.Call(rec.c.Context, r.Socket, control.None{}, nil)
+	after, err := fetchStatus(rec.c, r)
 	if err != nil || after.Ended() || after.Reason == gateway.ErrStopping.Error() {
 		say(rec.c, "Its gateway no longer serves it, since a client may have lost writes. Unmount it, and start the gateway again.")
 	}

@@ -1,27 +1,13 @@
 package main
 
 import (
-	"fmt"
-
 	urfave "github.com/urfave/cli/v2"
 
-	"github.com/rmr-nbd/rmr/internal/cli"
 	"github.com/rmr-nbd/rmr/internal/doctor"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
-
-// warn prints findings beside a command's result. They never change its exit status.
-func warn(c *urfave.Context, pool string, findings []doctor.Finding) {
-	for _, f := range findings {
-		warnOf(c, pool, fmt.Sprintf("%s: %s; %s", f.Subject, f.Text, f.Cure))
-	}
-}
-
-func warnOf(c *urfave.Context, pool, text string) {
-	fmt.Fprintln(c.App.ErrWriter, cli.Printable(fmt.Sprintf("%s: warning: pool %s: %s", c.App.Name, pool, text)))
-}
 
 // fetchRooms describes the disk of one node or, without paths, those of all members.
 // It returns none if the gateway cannot tell, as one of release 1 cannot.
@@ -32,13 +18,13 @@ func fetchRooms(c *urfave.Context, r gateway.Remote, paths []rtrs.Addr) []rmr.Ro
 
 // warnOfSpace follows a command after which the pool needs more space.
 func warnOfSpace(c *urfave.Context, r gateway.Remote) {
-	s := freshStatus(c, r)
+	s := latestStatus(c, r)
 	warn(c, s.Pool, doctor.JudgeSpace(fetchRooms(c, r, nil), s.Size, s.SnapshotSpace))
 }
 
 // warnOfNewDisk judges the disk of a new member. Its sectors are news only if no other member has such.
 func warnOfNewDisk(c *urfave.Context, r gateway.Remote, paths []rtrs.Addr) {
-	s := freshStatus(c, r)
+	s := latestStatus(c, r)
 	rooms := fetchRooms(c, r, paths)
 	warn(c, s.Pool, doctor.JudgeSpace(rooms, s.Size, s.SnapshotSpace))
 	findings := doctor.JudgeSectors(rooms, s.BlockSize)

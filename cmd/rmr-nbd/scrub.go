@@ -3,13 +3,10 @@ package main
 import (
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
-	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/doctor"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/internal/size"
@@ -55,7 +52,7 @@ func runScrub(c *urfave.Context, r gateway.Remote, request gateway.ScrubRequest)
 	if err != nil {
 		return err
 	}
-	status := freshStatus(c, r)
+	status := latestStatus(c, r)
 	if c.Bool("json") {
 		if err := cli.PrintJSON(c, result); err != nil {
 			return err
@@ -67,15 +64,6 @@ func runScrub(c *urfave.Context, r gateway.Remote, request gateway.ScrubRequest)
 		return scrubVerdict(status, request, result)
 	}
 	return nil
-}
-
-// freshStatus asks again, since a gateway that had only just started did not know the pool.
-func freshStatus(c *urfave.Context, r gateway.Remote) gateway.Status {
-	s, err := gateway.GetStatus.Call(c.Context, r.Socket, control.None{}, nil)
-	if err != nil {
-		return r.Status
-	}
-	return s
 }
 
 func printDifferences(c *urfave.Context, r rmr.ScrubResult, poolSize int64, checksums bool) {
@@ -148,15 +136,4 @@ func scrubVerdict(s gateway.Status, request gateway.ScrubRequest, r rmr.ScrubRes
 		next = "where there is no majority, choose a copy with --trust ID"
 	}
 	return fmt.Errorf("pool %s: the copies differ in %s; %s", pool, size.Format(r.Unrepaired), next)
-}
-
-func memberList(ids []int) string {
-	words := make([]string, len(ids))
-	for i, id := range ids {
-		words[i] = strconv.Itoa(id)
-	}
-	if len(ids) == 1 {
-		return "member " + words[0]
-	}
-	return "members " + strings.Join(words, ", ")
 }

@@ -46,7 +46,7 @@ func upgrade(c *urfave.Context, r gateway.Remote) error {
 	if err != nil {
 		return err
 	}
-	printDifferences(c, result, freshStatus(c, r).Size, false)
+	printDifferences(c, result, latestStatus(c, r).Size, false)
 	if result.Unrepaired > 0 {
 		return upgradeVerdict(c, pool, result)
 	}

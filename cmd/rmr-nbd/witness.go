@@ -6,7 +6,6 @@ import (
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
-	"github.com/rmr-nbd/rmr/internal/control"
 	"github.com/rmr-nbd/rmr/internal/gateway"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
@@ -38,6 +37,6 @@ func withoutWitness(members [][]rtrs.Addr, witness []rtrs.Addr) [][]rtrs.Addr {
 
 // isWitness only chooses words. It says no for a gateway that has not heard from the members yet.
 func isWitness(c *urfave.Context, r gateway.Remote, id int) bool {
-	s, err := gateway.GetStatus.Call(c.Context, r.Socket, control.None{}, nil)
+	s, err := fetchStatus(c, r)
 	return err == nil && s.Witness().ID == id
 }
