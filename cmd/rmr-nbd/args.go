@@ -28,8 +28,8 @@ func memberFlags() []urfave.Flag {
 	}
 }
 
-// unaskedYes lets a script give --yes to a command that has no question.
-func unaskedYes() urfave.Flag {
+// ignoredYes lets a script give --yes to a command that has no question.
+func ignoredYes() urfave.Flag {
 	return &urfave.BoolFlag{Name: "yes", Aliases: []string{"y"}, Hidden: true}
 }
 

@@ -26,7 +26,7 @@ func cloneCommand() *urfave.Command {
 			"If POOL is served on another host, its gateway makes the clone, and must reach the members of NEW.\n" +
 			"But if the config file gives NEW other keys than POOL, the data passes through this host.\n" +
 			"NEW cannot be served until it is whole. If a clone is cut short, run it again.",
-		Flags:  poolFlags(unaskedYes()),
+		Flags:  poolFlags(ignoredYes()),
 		Action: clone,
 	}
 }

@@ -84,7 +84,7 @@ func findGateway(c *urfave.Context, pool string) (gateway.Remote, error) {
 		return r, err
 	case len(s.Members) == 0:
 		return r, err // Nothing says which pool of that name is meant.
-	case err == nil && knows(r.Status, s):
+	case err == nil && usesGivenMember(r.Status, s):
 		return r, nil
 	}
 	// Names are not unique. The members that were given say which pool is meant.
@@ -98,8 +98,8 @@ func findGateway(c *urfave.Context, pool string) (gateway.Remote, error) {
 	return gateway.Find(c.Context, pool, meant.ID)
 }
 
-// knows reports whether the gateway uses one of the given members, or cannot tell yet.
-func knows(status gateway.Status, s settings.Settings) bool {
+// usesGivenMember reports whether the gateway uses one of the given members, or cannot tell yet.
+func usesGivenMember(status gateway.Status, s settings.Settings) bool {
 	var used []rtrs.Addr
 	for _, m := range status.Members {
 		paths, _ := rtrs.ParsePaths(m.Address)

@@ -42,7 +42,7 @@ func createCommand() *urfave.Command {
 			&urfave.IntFlag{Name: "min-copies", Usage: "write only while `W` members are up", DefaultText: "half of them, rounded up"},
 			copiesFlag(),
 			witnessFlag(),
-			unaskedYes(),
+			ignoredYes(),
 		),
 		Action: poolAction(create),
 	}

@@ -22,7 +22,7 @@ func detachCommand() *urfave.Command {
 		Flags: poolFlags(
 			forceDetachFlag(),
 			&urfave.BoolFlag{Name: "orphaned", Usage: "refuse if a gateway serves it", DisableDefaultText: true},
-			unaskedYes(),
+			ignoredYes(),
 		),
 		Action: poolAction(detach),
 	}

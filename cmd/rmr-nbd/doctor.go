@@ -42,15 +42,15 @@ func runDoctor(c *urfave.Context) error {
 	if len(pools) == 0 {
 		pools = []string{""}
 	}
-	var patients []doctor.Pool
+	var examined []doctor.Pool
 	for _, pool := range pools {
-		p, err := patient(c, pool)
+		p, err := doctorPool(c, pool)
 		if err != nil {
 			return err
 		}
-		patients = append(patients, p)
+		examined = append(examined, p)
 	}
-	findings := doctor.Examine(c.Context, patients)
+	findings := doctor.Examine(c.Context, examined)
 	if c.Bool("json") {
 		if err := cli.PrintJSON(c, findings); err != nil {
 			return err
@@ -69,7 +69,7 @@ func runDoctor(c *urfave.Context) error {
 	return nil
 }
 
-func patient(c *urfave.Context, pool string) (doctor.Pool, error) {
+func doctorPool(c *urfave.Context, pool string) (doctor.Pool, error) {
 	s, err := settings.Load(c, pool)
 	if err != nil {
 		return doctor.Pool{}, err

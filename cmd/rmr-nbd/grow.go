@@ -12,7 +12,7 @@ func growCommand() *urfave.Command {
 		Name: "grow", Usage: "enlarge a pool", ArgsUsage: "POOL",
 		Description: "A device attached by --device takes the new size at once, and other NBD clients\n" +
 			"when they next connect. Then grow the file system, as with resize2fs.",
-		Flags:  poolFlags(&urfave.StringFlag{Name: "size", Usage: "the new `SIZE` in all (required)"}, unaskedYes()),
+		Flags:  poolFlags(&urfave.StringFlag{Name: "size", Usage: "the new `SIZE` in all (required)"}, ignoredYes()),
 		Action: poolAction(grow),
 	}
 }

@@ -19,8 +19,8 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
-// merelyUnserved is the reason that gets no note, since the pool's row says as much.
-const merelyUnserved = "no gateway is serving it"
+// unservedReason is the reason that gets no note, since the pool's row says as much.
+const unservedReason = "no gateway is serving it"
 
 func listCommand() *urfave.Command {
 	return &urfave.Command{
@@ -120,7 +120,7 @@ func poolTable(t cli.Table, pools []rmr.PoolSummary) (notes []string) {
 		if hasNamesake {
 			notes = append(notes, fmt.Sprintf("pool %s: several pools have this name; the one with the id %s is on %s", p.Pool, p.ID, strings.Join(p.Nodes, " ")))
 		}
-		if p.Reason != "" && p.Reason != merelyUnserved {
+		if p.Reason != "" && p.Reason != unservedReason {
 			notes = append(notes, fmt.Sprintf("pool %s: %s", p.Pool, p.Reason))
 		}
 	}
@@ -129,7 +129,7 @@ func poolTable(t cli.Table, pools []rmr.PoolSummary) (notes []string) {
 
 // listedState tells a pool that nobody serves from one whose clients wait. In JSON both are waiting.
 func listedState(p rmr.PoolSummary) string {
-	if strings.HasPrefix(p.Reason, merelyUnserved) {
+	if strings.HasPrefix(p.Reason, unservedReason) {
 		return "unserved"
 	}
 	return string(p.State)

@@ -32,14 +32,14 @@ func memberCommand() *urfave.Command {
 			},
 			{
 				Name: "disable", Usage: "take a member out for maintenance", ArgsUsage: "POOL ID",
-				Flags: poolFlags(unaskedYes()),
+				Flags: poolFlags(ignoredYes()),
 				Action: memberAction(func(c *urfave.Context, pool string, id int) error {
 					return withGateway(c, pool, send(c, gateway.DisableMember, id, fmt.Sprintf("member %d is in maintenance, and safe to stop", id)))
 				}),
 			},
 			{
 				Name: "enable", Usage: "bring a member back; it fetches only what it missed", ArgsUsage: "POOL ID",
-				Flags: poolFlags(unaskedYes()),
+				Flags: poolFlags(ignoredYes()),
 				Action: memberAction(func(c *urfave.Context, pool string, id int) error {
 					return withGateway(c, pool, send(c, gateway.EnableMember, id, fmt.Sprintf("member %d is enabled; %s", id, syncHint(pool))))
 				}),

@@ -26,7 +26,7 @@ func pathVerb(name, usage, done string, m control.Method[gateway.MemberPaths, co
 	with func(*urfave.Context, string, func(gateway.Remote) error) error,
 ) *urfave.Command {
 	return &urfave.Command{
-		Name: name, Usage: usage, ArgsUsage: "POOL ID ADDR", Flags: poolFlags(unaskedYes()),
+		Name: name, Usage: usage, ArgsUsage: "POOL ID ADDR", Flags: poolFlags(ignoredYes()),
 		Action: memberAction(func(c *urfave.Context, pool string, id int) error {
 			paths, err := pathsArg(c, 2)
 			if err != nil {

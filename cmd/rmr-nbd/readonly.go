@@ -10,15 +10,15 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
-// judgeTheirKey holds the commands that only look, and serve, which has exit statuses of its own.
-var judgeTheirKey = []string{"status", "list", "doctor", "wait", "serve"}
+// takeReadOnlyKey holds the commands that only look, and serve, which has exit statuses of its own.
+var takeReadOnlyKey = []string{"status", "list", "doctor", "wait", "serve"}
 
 // needFullKey has all other commands refuse a read-only --key-file before they ask a
 // question, and before they go to a gateway on this host, which wants no key. That is for
 // clarity: it is the nodes that keep such a key from doing more.
 func needFullKey(commands []*urfave.Command) []*urfave.Command {
 	for _, cmd := range commands {
-		if !slices.Contains(judgeTheirKey, cmd.Name) {
+		if !slices.Contains(takeReadOnlyKey, cmd.Name) {
 			refuseReadOnlyKey(cmd)
 		}
 	}

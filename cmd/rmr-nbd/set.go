@@ -26,7 +26,7 @@ func setCommand() *urfave.Command {
 			&urfave.StringFlag{Name: "sync-depth", Usage: "fetch `N` chunks at once, at most 32; 0 is the default"},
 			&urfave.StringFlag{Name: "snapshot-space", Usage: "let the snapshots use up to `SIZE`; 0 is the default, a quarter of the pool"},
 			&urfave.StringFlag{Name: "snapshot-full", Usage: "what gives way when that runs out, by `POLICY`: drop-oldest or fail-writes"},
-			policyFlag(), reconnectsFlag(), unaskedYes(),
+			policyFlag(), reconnectsFlag(), ignoredYes(),
 		),
 		Action: poolAction(set),
 	}

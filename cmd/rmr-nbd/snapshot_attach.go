@@ -16,7 +16,7 @@ func snapshotAttachCommand() *urfave.Command {
 		Description: "The pool's running gateway serves it, and the next one resumes it.\n" +
 			"Mount a snapshot that was taken with --freeze with -o ro, or XFS with -o ro,norecovery,nouuid.\n" +
 			"Any other has a journal to replay, so copy it to a file and mount that.",
-		Flags: poolFlags(unaskedYes()), Action: snapshotAction(attachSnapshot),
+		Flags: poolFlags(ignoredYes()), Action: snapshotAction(attachSnapshot),
 	}
 }
 
@@ -24,7 +24,7 @@ func snapshotDetachCommand() *urfave.Command {
 	return &urfave.Command{
 		Name: "detach", Usage: "remove a snapshot's device", ArgsUsage: "POOL NAME",
 		Description: "It needs no running gateway.",
-		Flags:       poolFlags(forceDetachFlag(), unaskedYes()), Action: snapshotAction(detachSnapshot),
+		Flags:       poolFlags(forceDetachFlag(), ignoredYes()), Action: snapshotAction(detachSnapshot),
 	}
 }
 

@@ -19,7 +19,7 @@ func snapshotCreateCommand() *urfave.Command {
 			&urfave.StringFlag{Name: "freeze", Usage: "hold the file system at `MOUNTPOINT` still meanwhile; it is thawed whatever happens", TakesFile: true},
 			&urfave.DurationFlag{Name: "freeze-timeout", Value: 30 * time.Second, Usage: "thaw after `TIME` at the latest, and then keep no snapshot"},
 			&urfave.IntFlag{Name: "keep", Usage: "call it NAME.auto-TIME, and delete all but the newest `N` that are called so", DefaultText: "delete none"},
-			unaskedYes(),
+			ignoredYes(),
 		),
 		Action: snapshotAction(createSnapshot),
 	}

@@ -12,7 +12,7 @@ func statsCommand() *urfave.Command {
 		Name: "stats", Usage: "reset a gateway's statistics",
 		Subcommands: []*urfave.Command{{
 			Name: "reset", Usage: "set the counters of a pool and its paths to zero", ArgsUsage: "POOL",
-			Flags: poolFlags(unaskedYes()),
+			Flags: poolFlags(ignoredYes()),
 			Action: poolAction(func(c *urfave.Context, pool string) error {
 				return withRunning(c, pool, send(c, gateway.ResetStats, control.None{}, "statistics reset"))
 			}),

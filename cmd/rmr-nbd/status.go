@@ -75,7 +75,7 @@ func look(c *urfave.Context, pool string) (gateway.Status, error) {
 	}
 	r, err := findGateway(c, pool)
 	if err == nil {
-		return lookPast(c, r)
+		return lookPastStandby(c, r)
 	}
 	s, configErr := settings.Load(c, pool)
 	switch {
@@ -86,7 +86,7 @@ func look(c *urfave.Context, pool string) (gateway.Status, error) {
 		// A gateway that has started here meanwhile knows whether its socket is open yet.
 		if status.Holder != "" {
 			if r, err := gateway.Find(c.Context, pool, status.ID); err == nil {
-				return lookPast(c, r)
+				return lookPastStandby(c, r)
 			}
 		}
 		return status, err

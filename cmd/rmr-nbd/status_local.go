@@ -28,8 +28,8 @@ func lookHere(c *urfave.Context, pool string) (gateway.Status, error) {
 	return r.Status, nil
 }
 
-// lookPast returns the status of a gateway on this host or, if that stands by, of the holder.
-func lookPast(c *urfave.Context, r gateway.Remote) (gateway.Status, error) {
+// lookPastStandby returns the status of a gateway on this host or, if that stands by, of the holder.
+func lookPastStandby(c *urfave.Context, r gateway.Remote) (gateway.Status, error) {
 	if !r.Status.Standby {
 		return r.Status, nil
 	}

@@ -9,7 +9,7 @@ import (
 func syncCommand() *urfave.Command {
 	command := func(name, usage string, pause bool, done string) *urfave.Command {
 		return &urfave.Command{
-			Name: name, Usage: usage, ArgsUsage: "POOL", Flags: poolFlags(unaskedYes()),
+			Name: name, Usage: usage, ArgsUsage: "POOL", Flags: poolFlags(ignoredYes()),
 			Action: poolAction(func(c *urfave.Context, pool string) error {
 				return withGateway(c, pool, send(c, gateway.PauseSync, pause, done))
 			}),

@@ -9,8 +9,8 @@ import (
 // ErrPanicked means that a handler has panicked. The error matches [ErrWentAway] too, though the daemon runs on.
 var ErrPanicked = errors.New("the command has met a bug in the daemon")
 
-// survive, when deferred, confines a handler's panic to its call, which gets the reply that says so.
-func (mux *Mux) survive(method string, answer func(reply)) {
+// recoverPanic, when deferred, confines a handler's panic to its call, which gets the reply that says so.
+func (mux *Mux) recoverPanic(method string, answer func(reply)) {
 	cause := recover()
 	if cause == nil {
 		return

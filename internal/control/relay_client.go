@@ -88,7 +88,7 @@ func (r *relayClient) follow(ctx context.Context, run step, progress Progress) (
 	var encoded []byte
 	for {
 		run.Offset = len(encoded)
-		result, err := takeStep(ctx, r.insist, run)
+		result, err := takeStep(ctx, r.carryWithRetries, run)
 		if err != nil {
 			return last, err
 		}
@@ -109,8 +109,8 @@ func (r *relayClient) follow(ctx context.Context, run step, progress Progress) (
 	}
 }
 
-// insist is a [Carrier] that repeats a message until it is answered, or has failed for too long.
-func (r *relayClient) insist(ctx context.Context, message []byte) ([]byte, error) {
+// carryWithRetries is a [Carrier] that repeats a message until it is answered, or has failed for too long.
+func (r *relayClient) carryWithRetries(ctx context.Context, message []byte) ([]byte, error) {
 	start := time.Now()
 	for {
 		answer, err := r.carry(ctx, message)

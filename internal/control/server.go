@@ -151,7 +151,7 @@ func (s *Server) run(ctx context.Context, c call, progress Progress) reply {
 }
 
 func (mux *Mux) run(ctx context.Context, c call, progress Progress) (result reply) {
-	defer mux.survive(c.Method, func(r reply) { result = r })
+	defer mux.recoverPanic(c.Method, func(r reply) { result = r })
 	handle, ok := mux.handlers[c.Method]
 	if !ok && mux.Refusal != nil {
 		return failure(mux.Refusal)

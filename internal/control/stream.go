@@ -55,12 +55,12 @@ func (mux *Mux) runStream(ctx context.Context, conn net.Conn, c call, handle str
 	_ = conn.SetWriteDeadline(time.Time{})
 	stopWatching := context.AfterFunc(ctx, func() { conn.Close() })
 	defer stopWatching()
-	defer mux.survive(c.Method, func(reply) {}) // The connection now carries another protocol, so it only ends.
+	defer mux.recoverPanic(c.Method, func(reply) {}) // The connection now carries another protocol, so it only ends.
 	session(conn)
 }
 
 func (mux *Mux) acceptStream(ctx context.Context, c call, handle streamHandler) (_ Session, answer reply) {
-	defer mux.survive(c.Method, func(r reply) { answer = r })
+	defer mux.recoverPanic(c.Method, func(r reply) { answer = r })
 	session, err := handle(ctx, c.Request)
 	if err != nil {
 		return nil, failure(err)

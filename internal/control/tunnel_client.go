@@ -96,7 +96,7 @@ func (c *tunnelConn) exchange(ctx context.Context) (segment, error) {
 		return segment{}, ctx.Err()
 	}
 	defer func() { <-c.relay.turn }()
-	answer, err := c.relay.insist(ctx, c.end.next().encode())
+	answer, err := c.relay.carryWithRetries(ctx, c.end.next().encode())
 	if err != nil {
 		return segment{}, err
 	}

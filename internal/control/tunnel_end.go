@@ -47,7 +47,7 @@ func (e *tunnelEnd) collect(ctx context.Context, conn net.Conn) {
 		e.unsent.Write(buf[:n])
 		e.exhausted = err != nil
 		e.mu.Unlock()
-		leaveToken(e.written)
+		wake(e.written)
 		if err != nil {
 			return
 		}
@@ -134,7 +134,7 @@ func (e *tunnelEnd) confirm(received uint64) (moved bool, err error) {
 	}
 	e.unsent.Next(int(received - e.confirmed))
 	e.confirmed = received
-	leaveToken(e.shrunk)
+	wake(e.shrunk)
 	return true, nil
 }
 
@@ -147,8 +147,8 @@ func (e *tunnelEnd) awaitWrite(ctx context.Context, patience time.Duration) {
 	}
 }
 
-// leaveToken is for a channel that has room for one.
-func leaveToken(c chan<- struct{}) {
+// wake signals on a channel that has room for one signal, and never waits.
+func wake(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:

@@ -25,15 +25,15 @@ type catalog struct {
 	// change is held over reading disks and writing the folder, but never over a
 	// call that waits for the node, which calls back.
 	change    sync.Mutex
-	scout     scout
+	prober    prober
 	unsaved   bool
 	attaching sync.WaitGroup
 
 	// mu is never held over I/O, so status and the watchdog do not wait for a disk.
-	// list and verdict change only under both locks.
+	// list and matching change only under both locks.
 	mu       sync.Mutex
 	list     list
-	verdict  verdict
+	matching matching
 	held     map[string]*heldDisk     // by pool
 	busy     map[string]chan struct{} // pools being attached or removed; closed when that ends
 	failures map[string]failure       // by pool
@@ -63,7 +63,7 @@ func openCatalog(dir folder) (*catalog, error) {
 		return nil, err
 	}
 	return &catalog{
-		dir: dir, log: zerolog.Nop(), list: l, scout: scout{look: look},
+		dir: dir, log: zerolog.Nop(), list: l, prober: prober{read: readPlace},
 		held: map[string]*heldDisk{}, busy: map[string]chan struct{}{}, failures: map[string]failure{},
 	}, nil
 }

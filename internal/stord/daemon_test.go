@@ -144,25 +144,25 @@ func TestAStuckPlaceCostsOneWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		freed := make(chan struct{})
 		var looks atomic.Int32
-		s := scout{look: func(path string, _ map[fileID]string, _ sight) sight {
+		s := prober{read: func(path string, _ map[fileID]string, _ probe) probe {
 			if path == "/stuck" {
 				looks.Add(1)
 				<-freed
 			}
-			return sight{}
+			return probe{}
 		}}
 		began, places := time.Now(), []string{"/stuck", "/good"}
 		for range 3 {
-			if got := s.survey("/", places, nil, true); !errors.Is(got["/stuck"].err, errNoAnswer) || got["/good"].err != nil {
+			if got := s.probeAll("/", places, nil, true); !errors.Is(got["/stuck"].err, errNoAnswer) || got["/good"].err != nil {
 				t.Errorf("got %+v", got)
 			}
 		}
-		if time.Since(began) != patience || looks.Load() != 1 {
+		if time.Since(began) != diskPatience || looks.Load() != 1 {
 			t.Errorf("%d looks in %v", looks.Load(), time.Since(began))
 		}
 		close(freed)
 		synctest.Wait()
-		if got := s.survey("/", places, nil, false); got["/stuck"].err != nil {
+		if got := s.probeAll("/", places, nil, false); got["/stuck"].err != nil {
 			t.Errorf("got %+v", got)
 		}
 	})

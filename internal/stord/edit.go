@@ -84,10 +84,10 @@ func (c *catalog) diskOf(e entry) (id fileID, present bool) {
 	if h := c.holding(e.Pool); h != nil {
 		return h.id, true
 	}
-	if s, found := c.verdict.found[e.Pool]; found {
+	if s, found := c.matching.found[e.Pool]; found {
 		return s.id, true
 	}
-	return c.scout.last[e.Place].id, false
+	return c.prober.last[e.Place].id, false
 }
 
 // enlist lists a disk that holds the pool's store or label, and reports whether it is attached.

@@ -13,10 +13,10 @@ type Ignored struct {
 	Reason string `json:"reason"`
 }
 
-// verdict is the outcome of match.
-type verdict struct {
+// matching is the outcome of match.
+type matching struct {
 	list     list
-	found    map[string]sight  // by pool; the list has the place
+	found    map[string]probe  // by pool; the list has the place
 	problems map[string]string // by pool
 	ignored  []Ignored
 }
@@ -27,57 +27,57 @@ type verdict struct {
 // A pool's store is sought in every listed place, since device names move about.
 // An unlisted file is taken only under its own pool's name, and only if that pool
 // is not listed, so a copy is never written and never stands in for the original.
-func match(dir folder, l list, taken map[string]bool, sights map[string]sight) verdict {
-	v := verdict{list: l, found: map[string]sight{}, problems: map[string]string{}}
+func match(dir folder, l list, taken map[string]bool, probes map[string]probe) matching {
+	m := matching{list: l, found: map[string]probe{}, problems: map[string]string{}}
 	var unlisted []string
-	for _, place := range slices.Sorted(maps.Keys(sights)) {
+	for _, place := range slices.Sorted(maps.Keys(probes)) {
 		if _, listed := l.byPlace(place); listed {
 			continue
 		}
-		if v.mayAdopt(place, sights[place]) {
-			v.list = v.list.with(newEntry(place, sights[place].info))
+		if m.mayAdopt(place, probes[place]) {
+			m.list = m.list.with(newEntry(place, probes[place].info))
 		} else {
 			unlisted = append(unlisted, place)
 		}
 	}
-	for _, e := range v.list.Stores {
+	for _, e := range m.list.Stores {
 		if !taken[e.Pool] {
-			v.seek(dir, e.Pool, sights)
+			m.seek(dir, e.Pool, probes)
 		}
 	}
-	for _, e := range v.list.Stores {
-		if _, found := v.found[e.Pool]; !found && !taken[e.Pool] && v.problems[e.Pool] == "" {
-			v.problems[e.Pool] = whyNot(dir, e, sights, unlisted)
+	for _, e := range m.list.Stores {
+		if _, found := m.found[e.Pool]; !found && !taken[e.Pool] && m.problems[e.Pool] == "" {
+			m.problems[e.Pool] = whyMissing(dir, e, probes, unlisted)
 		}
 	}
 	for _, place := range unlisted {
-		v.ignore(dir, dir.path(place), slices.Contains(l.Removed, place), sights[place])
+		m.ignore(dir, dir.path(place), slices.Contains(l.Removed, place), probes[place])
 	}
-	return v
+	return m
 }
 
-func (v *verdict) mayAdopt(place string, s sight) bool {
-	_, listed := v.list.byPool(s.info.Pool)
-	removed := slices.Contains(v.list.Removed, place)
-	return s.hasStore() && s.steady && place == s.info.Pool+storeSuffix && !listed && !removed
+func (m *matching) mayAdopt(place string, p probe) bool {
+	_, listed := m.list.byPool(p.info.Pool)
+	removed := slices.Contains(m.list.Removed, place)
+	return p.hasStore() && p.unchanged && place == p.info.Pool+storeSuffix && !listed && !removed
 }
 
-func (e entry) accepts(s sight) bool {
-	return s.hasStore() && s.info.Pool == e.Pool && (e.PoolID == "" || s.info.PoolID == e.PoolID)
+func (e entry) accepts(p probe) bool {
+	return p.hasStore() && p.info.Pool == e.Pool && (e.PoolID == "" || p.info.PoolID == e.PoolID)
 }
 
-func (v *verdict) seek(dir folder, pool string, sights map[string]sight) {
-	e, _ := v.list.byPool(pool)
+func (m *matching) seek(dir folder, pool string, probes map[string]probe) {
+	e, _ := m.list.byPool(pool)
 	var best []entry // whose places hold the best candidates
 	bestRank := 0
-	for _, host := range v.list.Stores {
-		s := sights[host.Place]
-		if !e.accepts(s) {
+	for _, host := range m.list.Stores {
+		p := probes[host.Place]
+		if !e.accepts(p) {
 			continue
 		}
 		// Another member's store will do: daemons on one host can have their disks swapped too.
 		rank := 1
-		if s.info.StoreID == e.StoreID {
+		if p.info.StoreID == e.StoreID {
 			rank += 2
 		}
 		if host.Place == e.Place {
@@ -86,34 +86,34 @@ func (v *verdict) seek(dir folder, pool string, sights map[string]sight) {
 		if rank > bestRank {
 			best = []entry{host}
 			bestRank = rank
-		} else if rank == bestRank && s.id != sights[best[0].Place].id {
+		} else if rank == bestRank && p.id != probes[best[0].Place].id {
 			best = append(best, host)
 		}
 	}
 	switch {
 	case len(best) == 0:
 	case len(best) > 1:
-		v.problems[pool] = fmt.Sprintf("both %s and %s hold its store; keep the original, and move the copy away", dir.path(best[0].Place), dir.path(best[1].Place))
-	case !sights[best[0].Place].steady:
-		v.problems[pool] = dir.path(best[0].Place) + " has just changed; it will be used once it stays the same"
+		m.problems[pool] = fmt.Sprintf("both %s and %s hold its store; keep the original, and move the copy away", dir.path(best[0].Place), dir.path(best[1].Place))
+	case !probes[best[0].Place].unchanged:
+		m.problems[pool] = dir.path(best[0].Place) + " has just changed; it will be used once it stays the same"
 	default:
 		// Trading places keeps every place listed.
 		host := best[0]
-		v.found[pool] = sights[host.Place]
+		m.found[pool] = probes[host.Place]
 		e.Place, host.Place = host.Place, e.Place
-		v.list = v.list.with(host).with(e)
+		m.list = m.list.with(host).with(e)
 	}
 }
 
-func whyNot(dir folder, e entry, sights map[string]sight, unlisted []string) string {
+func whyMissing(dir folder, e entry, probes map[string]probe, unlisted []string) string {
 	path := dir.path(e.Place)
-	s := sights[e.Place]
-	why := []string{s.describe(path)}
-	if s.hasStore() && s.info.Pool == e.Pool && s.info.State != "label" {
-		why[0] = fmt.Sprintf("%s holds a store of another pool of that name (id %s, not %s)", path, s.info.PoolID, e.PoolID)
+	p := probes[e.Place]
+	why := []string{p.describe(path)}
+	if p.hasStore() && p.info.Pool == e.Pool && p.info.State != "label" {
+		why[0] = fmt.Sprintf("%s holds a store of another pool of that name (id %s, not %s)", path, p.info.PoolID, e.PoolID)
 	}
 	for _, place := range unlisted {
-		if e.accepts(sights[place]) {
+		if e.accepts(probes[place]) {
 			other := dir.path(place)
 			why = append(why, fmt.Sprintf("if %s is this store and not an old copy, use %s", other, dir.command("store", "add", e.Pool, other)))
 			break
@@ -122,17 +122,17 @@ func whyNot(dir folder, e entry, sights map[string]sight, unlisted []string) str
 	return strings.Join(append(why, "if the store is gone for good, use "+dir.command("store", "remove", e.Pool)), "; ")
 }
 
-func (v *verdict) ignore(dir folder, path string, removed bool, s sight) {
-	reason := s.describe(path)
-	_, listed := v.list.byPool(s.info.Pool)
-	add := dir.command("store", "add", s.info.Pool, path)
+func (m *matching) ignore(dir folder, path string, removed bool, p probe) {
+	reason := p.describe(path)
+	_, listed := m.list.byPool(p.info.Pool)
+	add := dir.command("store", "add", p.info.Pool, path)
 	switch {
-	case s.hasStore() && listed:
+	case p.hasStore() && listed:
 		reason += ", and that pool is listed with another path"
-	case s.hasStore() && removed:
+	case p.hasStore() && removed:
 		reason += fmt.Sprintf(" that was removed; %s takes it back, and %s deletes it", add, dir.command("store", "wipe", path))
-	case s.hasStore():
+	case p.hasStore():
 		reason += ", and is not listed; " + add + " lists it"
 	}
-	v.ignored = append(v.ignored, Ignored{path, reason})
+	m.ignored = append(m.ignored, Ignored{path, reason})
 }

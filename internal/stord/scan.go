@@ -32,7 +32,7 @@ func (c *catalog) attachAll() {
 	c.mu.Lock()
 	busy := slices.Collect(maps.Values(c.busy))
 	c.mu.Unlock()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(diskPatience)
 	for _, done := range busy {
 		closedWithin(done, time.Until(deadline))
 	}
@@ -56,7 +56,7 @@ func (c *catalog) watch(ctx context.Context) {
 // asked for, by a start or a command, it trusts files that have just changed and
 // retries at once. The caller holds change.
 func (c *catalog) scan(asked bool) {
-	held, taken := c.inHand()
+	held, taken := c.inUse()
 	l := c.list
 	if c.node != nil {
 		l = c.identified(c.node.Status())
@@ -65,36 +65,36 @@ func (c *catalog) scan(asked bool) {
 	if err == nil {
 		l.Removed = slices.DeleteFunc(slices.Clone(l.Removed), func(place string) bool { return !slices.Contains(files, place) })
 	}
-	sights := c.scout.survey(c.dir, placesToSee(l, files, taken), held, asked)
-	for place, s := range sights {
-		s.steady = s.steady || asked
-		sights[place] = s
+	probes := c.prober.probeAll(c.dir, placesToProbe(l, files, taken), held, asked)
+	for place, s := range probes {
+		s.unchanged = s.unchanged || asked
+		probes[place] = s
 	}
 
-	v := match(c.dir, l, taken, sights)
-	c.logChanges(v)
-	c.remember(v.list)
+	m := match(c.dir, l, taken, probes)
+	c.logChanges(m)
+	c.remember(m.list)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.verdict = v
+	c.matching = m
 	maps.DeleteFunc(c.failures, func(pool string, _ failure) bool {
-		_, found := v.found[pool]
+		_, found := m.found[pool]
 		return !found && !taken[pool]
 	})
 	if c.node == nil || c.readOnly {
 		return
 	}
-	for pool, s := range v.found {
+	for pool, s := range m.found {
 		if asked || time.Now().After(c.failures[pool].retryAt) {
-			e, _ := v.list.byPool(pool)
+			e, _ := m.list.byPool(pool)
 			c.startAttaching(e, s)
 		}
 	}
 }
 
-// inHand returns the pool of each disk that the node has, and the pools that a
+// inUse returns the pool of each disk that the node has, and the pools that a
 // scan must leave alone: those, and the ones that are being attached or removed.
-func (c *catalog) inHand() (held map[fileID]string, taken map[string]bool) {
+func (c *catalog) inUse() (held map[fileID]string, taken map[string]bool) {
 	held = map[fileID]string{}
 	taken = map[string]bool{}
 	c.mu.Lock()
@@ -109,8 +109,8 @@ func (c *catalog) inHand() (held map[fileID]string, taken map[string]bool) {
 	return held, taken
 }
 
-// placesToSee returns the folder's unlisted files and, if any store is missing, all listed places.
-func placesToSee(l list, files []string, taken map[string]bool) (places []string) {
+// placesToProbe returns the folder's unlisted files and, if any store is missing, all listed places.
+func placesToProbe(l list, files []string, taken map[string]bool) (places []string) {
 	for _, place := range files {
 		if _, listed := l.byPlace(place); !listed {
 			places = append(places, place)
@@ -125,7 +125,7 @@ func placesToSee(l list, files []string, taken map[string]bool) (places []string
 }
 
 // startAttaching does not wait for the disk. The caller holds mu.
-func (c *catalog) startAttaching(e entry, seen sight) {
+func (c *catalog) startAttaching(e entry, seen probe) {
 	done := c.markBusy(e.Pool)
 	c.attaching.Go(func() {
 		defer done()
@@ -145,7 +145,7 @@ func (c *catalog) markBusy(pool string) (done func()) {
 	}
 }
 
-func (c *catalog) attach(e entry, seen sight) error {
+func (c *catalog) attach(e entry, seen probe) error {
 	path := c.dir.path(e.Place)
 	d, err := disk.Open(path, disk.Options{Mode: c.mode})
 	if errors.Is(err, fs.ErrPermission) {
@@ -154,7 +154,7 @@ func (c *catalog) attach(e entry, seen sight) error {
 	if err != nil {
 		return err
 	}
-	// The name may have moved on since the look.
+	// The name may have moved on since the probe.
 	info, err := examine(d)
 	if err != nil || info.PoolID != seen.info.PoolID || info.StoreID != seen.info.StoreID {
 		d.Close()
@@ -190,18 +190,18 @@ func (c *catalog) logProblem(pool, problem string) {
 	c.log.Warn().Str("pool", pool).Str("reason", problem).Msg("store unavailable")
 }
 
-func (c *catalog) logChanges(v verdict) {
-	for _, e := range v.list.Stores {
-		if problem := v.problems[e.Pool]; problem != "" && problem != c.verdict.problems[e.Pool] {
+func (c *catalog) logChanges(m matching) {
+	for _, e := range m.list.Stores {
+		if problem := m.problems[e.Pool]; problem != "" && problem != c.matching.problems[e.Pool] {
 			c.logProblem(e.Pool, problem)
 		}
-		_, found := v.found[e.Pool]
+		_, found := m.found[e.Pool]
 		if was, listed := c.list.byPool(e.Pool); found && listed && was.Place != e.Place {
 			c.log.Info().Str("pool", e.Pool).Str("path", c.dir.path(e.Place)).Str("was", c.dir.path(was.Place)).Msg("store found under another name")
 		}
 	}
-	for _, file := range v.ignored {
-		if !slices.Contains(c.verdict.ignored, file) {
+	for _, file := range m.ignored {
+		if !slices.Contains(c.matching.ignored, file) {
 			c.log.Warn().Str("reason", file.Reason).Msg("file ignored")
 		}
 	}

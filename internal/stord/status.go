@@ -56,10 +56,10 @@ func (c *catalog) stores() Stores {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	all := Stores{Listed: []Store{}, Ignored: append([]Ignored{}, c.verdict.ignored...)}
+	all := Stores{Listed: []Store{}, Ignored: append([]Ignored{}, c.matching.ignored...)}
 	for _, e := range c.list.Stores {
 		s := Store{Path: c.dir.path(e.Place)}
-		seen, found := c.verdict.found[e.Pool]
+		seen, found := c.matching.found[e.Pool]
 		i := slices.IndexFunc(attached, func(info node.Info) bool { return info.Pool == e.Pool })
 		switch {
 		case i >= 0 && c.held[e.Pool] != nil:

@@ -130,7 +130,7 @@ func (c *catalog) Explain(pool string) error {
 	if e, listed := c.list.byPool(pool); listed {
 		return errors.New(c.problem(e))
 	}
-	for _, file := range c.verdict.ignored {
+	for _, file := range c.matching.ignored {
 		if file.Path == c.dir.path(pool+storeSuffix) {
 			return errors.New(file.Reason)
 		}
@@ -140,5 +140,5 @@ func (c *catalog) Explain(pool string) error {
 
 // problem is for a store that the node does not report. The caller holds mu.
 func (c *catalog) problem(e entry) string {
-	return cmp.Or(c.verdict.problems[e.Pool], c.failures[e.Pool].problem, c.dir.path(e.Place)+" is being opened or closed")
+	return cmp.Or(c.matching.problems[e.Pool], c.failures[e.Pool].problem, c.dir.path(e.Place)+" is being opened or closed")
 }
