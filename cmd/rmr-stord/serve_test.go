@@ -140,7 +140,12 @@ func TestTheSampleConfigHasEveryFlag(t *testing.T) {
 	r := newRig(t)
 	const path = "../../packaging/stord.toml"
 	var s settings
-	r.must(config.Load(path, "", &s))
+	load := func(path string) {
+		f, err := config.Read(path, "")
+		r.must(err)
+		r.must(config.Decode(f, &s))
+	}
+	load(path)
 	if s.Insecure || s.Plaintext() || !reflect.ValueOf(s.Listen).IsNil() {
 		t.Errorf("the sample is not safe as it is: %+v", s)
 	}
@@ -148,7 +153,7 @@ func TestTheSampleConfigHasEveryFlag(t *testing.T) {
 	r.must(err)
 	all := regexp.MustCompile(`(?m)^#([a-z])`).ReplaceAllString(string(sample), "$1")
 	r.write("all.toml", all)
-	r.must(config.Load(r.path("all.toml"), "", &s))
+	load(r.path("all.toml"))
 	for _, f := range serveCommand().Flags {
 		if name := f.Names()[0]; name != "config" && name != "cpu-profile" && name != "profiles" && !strings.Contains(all, "\n"+name+" = ") {
 			t.Errorf("the sample lacks %s", name)

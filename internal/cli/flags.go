@@ -43,7 +43,11 @@ func ReadConfig(c *urfave.Context, name string) (config.File, error) {
 // ConfigWarning is a warning if --config names an empty file, as a failed copy leaves, and else "".
 func ConfigWarning(c *urfave.Context) string {
 	file := c.String("config")
-	if file == "" || file == os.DevNull || !config.Empty(file) {
+	if file == "" || file == os.DevNull {
+		return ""
+	}
+	f, err := config.Read(file, "")
+	if err != nil || !f.Empty() {
 		return ""
 	}
 	return file + " is empty, so every setting without a flag has its default"

@@ -26,19 +26,8 @@ const maxFile = 1 << 20
 // Dir is the folder of the default files: RMR_CONFIG_DIR, or /etc/rmr.
 func Dir() string { return cmp.Or(os.Getenv("RMR_CONFIG_DIR"), "/etc/rmr") }
 
-// Path is the file that [Load] reads for the same arguments.
+// Path is the file that [Read] reads for the same arguments.
 func Path(path, name string) string { return cmp.Or(path, filepath.Join(Dir(), name)) }
-
-// Load reads the file at path into the fields that have toml tags, and leaves
-// alone those that it does not mention. With an empty path it reads the file
-// called name in [Dir], if there is one.
-func Load[T any](path, name string, into *T) error {
-	f, err := Read(path, name)
-	if err != nil {
-		return err
-	}
-	return Decode(f, into)
-}
 
 // File is what one reading has found, whatever becomes of the file afterwards.
 type File struct {
@@ -50,7 +39,7 @@ type File struct {
 // Empty reports whether the file held nothing but white space.
 func (f File) Empty() bool { return !f.Missing && len(bytes.TrimSpace(f.text)) == 0 }
 
-// Read is the first half of [Load].
+// Read reads the file at path. With an empty path it reads the file called name in [Dir], if there is one.
 func Read(path, name string) (File, error) {
 	file := Path(path, name)
 	text, err := read(file)
@@ -63,7 +52,7 @@ func Read(path, name string) (File, error) {
 	return File{Path: file, text: text}, nil
 }
 
-// Decode is the second half of [Load].
+// Decode fills the fields that have toml tags, and leaves alone those that the file does not mention.
 func Decode[T any](f File, into *T) error {
 	if f.Missing {
 		return nil
@@ -76,12 +65,6 @@ func Decode[T any](f File, into *T) error {
 
 func decode[T any](text []byte, into *T) error {
 	return toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(into)
-}
-
-// Empty reports whether a file holds nothing but white space.
-func Empty(file string) bool {
-	text, err := read(file)
-	return err == nil && len(bytes.TrimSpace(text)) == 0
 }
 
 // Table spells the header of a table within another, as in [pool.vol].

@@ -36,7 +36,7 @@ func load(t *testing.T, text string) (sample, error) {
 		t.Fatal(err)
 	}
 	s := sample{Depth: 7}
-	return s, Load(path, "", &s)
+	return s, loadFile(path, "", &s)
 }
 
 func TestSpellingMakesNoDifference(t *testing.T) {
@@ -98,17 +98,25 @@ func TestOnlyTheDefaultFileMayBeMissing(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("RMR_CONFIG_DIR", dir)
 	var s sample
-	if err := Load("", "a.toml", &s); err != nil {
+	if err := loadFile("", "a.toml", &s); err != nil {
 		t.Fatal(err)
 	}
 	path := filepath.Join(dir, "a.toml")
-	if err := Load(path, "a.toml", &s); err == nil {
+	if err := loadFile(path, "a.toml", &s); err == nil {
 		t.Fatal("a missing file that was asked for gave no error")
 	}
 	if err := os.WriteFile(path, []byte("depth = 3"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if err := Load("", "a.toml", &s); err != nil || s.Depth != 3 {
+	if err := loadFile("", "a.toml", &s); err != nil || s.Depth != 3 {
 		t.Fatalf("depth %d, %v", s.Depth, err)
 	}
+}
+
+func loadFile(path, name string, into *sample) error {
+	f, err := Read(path, name)
+	if err != nil {
+		return err
+	}
+	return Decode(f, into)
 }

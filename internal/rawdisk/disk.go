@@ -115,8 +115,8 @@ func (s *Source) Close() {
 	s.disk.Close()
 }
 
-// Exists reports whether a path names anything, or may.
-func Exists(path string) bool {
+// exists reports whether a path names anything, or may.
+func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return !errors.Is(err, fs.ErrNotExist)
 }

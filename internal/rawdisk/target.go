@@ -24,7 +24,7 @@ type Target struct {
 
 // OpenTarget refuses what is in use or is no raw image. For a full copy it creates a missing file.
 func OpenTarget(path string, size int64, content Content) (*Target, error) {
-	t := &Target{content: content, wanted: size, created: content.Since == "" && !Exists(path)}
+	t := &Target{content: content, wanted: size, created: content.Since == "" && !exists(path)}
 	if t.created {
 		if err := create(path); err != nil {
 			return nil, err
