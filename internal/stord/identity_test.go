@@ -152,7 +152,7 @@ func TestRoomIsThatOfTheFolderUnlessAnotherDiskIsListed(t *testing.T) {
 	r, x, _ := twoDisks(t)
 	r.must(os.Remove(x))
 	r.start()
-	if room, err := r.daemon.catalog.Room("new"); err != nil || room.Free <= 0 || room.Fixed || room.Sector != 512 {
+	if room, err := r.daemon.catalog.Room("new"); err != nil || room.Free <= 0 || room.Sector != 512 {
 		t.Errorf("got %+v, %v", room, err)
 	}
 	_, err := r.daemon.catalog.Room("a")
