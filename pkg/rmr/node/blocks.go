@@ -44,6 +44,8 @@ type blocks struct {
 	goodElsewhere blockMask
 	// unstored blocks have been mended in bytes, and the disk has had no space for that.
 	unstored blockMask
+	// leftToScrub blocks have lost their sums, and no peer has spoken for or against them.
+	leftToScrub blockMask
 	// replaced is the bytes of a single block that a partial write is about to change.
 	replaced span
 }

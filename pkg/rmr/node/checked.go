@@ -112,9 +112,14 @@ func (c *checkedData) readForPeer(p []byte, off int64) error {
 	return c.readWith(p, off, (*blocks).mendForPeer)
 }
 
-// readUnmended leaves bad blocks as they are, so that a scrub can report them.
+// readUnmended leaves bad blocks as they are, and fails for them.
 func (c *checkedData) readUnmended(p []byte, off int64) error {
 	return c.readWith(p, off, (*blocks).examine)
+}
+
+// readForScrub mends nothing either, so that a scrub can report the bad blocks.
+func (c *checkedData) readForScrub(p []byte, off int64) error {
+	return c.readWith(p, off, (*blocks).examineForScrub)
 }
 
 func (c *checkedData) readWith(p []byte, off int64, treat func(*blocks) error) error {
@@ -147,7 +152,7 @@ func (b *blocks) makeGood(treat func(*blocks) error) error {
 	if err := treat(b); err != nil {
 		return err
 	}
-	if failing := b.failing(); failing != 0 {
+	if failing := b.failing() &^ b.leftToScrub; failing != 0 {
 		return b.errorAt(failing)
 	}
 	return nil

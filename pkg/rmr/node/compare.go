@@ -119,7 +119,7 @@ func hashRange(data *checkedData, h *wire.Header, r *rtrs.Incoming, hole int64) 
 		if n := min(h.Length-at, wire.MaxPiece); at+n <= hole {
 			sums = append(sums, zeros[:blocksIn(n)*wire.HashLen]...)
 		} else {
-			sums = hash.appendStored(sums, data.readUnmended, r.Buffer[:n], h.Offset+at)
+			sums = hash.appendStored(sums, data.readForScrub, r.Buffer[:n], h.Offset+at)
 		}
 	}
 	return copy(r.Buffer, sums), nil

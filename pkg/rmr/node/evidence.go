@@ -89,8 +89,17 @@ func (e *evidence) bearsOut(i int, own []byte) bool {
 			return store.SumOf(own) == sum
 		}
 	}
-	usable := func([]byte, wire.Verdict) bool { return true }
-	return e.complete&^e.answered == 0 && e.find(e.complete, i, usable) == nil
+	return e.complete&^e.answered == 0 && !e.completeHasShown(i)
+}
+
+// completeHasShown reports whether a complete member has shown any copy of block i.
+func (e *evidence) completeHasShown(i int) bool {
+	for id := range (e.complete & e.answered).All() {
+		if e.copies[id].Verdict(i) != wire.Missing {
+			return true
+		}
+	}
+	return false
 }
 
 // confirmsBad reports whether all have answered, and the complete ones know block i to be bad.

@@ -49,6 +49,21 @@ func (b *blocks) examine() error {
 	return err
 }
 
+// examineForScrub is examine, and lets a block whose sum is lost pass if the peers are silent.
+// The scrub compares it with their copies itself.
+func (b *blocks) examineForScrub() error {
+	found, err := b.consult(nobody)
+	if err != nil {
+		return err
+	}
+	for i := range b.inState(b.failing()&^b.unreadable, store.Unknown).all() {
+		if !found.completeHasShown(i) {
+			b.leftToScrub |= 1 << i
+		}
+	}
+	return nil
+}
+
 // consult records the bad blocks, asks some members for good copies of them, and asks the
 // complete ones about the blocks whose sums are lost. It returns what it has heard.
 func (b *blocks) consult(whom audience) (*evidence, error) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/sums"
 )
 
 // If both copies of a page of the table lose a write, the sum is that of an old block. A
@@ -42,6 +43,26 @@ func TestASyncingMemberMendsWhatNoCompleteOneCan(t *testing.T) {
 		r.must(r.read(got, 0))
 		if !bytes.Equal(got, blockOf("s")) {
 			t.Errorf("with %q a read returns %q", peers, got[:4])
+		}
+	}
+}
+
+func TestAScrubComparesABlockWithoutASumIfThePeersAreSilent(t *testing.T) {
+	for peers, listed := range map[string]bool{
+		"silent": false, "old": false, "silent b:missing": false,
+		"b:good": true, "silent b:good": true, "silent b:bad": true,
+	} {
+		r := newCheckedRig(t)
+		r.must(r.write(blockOf("a"), 0, false))
+		r.must(r.withLocked(sums.SpanOf(0, 1), func(b *blocks) error { return b.record([]store.SumEntry{{State: store.Unknown}}) }))
+		r.peers = peers
+		got := make([]byte, store.SumBlock)
+		err := r.readForScrub(got, 0)
+		if (err != nil) != listed || err == nil && !bytes.Equal(got, blockOf("a")) {
+			t.Errorf("with %q a scrub gets %q, %v", peers, got[:4], err)
+		}
+		if r.read(got, 0) == nil || r.readUnmended(got, 0) == nil {
+			t.Errorf("with %q the block is believed after a scrub", peers)
 		}
 	}
 }
