@@ -134,12 +134,15 @@ func (d *disk) hook(op simdisk.Op, off, n int64) error {
 	}
 	d.awaitBrake(op, off)
 	d.linger(op)
+	if err := d.followScript(op, e); err != nil {
+		return err
+	}
 	return d.outcome(op, e, bad)
 }
 
 // try decides whether the cache can take a call at once.
 func (d *disk) try(bad bool) error {
-	ailing := bad || d.readsHang || d.host.brake.writeTime > 0 || d.w.rt.Elapsed() < max(d.stuckUntil, d.slowUntil)
+	ailing := bad || d.readsHang || d.script != nil || d.host.brake.writeTime > 0 || d.w.rt.Elapsed() < max(d.stuckUntil, d.slowUntil)
 	if ailing || d.w.chance(d.w.plan.cacheMisses) {
 		return syscall.EAGAIN
 	}

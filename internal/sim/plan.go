@@ -129,6 +129,10 @@ func (w *world) drawPrelude() {
 		w.drawHostsPrelude()
 	case roll > 0.3 && roll < 0.36 && p.members > 1:
 		p.prelude = (*world).regainSecondCopy
+	case roll > 0.36 && roll < 0.39 && p.members > 1 && p.oldShare == 0:
+		p.prelude = (*world).tearRepair
+	case roll > 0.39 && roll < 0.43 && p.members > 2:
+		p.prelude = (*world).fetchRefusedWrite
 	case roll < 0.06:
 		p.prelude = (*world).rollBack
 	case roll < 0.14:

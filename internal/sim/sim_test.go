@@ -43,6 +43,37 @@ func TestSchedules(t *testing.T) {
 	}
 }
 
+// Few schedules draw these scenarios, so each is also played on its own.
+func TestRareScenarios(t *testing.T) {
+	const runs = 60
+	for aim, scenario := range map[string]func(*world){
+		"repairs that a power cut interrupted":                                       (*world).tearRepair,
+		"members that became complete while a write that they refused was in flight": (*world).fetchRefusedWrite,
+	} {
+		t.Run(aim, func(t *testing.T) {
+			hits := 0
+			for seed := range uint64(runs) {
+				w := newWorld(seed)
+				w.plan = plan{
+					pools: 1, members: 3, paths: 1, depth: 16, longest: 64, snapshots: seed%2 == 0,
+					chunk: blockSize, size: 12 * blockSize, maxSize: 12 * blockSize,
+				}
+				err := w.run(func() {
+					w.setUp()
+					scenario(w)
+				})
+				if err != nil {
+					t.Errorf("seed %d: %v", seed, err)
+				}
+				hits += w.tally[aim]
+			}
+			if hits < runs/3 {
+				t.Errorf("only %d of %d runs came that far", hits, runs)
+			}
+		})
+	}
+}
+
 func TestASeedReplays(t *testing.T) {
 	for seed := range uint64(5) {
 		first, _ := History(seed)

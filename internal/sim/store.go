@@ -45,6 +45,7 @@ type ailments struct {
 	failing               [simdisk.OpTry]int // how many of the next calls fail
 	badSector             int64              // where reads fail until it is written, or 0
 	dropping, misplacing  int                // how many of the next writes
+	script                script
 	// These affect only files. The refusals are shares of the writes.
 	misplaced                  bool
 	refusals, metadataRefusals float64
@@ -52,6 +53,10 @@ type ailments struct {
 
 // extent is a range of bytes on a disk.
 type extent struct{ off, n int64 }
+
+func (e extent) overlaps(other extent) bool {
+	return e.off < other.off+other.n && other.off < e.off+e.n
+}
 
 func newStore(p *pool, h *host) *store {
 	w := p.w
@@ -95,6 +100,11 @@ func (s *store) losePower(tear bool) {
 	s.medium.PowerCut(s.w.rng, tear)
 	s.unrecorded = 0
 	s.pool.causes.cachesLost = true
+}
+
+// inData reports whether a range starts in the pool's data, or in the space of its snapshots.
+func (s *store) inData(e extent) bool {
+	return e.off >= dataOffset && e.off < dataOffset+s.layout().size
 }
 
 func (s *store) inTable(e extent) bool { return e.off >= dataOffset+s.pool.leastSize() }

@@ -23,7 +23,7 @@ type wound struct {
 	plausible bool
 }
 
-func (x *wound) within(e extent) bool { return x.off < e.off+e.n && e.off < x.off+blockSize }
+func (x *wound) within(e extent) bool { return e.overlaps(extent{x.off, blockSize}) }
 
 // peek returns a block as the member wrote it.
 func (s *store) peek(off int64) []byte {

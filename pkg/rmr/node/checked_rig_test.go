@@ -16,6 +16,7 @@ type checkedRig struct {
 	*checkedData
 	t      *testing.T
 	medium *simdisk.Medium
+	stored *store.Store
 	peers  string
 }
 
@@ -26,8 +27,14 @@ func newCheckedRig(t *testing.T) *checkedRig {
 	r.must(err)
 	r.checkedData = &checkedData{raw: dataArea{disk}, poolSize: new(atomic.Int64), member: r}
 	r.poolSize.Store(testSize)
-	r.table.Store(sums.NewCache(sched.OrSystem(nil), 1<<20).Open(disk, s))
+	r.stored = s
+	r.table.Store(r.openTable())
 	return r
+}
+
+// openTable returns the table as the disk has it.
+func (r *checkedRig) openTable() *sums.Table {
+	return sums.NewCache(sched.OrSystem(nil), 1<<20).Open(r.medium.Open(nil), r.stored)
 }
 
 func (r *checkedRig) must(err error) {

@@ -82,7 +82,7 @@ func (c *checkedData) writeWithin(size int64, p []byte, off int64, durable bool)
 			return c.tableError(err)
 		}
 		b.end = min(b.end, size)
-		return b.change(off, int64(len(p)), p, func() error { return c.raw.write(p, off, durable) })
+		return b.change(off, int64(len(p)), p, func([]store.SumEntry) error { return c.raw.write(p, off, durable) })
 	})
 }
 
@@ -125,7 +125,7 @@ func (c *checkedData) clear(size, off, n int64, zero func(off, n int64) error) e
 					}
 				}
 				b.end = min(b.end, size)
-				return b.change(off, to-off, nil, func() error { return zero(off, to-off) })
+				return b.change(off, to-off, nil, func([]store.SumEntry) error { return zero(off, to-off) })
 			})
 		}
 		if err != nil {
@@ -136,8 +136,9 @@ func (c *checkedData) clear(size, off, n int64, zero func(off, n int64) error) e
 	return nil
 }
 
-// change has apply write p, or zeros if that is nil, to a range within the blocks.
-func (b *blocks) change(off, n int64, p []byte, apply func() error) error {
+// change has apply write p, or zeros if that is nil, to a range within the blocks. apply is
+// given the entries that they will then have.
+func (b *blocks) change(off, n int64, p []byte, apply func(next []store.SumEntry) error) error {
 	if err := b.clearOutdatedBad(); err != nil {
 		return err
 	}
@@ -164,7 +165,7 @@ func (b *blocks) change(off, n int64, p []byte, apply func() error) error {
 			return err
 		}
 	}
-	err := apply()
+	err := apply(next)
 	if err == nil {
 		return b.recordWritten(next)
 	}

@@ -163,7 +163,13 @@ func (b *blocks) recordBad(failing blockMask) error {
 // overwrite durably gives block i another member's bytes, which it keeps even if there is no space.
 func (b *blocks) overwrite(i int, good []byte) error {
 	copy(b.block(i), good)
+	restored := b.unreadable.has(i) && store.SumOf(good) == b.entries[i].Sum
 	b.unreadable &^= 1 << i
+	if restored {
+		if err := b.pinSums(1 << i); err != nil {
+			return err
+		}
+	}
 	err := b.data.raw.write(b.block(i), b.offset(i), true)
 	if err != nil && !errors.Is(err, errNoSpace) {
 		return b.data.member.failWrite(err)

@@ -142,6 +142,8 @@ func (w *writer) apply(h *wire.Header, p []byte, held *claim) error {
 			err := w.data.raw.write(p, h.Offset, false)
 			held.end(p, err)
 			return err
+		case h.Op == wire.OpWrite && h.Flags&wire.FlagMend != 0:
+			return w.data.rewrite(p, h.Offset)
 		case h.Op == wire.OpWrite:
 			return w.data.write(p, h.Offset, fua)
 		case h.Flags&wire.FlagNoHole != 0:

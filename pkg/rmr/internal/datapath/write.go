@@ -75,7 +75,7 @@ func (s *slot) afterChange(b *sched.Batch) {
 		s.sendChange(unasked, b)
 	case refused == 0, took != 0 && knockout.Off(knockout.RefusedIsNotAcked):
 		s.acknowledge()
-	case took == 0 && s.change.took != 0 && s.change.syncing&active != 0:
+	case took == 0 && s.change.took != 0 && s.change.syncing&active != 0 && !knockout.Off(knockout.DroppedMayPassOn):
 		// Those that took it have been dropped, but may have passed it on first.
 		s.remedy(plan.Remedy{Drop: s.change.syncing & active}, b)
 	case took == 0:

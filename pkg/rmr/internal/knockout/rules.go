@@ -22,6 +22,8 @@ const (
 	OnlyAckedAreRetired Rule = "settle: writes in flight are retired"
 	RefusedIsNotAcked   Rule = "space: a write that some refused is acknowledged"
 	RefusedIsUndone     Rule = "space: a write that some refused is not undone"
+	UndoNeedsUnchanged  Rule = "space: a write is undone although a member may have fetched it"
+	DroppedMayPassOn    Rule = "space: a write counts as gone with the members that took it"
 	MarkHasCount        Rule = "identity: an old image is trusted"
 )
 
@@ -66,6 +68,8 @@ const (
 	BadIsClearedDurably    Rule = "mend: an overwritten bad block stays bad on the disk"
 	BadStaysBad            Rule = "mend: a resync takes a bad block for good"
 	SourceMendsFirst       Rule = "mend: a member does not ask for a good copy"
+	RewriteSparesHeld      Rule = "rewrite: good blocks are written too"
+	RewritePinsSums        Rule = "rewrite: a crash puts the sum in doubt"
 	SourceAsksAlternates   Rule = "doubt: the source vouches for its own blocks"
 	OnlyAlternatesOverrule Rule = "doubt: any member may overrule the source"
 )
@@ -159,7 +163,7 @@ var HostRules = []Rule{
 
 var replicationRules = []Rule{
 	OverlapsWait, AckAwaitsDrop, ViewNeedsW, JoinCopiesAllMaps, QuorumSeesNewest, LostCacheFailsDisk, SupersededIsFenced,
-	OnlyAckedAreRetired, RefusedIsNotAcked, RefusedIsUndone, MarkHasCount, OverlapsKeepOrder,
+	OnlyAckedAreRetired, RefusedIsNotAcked, RefusedIsUndone, MarkHasCount, OverlapsKeepOrder, UndoNeedsUnchanged, DroppedMayPassOn,
 
 	IntentBeforeWrite, WriteMarksAbsent, OlderViewsRefused, DropAddsTable, JoinAddsDoubt, RestartWidensDoubt, JoinFlushes,
 	WriteAwaitsChunk, CheckpointFlushes, SourceSharesDoubt, OlderWorkFinishes, SettleFlushes, StopSavesTable, FailureDropsTheCache,
@@ -169,6 +173,7 @@ var replicationRules = []Rule{
 
 	ReadsAreChecked, HolesAreChecked, PartialWritesCheck, TableHasTwoCopies, SettleSavesSums, CheckpointSavesSums,
 	CrashLeavesSumsUnsure, BadIsClearedDurably, BadStaysBad, SourceMendsFirst, SourceAsksAlternates, OnlyAlternatesOverrule,
+	RewriteSparesHeld, RewritePinsSums,
 
 	ReadsAvoidSlow, SlowIsRelative, SlowHasFloor, SlowMustLast, ResyncIsExcused, AsideNeedsDrag, AsideLeavesTwo, NeededCopyReturns,
 	AsideNeedsAllOthers, ReturnNeedsTrial, RelapseWaitsLonger,

@@ -1,6 +1,9 @@
 package plan
 
-import "github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+import (
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
+)
 
 // Remedy says what to do about a write that some members took, and others refused
 // for lack of space. Until it is done the copies differ, so the write cannot end.
@@ -22,7 +25,7 @@ func ForLackOfSpace(v *wire.View, took, refused, wasSyncing wire.Set) Remedy {
 		return Remedy{Drop: refused}
 	case syncing != 0 && CanDrop(v, syncing):
 		return Remedy{Drop: syncing}
-	case unchanged&^v.Complete == 0 && unchanged&wasSyncing == 0:
+	case unchanged&^v.Complete == 0 && (unchanged&wasSyncing == 0 || knockout.Off(knockout.UndoNeedsUnchanged)):
 		// A member that refused the write while it was syncing may have fetched it from a peer, or may yet.
 		return Remedy{UndoFrom: unchanged}
 	}

@@ -1,0 +1,91 @@
+package node
+
+// A repair rewrites data that no client has asked to change, and that may have been durable
+// for long. A power cut can leave garbage in a sector that is being written. The block is then
+// within the intent map, where it would pass for a good write whose sum was lost, unless an
+// alternate could tell. So a rewrite leaves alone what the disk holds already, and first records
+// as bad each block that is to keep its sum. After a crash such a block matches that sum, or fails.
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/sums"
+)
+
+// rewrite is a durable write of the bytes that the other members have.
+func (c *checkedData) rewrite(p []byte, off int64) error {
+	if c.table.Load() == nil {
+		part, at := c.raw.withoutHeldEnds(p, off)
+		if len(part) == 0 {
+			return nil
+		}
+		return c.raw.write(part, at, true)
+	}
+	return c.withLocked(sums.SpanOf(off, int64(len(p))), func(b *blocks) error {
+		if err := b.table.Reserve(b.span); err != nil {
+			return c.tableError(err)
+		}
+		return b.change(off, int64(len(p)), p, func(next []store.SumEntry) error { return b.rewrite(p, off, next) })
+	})
+}
+
+// rewrite changes the data. next has the entries that the blocks are about to get.
+func (b *blocks) rewrite(p []byte, off int64, next []store.SumEntry) error {
+	part, at := b.data.raw.withoutHeldEnds(p, off)
+	if len(part) == 0 {
+		return nil
+	}
+	written := sums.SpanOf(at, int64(len(part)))
+	var restored blockMask
+	for i := written.From - b.span.From; i < written.To-b.span.From; i++ {
+		if next[i] == b.entries[i] {
+			restored |= 1 << i
+		}
+	}
+	if err := b.pinSums(restored); err != nil {
+		return err
+	}
+	return b.data.raw.write(part, at, true)
+}
+
+// pinSums durably records some blocks as bad, so that no crash puts their sums in doubt.
+func (b *blocks) pinSums(of blockMask) error {
+	summed := b.inState(of, store.Summed)
+	if summed == 0 || knockout.Off(knockout.RewritePinsSums) {
+		return nil
+	}
+	// The data goes first, or a power cut could leave older bytes under these sums.
+	if err := b.data.member.flush(); err != nil {
+		return err
+	}
+	next := slices.Clone(b.entries)
+	for i := range summed.all() {
+		next[i].State = store.Bad
+	}
+	return b.recordDurably(next)
+}
+
+// withoutHeldEnds returns the part of p, which lies at off, from the first to the last block that
+// the disk cannot read or has otherwise. One write then does, which is taken or refused as a whole.
+func (a dataArea) withoutHeldEnds(p []byte, off int64) (part []byte, at int64) {
+	if knockout.Off(knockout.RewriteSparesHeld) {
+		return p, off
+	}
+	buf := store.GetBuffer(1)
+	defer buf.Free()
+	end := off + int64(len(p))
+	differing := span{end, end}
+	for from := off; from < end; {
+		to := min(end, from-from%store.SumBlock+store.SumBlock)
+		held := buf.B[:to-from]
+		err := a.read(held, from)
+		if err != nil || !bytes.Equal(held, p[from-off:to-off]) {
+			differing = span{min(differing.from, from), to}
+		}
+		from = to
+	}
+	return p[differing.from-off : differing.to-off], differing.from
+}
