@@ -24,14 +24,14 @@ func TestBlockedExportsLeaveTheBudgetToOthers(t *testing.T) {
 
 	// Memory that comes free goes to an export that is no longer blocked, past those that have waited longer.
 	exports[4].SetBlocked(false)
-	for _, c := range exports[0].snapshot() {
+	for _, c := range exports[0].listClients() {
 		c.abort(ErrClosed)
 	}
 	disks[0].release()
 	eventually(t, "the last export has the whole budget", func() bool { return disks[4].holding() == 4 })
 
 	for i, e := range exports {
-		for _, c := range e.snapshot() {
+		for _, c := range e.listClients() {
 			c.abort(ErrClosed)
 		}
 		disks[i].release()

@@ -157,7 +157,7 @@ func (e *Export) Remove(ctx context.Context) error {
 		case <-tick.C:
 			s.dropStalled(e)
 		case <-ctx.Done():
-			for _, c := range e.snapshot() {
+			for _, c := range e.listClients() {
 				c.abort(ErrClosed)
 			}
 			return fmt.Errorf("export %q: dropped its clients with requests unanswered: %w", e.config.Name, ctx.Err())
@@ -174,7 +174,7 @@ func (e *Export) finishRemoval() {
 	}
 }
 
-func (e *Export) snapshot() []client {
+func (e *Export) listClients() []client {
 	e.server.mu.Lock()
 	defer e.server.mu.Unlock()
 	return slices.Collect(maps.Keys(e.clients))
@@ -235,40 +235,6 @@ func (e *Export) flags(structured bool) uint16 {
 		flags |= nbdproto.FlagDF
 	}
 	return flags
-}
-
-// RequireNames keeps the empty name from reaching the server's only export, for good. It is
-// for an address at which a client that reconnects could otherwise come upon another export.
-func (s *Server) RequireNames() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.namesOnly = true
-}
-
-// lookup returns the export that a client means by name, or nil.
-func (s *Server) lookup(name string) *Export {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if e := s.exports[name]; e != nil || name != "" || s.namesOnly {
-		return e
-	}
-	var only *Export
-	for _, e := range s.exports {
-		if e.config.NamedOnly {
-			continue
-		}
-		if only != nil {
-			return nil
-		}
-		only = e
-	}
-	return only
-}
-
-func (s *Server) names() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Sorted(maps.Keys(s.exports))
 }
 
 func isClosed(ch <-chan struct{}) bool {

@@ -55,7 +55,7 @@ func TestRemoveDrains(t *testing.T) {
 		idle.expectClosed()
 		idle.Close()
 		dial(t, addr).ask(nbdproto.OptGo, infoData("disk"), nbdproto.RepUnknown)
-		eventually(t, "the idle one has left", func() bool { return len(r.export.snapshot()) == 1 })
+		eventually(t, "the idle one has left", func() bool { return len(r.export.listClients()) == 1 })
 		never(t, "removed with a request at the device", func() bool { return len(removed) > 0 })
 		r.disk.release()
 		p.expect(0, 0)

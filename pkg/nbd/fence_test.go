@@ -61,7 +61,7 @@ func TestUnreadWriteOfALostConnectionCannotLandOnASiblings(t *testing.T) {
 	hog.expect(0, 0)
 	hog.get(1 << 20)
 	eventually(t, "the old connection is gone or writes", func() bool {
-		return len(r.export.snapshot()) == 2 || r.disk.count(OpWrite) > 2
+		return len(r.export.listClients()) == 2 || r.disk.count(OpWrite) > 2
 	})
 	r.disk.release()
 	check(t, r.export.Remove(patient(t)))

@@ -17,7 +17,7 @@ func TestConnectionLimit(t *testing.T) {
 	}
 	second.roundTrip(0, 512, 1)
 	first.Close()
-	eventually(t, "the first has left", func() bool { return len(r.export.snapshot()) == 1 })
+	eventually(t, "the first has left", func() bool { return len(r.export.listClients()) == 1 })
 	third.enter("disk").roundTrip(0, 512, 2)
 }
 
@@ -91,7 +91,7 @@ func TestWaitingExportDoesNotStarveAnother(t *testing.T) {
 	dial(t, r.addr).enter("other").roundTrip(0, rigSize, 1)
 	r.disk.release()
 	// The first client reads nothing, and would hold up the shutdown.
-	for _, c := range r.export.snapshot() {
+	for _, c := range r.export.listClients() {
 		c.abort(ErrClosed)
 	}
 }
@@ -111,7 +111,7 @@ func TestStalledClientDoesNotDelaySmallRequests(t *testing.T) {
 			eventually(t, "the memory is taken", func() bool { return r.lent() == rigSize })
 			r.open().roundTrip(0, 64<<10, 1)
 			never(t, "memory grew past the limit", func() bool { return r.lent() > rigSize+connReserve })
-			for _, c := range r.export.snapshot() {
+			for _, c := range r.export.listClients() {
 				c.abort(ErrClosed)
 			}
 		})

@@ -159,7 +159,7 @@ func (c *conn) fence() {
 // awaitLostConns waits until the export's closed connections have no request at the device.
 func (c *conn) awaitLostConns() {
 	c.batch.Flush()
-	for _, client := range c.export.snapshot() {
+	for _, client := range c.export.listClients() {
 		old, ok := client.(*conn)
 		if !ok || old == c || !c.mustAwait(old) {
 			continue

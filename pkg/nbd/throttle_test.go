@@ -20,7 +20,7 @@ func TestThrottledExportTakesNothingFromAnother(t *testing.T) {
 	// Each request gives its memory back to the budget that it came from, as the rig checks at the end.
 	r.export.SetThrottled(false)
 	for _, e := range []*Export{r.export, r.server.lookup("other")} {
-		for _, c := range e.snapshot() {
+		for _, c := range e.listClients() {
 			c.abort(ErrClosed)
 		}
 	}

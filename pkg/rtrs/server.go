@@ -7,6 +7,7 @@ package rtrs
 // its own Peer, which comes second when both are held.
 //
 //	listen.go        the listeners, and what is offered to a bare host
+//	accept.go        accepts connections, and logs those that fail
 //	pending.go       the connections that are in the handshake
 //	admit.go         the handshake, the limits, and joining a session
 //	peer.go          a session and its paths
