@@ -95,22 +95,27 @@ func TestRecoveryFromANewMember(t *testing.T) {
 	})
 }
 
+// leaveOnlyAnOldImage writes "old" and then "new", kills all hosts, and starts one from an image that has "old".
+func (c *cluster) leaveOnlyAnOldImage(p *rmr.Pool, h *host) {
+	c.write(p, []byte("old"), 0)
+	c.must(p.Flush())
+	image := h.medium.Snapshot()
+	time.Sleep(time.Minute)
+	c.write(p, []byte("new"), 0)
+	c.must(p.Flush())
+	time.Sleep(time.Minute)
+	for _, h := range c.hosts {
+		h.kill()
+	}
+	h.medium.Restore(image)
+	h.start()
+	c.await(p, rmr.Waiting)
+}
+
 func TestRecoveryFromAnOldImage(t *testing.T) {
 	withCluster(t, 3, func(c *cluster) {
 		p, h := c.serve(0), c.hosts[2]
-		c.write(p, []byte("old"), 0)
-		c.must(p.Flush())
-		image := h.medium.Snapshot()
-		time.Sleep(time.Minute)
-		c.write(p, []byte("new"), 0)
-		c.must(p.Flush())
-		time.Sleep(time.Minute)
-		for _, h := range c.hosts {
-			h.kill()
-		}
-		h.medium.Restore(image)
-		h.start()
-		c.await(p, rmr.Waiting)
+		c.leaveOnlyAnOldImage(p, h)
 		c.planRecovery(p, 3, "old image")
 		c.must(p.Recover(ctx, 3))
 		c.must(p.Close())
@@ -296,19 +301,7 @@ func TestARecoveryFromAnOldImageFailsTheClientAlsoAtTheSecondAttempt(t *testing.
 	for step := int32(1); step <= 12; step++ {
 		withCluster(t, 2, func(c *cluster) {
 			p, h := c.serve(0), c.hosts[1]
-			c.write(p, []byte("old"), 0)
-			c.must(p.Flush())
-			image := h.medium.Snapshot()
-			time.Sleep(time.Minute)
-			c.write(p, []byte("new"), 0)
-			c.must(p.Flush())
-			time.Sleep(time.Minute)
-			for _, h := range c.hosts {
-				h.kill()
-			}
-			h.medium.Restore(image)
-			h.start()
-			c.await(p, rmr.Waiting)
+			c.leaveOnlyAnOldImage(p, h)
 			c.planRecovery(p, 2, "old image")
 			h.atDurableWrite(step, func() error { return syscall.EIO })
 			c.must(p.Recover(ctx, 2))

@@ -93,6 +93,14 @@ func (c *cluster) expectWhole(p *rmr.Pool, want []byte) {
 	c.expectEIO(p, chunk, block)
 }
 
+// serveRecorded fails if the index cannot be read, for which a request would wait for ever.
+func (a *album) serveRecorded() {
+	a.startAll()
+	a.reopen()
+	idle()
+	a.await(a.pool, rmr.Healthy)
+}
+
 // createSnapshots ends with a power cut.
 func createSnapshots(c *cluster) {
 	c.create(0)
@@ -115,12 +123,11 @@ func createSnapshots(c *cluster) {
 }
 
 func checkSnapshots(c *cluster) {
-	c.startAll()
 	a := &album{cluster: c, live: contents(2*poolSize, firstEdit, acrossEdit, beyondEdit, laterEdit), shots: map[string][]byte{
 		"monday":  contents(poolSize, firstEdit, lastEdit),
 		"tuesday": contents(2*poolSize, firstEdit, acrossEdit, beyondEdit),
 	}}
-	a.reopen()
+	a.serveRecorded()
 	a.check("monday", "tuesday")
 	if s := a.pool.Status(); s.SnapshotSpace != 2*mib || s.SnapshotFull != rmr.FailWrites {
 		c.Errorf("the snapshots have %d bytes and the policy %s", s.SnapshotSpace, s.SnapshotFull)
@@ -158,10 +165,9 @@ func checkRollingBack(c *cluster) {
 	if !slices.Equal(c.hosts[0].peek(laterEdit.off, len(laterEdit.data)), laterEdit.data) {
 		c.Fatal("the recorded rollback has finished")
 	}
-	c.startAll()
 	good := contents(poolSize, firstEdit, lastEdit)
 	a := &album{cluster: c, live: good, shots: map[string][]byte{"good": good}}
-	a.reopen()
+	a.serveRecorded()
 	a.check("good")
 	c.expectWhole(a.pool, good)
 }
@@ -235,12 +241,11 @@ func createUpgraded(c *cluster) {
 
 func checkUpgraded(c *cluster) {
 	c.expectFormat(2, c.hosts...)
-	c.startAll()
 	a := &album{
 		cluster: c, live: contents(poolSize, append(slices.Clone(release1Edits), laterEdit)...),
 		shots: map[string][]byte{"before": contents(poolSize, release1Edits...)},
 	}
-	a.reopen()
+	a.serveRecorded()
 	a.check("before")
 	c.expectWhole(a.pool, a.live)
 }
