@@ -66,7 +66,7 @@ func (b *Broker) Run(ctx context.Context, pool Pool, call Call) error {
 		})
 		return l, err
 	}
-	return run(open, call)
+	return run(ctx, r, open, call)
 }
 
 // WhileHeld repeats a step for a short while, if it meets a gateway that may be just starting or ending.

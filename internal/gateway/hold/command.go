@@ -23,7 +23,7 @@ type Command struct {
 
 // Run makes a call to the pool's gateway. If there is none, it holds the pool for that long.
 func (c Command) Run(ctx context.Context, call Call) error {
-	return run(func() (lease, error) { return relayOrHold(ctx, c) }, call)
+	return run(ctx, c, func() (lease, error) { return relayOrHold(ctx, c) }, call)
 }
 
 // RunServed is for a call that means nothing without a running gateway. It never holds the pool.
@@ -146,13 +146,35 @@ func startOwn(ctx context.Context, config gateway.Config) (lease, error) {
 		return lease{}, err
 	}
 	end := func(failure error) error {
+		if failure == nil {
+			_ = own.Close() // The call has got its answer.
+			return nil
+		}
+		hasServed := own.Remote(0).Status.Holder != ""
 		ended := own.Close()
-		if failure != nil && ended != nil {
+		switch {
+		case errors.Is(ended, rmr.ErrHeld):
+			return refusedError{ended}
+		case ended != nil:
 			return ended // The call has failed because the pool did.
+		case !hasServed && hasHolder(ctx, config):
+			return refusedError{failure}
 		}
 		return failure
 	}
 	return lease{own.Remote(0), end}, nil
+}
+
+// hasHolder reports whether the members of a gateway's only pool name a holder, dead or alive.
+func hasHolder(ctx context.Context, config gateway.Config) bool {
+	client, err := gateway.NewClient(config.ClientConfig, 1)
+	if err != nil {
+		return false
+	}
+	defer client.Close()
+	pool := config.Pools[0]
+	s, err := client.Survey(ctx, pool.Name, pool.Members)
+	return err == nil && s.Holder != ""
 }
 
 // borrow returns a lease on another process's gateway on this host.

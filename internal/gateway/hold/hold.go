@@ -36,7 +36,7 @@ type Call func(gateway.Remote) error
 // HeldError says that a pool's holder can be neither reached nor replaced.
 type HeldError struct {
 	Relaying error
-	Holding  error // matches [rmr.ErrHeld]
+	Holding  error // matches [rmr.ErrHeld], unless the holder is not yet known to be alive
 }
 
 func (e *HeldError) Error() string {
@@ -44,6 +44,12 @@ func (e *HeldError) Error() string {
 }
 
 func (e *HeldError) Unwrap() []error { return []error{e.Relaying, e.Holding} }
+
+// refusedError is the failure of a call whose own gateway has never served, since
+// the members name another holder. So nothing of the call has been carried out.
+type refusedError struct{ error }
+
+func (e refusedError) Unwrap() error { return e.error }
 
 // route has the two ways to one pool's gateway.
 type route interface {
@@ -66,18 +72,33 @@ func (l lease) use(call Call) (err error) {
 	return call(l.Remote)
 }
 
-// run makes a call on a lease, and starts over with a new one if the holder has left.
-func run(open func() (lease, error), call Call) error {
-	for attempt := 1; ; attempt++ {
-		l, err := open()
-		if err != nil {
-			return err
-		}
-		err = l.use(call)
-		if !errors.Is(err, errHolderLeft) || attempt == maxAttempts {
-			return err
+// run makes a call on a lease that open gives, and starts over with a new one if the holder has left.
+func run(ctx context.Context, r route, open func() (lease, error), call Call) error {
+	var err error
+	for range maxAttempts {
+		err = attempt(ctx, r, open, call)
+		if !errors.Is(err, errHolderLeft) {
+			break
 		}
 	}
+	return err
+}
+
+func attempt(ctx context.Context, r route, open func() (lease, error), call Call) error {
+	l, err := open()
+	if err != nil {
+		return err
+	}
+	err = l.use(call)
+	refused, isRefused := errors.AsType[refusedError](err)
+	if !isRefused {
+		return err
+	}
+	relayed, err := relayAfterRefusal(ctx, r, refused.error)
+	if err != nil {
+		return err
+	}
+	return relayed.use(call)
 }
 
 // relayOrHold goes on to hold the pool whyever no holder has answered. That disturbs
@@ -92,33 +113,33 @@ func relayOrHold(ctx context.Context, r route) (lease, error) {
 	case ctx.Err() != nil && !errors.Is(notFound, errServedHere):
 		return lease{}, notFound
 	}
-	held, err := r.hold(ctx)
-	if err != nil {
-		return lease{}, explainHeld(err, notFound)
+	l, err := holdOrRelay(ctx, r)
+	mayHaveHolder := !errors.Is(notFound, rmr.ErrNoHolder) && !errors.Is(notFound, errServedHere)
+	if mayHaveHolder && errors.Is(err, context.DeadlineExceeded) {
+		return lease{}, fmt.Errorf("%w (relaying to its gateway had failed before: %w)", err, notFound)
 	}
-	// A gateway that has only just started may yet be refused.
-	end := func(failure error) error { return explainHeld(held.end(failure), notFound) }
-	return lease{held.Remote, end}, nil
+	return l, err
 }
 
-// holdOrRelay is for a route that takes the pool from one host. It relays only to another.
+// holdOrRelay relays only if the pool is another's.
 func holdOrRelay(ctx context.Context, r route) (lease, error) {
-	held, refusal := r.hold(ctx)
-	if !errors.Is(refusal, rmr.ErrHeld) {
-		return held, refusal
+	held, err := r.hold(ctx)
+	if errors.Is(err, rmr.ErrHeld) {
+		return relayAfterRefusal(ctx, r, err)
 	}
-	relayed, notFound := r.relay(ctx)
-	if notFound != nil {
-		return lease{}, explainHeld(refusal, notFound)
-	}
-	return relayed, nil
+	return held, err
 }
 
-func explainHeld(err, notFound error) error {
-	if !errors.Is(err, rmr.ErrHeld) {
-		return err
+// relayAfterRefusal may be the second attempt to relay. The holder may have been starting or too busy at the first.
+func relayAfterRefusal(ctx context.Context, r route, refusal error) (lease, error) {
+	relayed, notFound := r.relay(ctx)
+	switch {
+	case notFound == nil:
+		return relayed, nil
+	case errors.Is(notFound, rmr.ErrNoHolder) && !errors.Is(refusal, rmr.ErrHeld):
+		return lease{}, refusal // Nothing shows any more that the pool is another's.
 	}
-	return &HeldError{Relaying: notFound, Holding: err}
+	return lease{}, &HeldError{Relaying: notFound, Holding: refusal}
 }
 
 // relayThrough finds the holder with a client's sessions.

@@ -1,6 +1,7 @@
 package hold
 
 import (
+	"context"
 	"errors"
 	"os"
 	"testing"
@@ -26,12 +27,7 @@ type rig struct {
 func forBothCallers(t *testing.T, test func(*rig)) {
 	t.Run("command", func(t *testing.T) {
 		r := newRig(t)
-		command := Command{
-			Pool:    poolName,
-			Local:   func() (gateway.Remote, error) { return gateway.Find(t.Context(), poolName, rmr.ID{}) },
-			Members: func() (gateway.ClientConfig, [][]rtrs.Addr, error) { return gateway.ClientConfig{}, r.members, nil },
-		}
-		r.run = func(call Call) error { return command.Run(t.Context(), call) }
+		r.run = func(call Call) error { return r.command().Run(t.Context(), call) }
 		test(r)
 	})
 	t.Run("broker", func(t *testing.T) {
@@ -54,6 +50,14 @@ func newRig(t *testing.T) *rig {
 	t.Cleanup(r.client.Close)
 	r.must(r.client.Create(t.Context(), rmr.CreateConfig{Name: poolName, Size: 1 << 20, Members: r.members}))
 	return r
+}
+
+func (r *rig) command() Command {
+	return Command{
+		Pool:    poolName,
+		Local:   func() (gateway.Remote, error) { return gateway.Find(r.Context(), poolName, rmr.ID{}) },
+		Members: func() (gateway.ClientConfig, [][]rtrs.Addr, error) { return gateway.ClientConfig{}, r.members, nil },
+	}
 }
 
 func (r *rig) must(err error) {
@@ -188,5 +192,72 @@ func TestAHolderThatTakesNoCallsIsLeftAlone(t *testing.T) {
 		}
 		_, err = holder.WriteAt(make([]byte, 4096), 0)
 		r.must(err)
+	})
+}
+
+var errBusy = errors.New("the holder is too busy")
+
+// flakyRoute fails its first attempts to relay.
+type flakyRoute struct {
+	route
+	failures int
+}
+
+func (f *flakyRoute) relay(ctx context.Context) (lease, error) {
+	if f.failures == 0 {
+		return f.route.relay(ctx)
+	}
+	f.failures--
+	return lease{}, errBusy
+}
+
+func (r *rig) runFlaky(through route, failures int, call Call) error {
+	flaky := &flakyRoute{through, failures}
+	return run(r.Context(), flaky, func() (lease, error) { return relayOrHold(r.Context(), flaky) }, call)
+}
+
+// markOrGiveUp does not wait for a gateway of its own, which is then still finding out whether the holder is alive.
+func (r *rig) markOrGiveUp(g gateway.Remote) error {
+	if !g.Socket.IsRelayed() {
+		return errors.New("the pool waits")
+	}
+	return r.mark(g)
+}
+
+func TestARefusedCallIsRelayedAgain(t *testing.T) {
+	for name, test := range map[string]func(r *rig, failures int) error{
+		"command":           func(r *rig, failures int) error { return r.runFlaky(r.command(), failures, r.mark) },
+		"impatient command": func(r *rig, failures int) error { return r.runFlaky(r.command(), failures, r.markOrGiveUp) },
+		"broker": func(r *rig, failures int) error {
+			through := brokerRoute{Pool{Name: poolName, Members: r.members}, new(entry), r.start(gateway.Config{Dynamic: true})}
+			return r.runFlaky(through, failures, r.mark)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			holder := r.holdElsewhere()
+			err := test(r, 2)
+			if held, isHeld := errors.AsType[*HeldError](err); !isHeld || !errors.Is(held.Relaying, errBusy) {
+				t.Errorf("after two failures to relay the call has ended with %v", err)
+			}
+			r.must(test(r, 1))
+			if s := holder.Remote(0).Status; !s.Serving() || s.Properties["mark"] != "set" {
+				t.Errorf("%s, with the properties %v", s.Summary(), s.Properties)
+			}
+		})
+	}
+}
+
+func TestACallThatFailsInItsOwnGatewayIsNotRepeated(t *testing.T) {
+	forBothCallers(t, func(r *rig) {
+		attempts := 0
+		err := r.run(func(g gateway.Remote) error {
+			attempts++
+			r.must(r.mark(g))
+			return errBusy
+		})
+		if attempts != 1 || !errors.Is(err, errBusy) {
+			r.Errorf("%d attempts have ended with %v", attempts, err)
+		}
 	})
 }
