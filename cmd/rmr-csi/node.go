@@ -22,8 +22,6 @@ const (
 	defaultUnstageTimeout = time.Minute
 	// minGrace leaves a node the time to pull a new image.
 	minGrace = 5 * time.Minute
-	// maxNodeID is the longest name of a Kubernetes node, and of a pool's assignee.
-	maxNodeID = 253
 )
 
 func nodeCommand() *urfave.Command {
@@ -107,8 +105,8 @@ func readNode(c *urfave.Context) (n node.Config, registrationDir string, err err
 	n.DetachCommand = []string{"/proc/self/exe", detachCommandName}
 	switch {
 	case err != nil:
-	case n.NodeID == "" || len(n.NodeID) > maxNodeID:
-		err = cli.Usagef("--node-id must be the name of this Kubernetes node, of 1 to %d bytes", maxNodeID)
+	case n.NodeID == "" || len(n.NodeID) > csi.MaxHost:
+		err = cli.Usagef("--node-id must be the name of this Kubernetes node, of 1 to %d bytes", csi.MaxHost)
 	case n.Grace < minGrace:
 		err = cli.Usagef("--grace: %v is too short for a restart of the plugin's pod; give at least 5m", n.Grace)
 	case n.UnstageTimeout < time.Second:

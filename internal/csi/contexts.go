@@ -69,6 +69,34 @@ func (c VolumeContext) Over(members [][]rtrs.Addr) [][]rtrs.Addr {
 	return all
 }
 
+// MemberList has the paths of each member. Its text has each as the flag --member takes it, with spaces between them.
+type MemberList [][]rtrs.Addr
+
+func (l MemberList) String() string {
+	var members []string
+	for _, paths := range l {
+		members = append(members, rtrs.FormatPaths(paths))
+	}
+	return strings.Join(members, " ")
+}
+
+// MarshalText never fails.
+func (l MemberList) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
+
+// UnmarshalText replaces the list.
+func (l *MemberList) UnmarshalText(text []byte) error {
+	var members MemberList
+	for member := range strings.FieldsSeq(string(text)) {
+		paths, err := rtrs.ParsePaths(member)
+		if err != nil {
+			return err
+		}
+		members = append(members, paths)
+	}
+	*l = members
+	return nil
+}
+
 // PublishContext is what the node plugin is told when a volume is published to its host.
 type PublishContext struct {
 	// Members are those that the pool had then, with its witness.
@@ -80,12 +108,8 @@ type PublishContext struct {
 
 // Map returns the form that CSI carries.
 func (c PublishContext) Map() map[string]string {
-	var members []string
-	for _, paths := range c.Members {
-		members = append(members, rtrs.FormatPaths(paths))
-	}
 	return map[string]string{
-		membersKey:  strings.Join(members, " "),
+		membersKey:  MemberList(c.Members).String(),
 		sharedKey:   strconv.FormatBool(c.Shared),
 		readOnlyKey: strconv.FormatBool(c.ReadOnly),
 	}
@@ -93,13 +117,11 @@ func (c PublishContext) Map() map[string]string {
 
 // ParsePublishContext fails with the code InvalidArgument.
 func ParsePublishContext(m map[string]string) (c PublishContext, err error) {
-	for member := range strings.FieldsSeq(m[membersKey]) {
-		paths, err := rtrs.ParsePaths(member)
-		if err != nil {
-			return PublishContext{}, Invalidf("the publish context: %v", err)
-		}
-		c.Members = append(c.Members, paths)
+	var members MemberList
+	if err := members.UnmarshalText([]byte(m[membersKey])); err != nil {
+		return PublishContext{}, Invalidf("the publish context: %v", err)
 	}
+	c.Members = members
 	if len(c.Members) == 0 {
 		return PublishContext{}, Invalidf("the publish context names no member; publish the volume to this node first")
 	}

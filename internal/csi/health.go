@@ -10,8 +10,8 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
-// Ailments says what is wrong with a pool, in the terms of volume health.
-func Ailments(s rmr.Status, now time.Time) (all []*spec.VolumeHealth_VolumeHealthEntry) {
+// HealthProblems says what is wrong with a pool, in the terms of volume health.
+func HealthProblems(s rmr.Status, now time.Time) (all []*spec.VolumeHealth_VolumeHealthEntry) {
 	add := func(kind spec.VolumeHealthErrorType, reason, message string) {
 		all = append(all, &spec.VolumeHealth_VolumeHealthEntry{Status: kind, Reason: reason, Message: message})
 	}

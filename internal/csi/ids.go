@@ -55,7 +55,11 @@ func ParseSnapshotID(text string) (SnapshotID, error) {
 	return SnapshotID{Volume: volume, Name: name}, nil
 }
 
-const nodePrefix = "rmr:"
+const (
+	nodePrefix = "rmr:"
+	// MaxHost is the longest name of a Kubernetes node, and of a pool's assignee.
+	MaxHost = 253
+)
 
 // NodeID returns the id by which CSI knows a host. The controller has no list
 // of hosts, so the form is all that tells it that a node plugin has reported the id.
@@ -66,10 +70,9 @@ func ParseNodeID(text string) (host string, err error) {
 	if err := Required("node id", text); err != nil {
 		return "", err
 	}
-	const maxHost = 253
 	host, isOurs := strings.CutPrefix(text, nodePrefix)
 	isUnprintable := func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }
-	if !isOurs || host == "" || len(host) > maxHost || strings.ContainsFunc(host, isUnprintable) {
+	if !isOurs || host == "" || len(host) > MaxHost || strings.ContainsFunc(host, isUnprintable) {
 		return "", status.Errorf(codes.NotFound, "there is no node %.140q: a node plugin reports its id as %sNAME", text, nodePrefix)
 	}
 	return host, nil

@@ -40,9 +40,12 @@ func (s Served) Fit(ctx context.Context) error { return s.v.wrap(s.v.fit(ctx)) }
 // Done is closed once the gateway has let go of the pool.
 func (s Served) Done() <-chan struct{} { return s.v.lifecycle.ended }
 
+// HasEnded reports whether [Served.Done] is closed.
+func (s Served) HasEnded() bool { return s.v.lifecycle.hasEnded() }
+
 // Err says why the pool has ended. It is nil until then, and after a stop, a detach or a removal.
 func (s Served) Err() error {
-	if !s.v.lifecycle.hasEnded() {
+	if !s.HasEnded() {
 		return nil
 	}
 	return s.v.lifecycle.err

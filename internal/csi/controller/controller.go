@@ -147,7 +147,7 @@ func (c *Controller) each(volumes []volume, f func(int, volume) error) error {
 	var tasks errgroup.Group
 	tasks.SetLimit(atOnce)
 	for i, v := range volumes {
-		tasks.Go(func() error { return contain(c.log, func() error { return f(i, v) }) })
+		tasks.Go(func() error { return survivingPanic(c.log, func() error { return f(i, v) }) })
 	}
 	return tasks.Wait()
 }

@@ -113,7 +113,7 @@ func (c *Controller) withTemporarySnapshot(ctx context.Context, origin volume, n
 	defer cancel()
 	left := c.withHolder(cleanup, origin, func(h *holder) error { return h.dropSnapshot(cleanup, name) })
 	if left != nil {
-		c.snapshotNames.doubt(origin.id())
+		c.snapshotNames.markUnread(origin.id())
 	}
 	return cmp.Or(left, err)
 }

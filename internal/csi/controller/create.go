@@ -92,7 +92,7 @@ func (c *Controller) confirm(ctx context.Context, v volume) error {
 }
 
 // checkVacant makes sure that a new pool would not be the second of its name.
-func (s sighting) checkVacant(o order) error {
+func (s searchResult) checkVacant(o order) error {
 	for _, v := range s.pools {
 		switch v.state() {
 		case stateCreating, stateDeleting:
@@ -111,7 +111,7 @@ func (s sighting) checkVacant(o order) error {
 }
 
 // vacate removes the remains of earlier attempts, and returns the nodes as they are then.
-func (c *Controller) vacate(ctx context.Context, name string, seen sighting) ([]rmr.NodeStatus, error) {
+func (c *Controller) vacate(ctx context.Context, name string, seen searchResult) ([]rmr.NodeStatus, error) {
 	if len(seen.pools) == 0 && len(seen.strays) == 0 {
 		return seen.nodes, nil
 	}

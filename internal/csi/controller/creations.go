@@ -91,7 +91,7 @@ func (cs *creations) run(pool string, c *creation, f maker) {
 	defer close(c.done)
 	defer cs.delist(pool)
 	progress := func(done, total int64) { c.percent.Store(100 * done / max(total, 1)) }
-	c.err = contain(cs.log, func() (err error) {
+	c.err = survivingPanic(cs.log, func() (err error) {
 		c.made, err = f(cs.life, progress)
 		return err
 	})
@@ -136,8 +136,8 @@ func (cs *creations) stop() {
 	cs.tasks.Wait()
 }
 
-// contain turns a panic in the background into an error, as the server does for a call.
-func contain(log zerolog.Logger, f func() error) (err error) {
+// survivingPanic turns a panic in the background into an error, as the server does for a call.
+func survivingPanic(log zerolog.Logger, f func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			log.Error().Str("stack", string(debug.Stack())).Msgf("a task has panicked: %v", cause)

@@ -41,7 +41,7 @@ func (c *Controller) deleteVolume(ctx context.Context, v volume) error {
 		return c.destroy(ctx, v)
 	}
 	// A second controller may be deleting the last snapshot. Each first writes and then looks, so one of them sees both changes.
-	return c.changeAndPurge(ctx, v, func(h *holder) error {
+	return c.changeAndDeleteIfUnneeded(ctx, v, func(h *holder) error {
 		if err := h.checkUnpublished(); err != nil {
 			return err
 		}
@@ -59,13 +59,13 @@ func (v volume) checkUnpublished() error {
 	return status.Errorf(codes.FailedPrecondition, "volume %s is published to %s; unpublish it first", v.id(), strings.Join(v.Assignees, ", "))
 }
 
-// changeAndPurge makes a change, and then deletes the pool if it is retired and no snapshot needs it.
-func (c *Controller) changeAndPurge(ctx context.Context, v volume, change func(*holder) error) error {
+// changeAndDeleteIfUnneeded makes a change, and then deletes the pool if it is retired and no snapshot needs it.
+func (c *Controller) changeAndDeleteIfUnneeded(ctx context.Context, v volume, change func(*holder) error) error {
 	err := c.withHolder(ctx, v, func(h *holder) error {
 		if err := change(h); err != nil {
 			return err
 		}
-		err := h.condemnIfUnneeded(ctx)
+		err := h.markDeletingIfUnneeded(ctx)
 		v = h.volume
 		return err
 	})
@@ -75,7 +75,7 @@ func (c *Controller) changeAndPurge(ctx context.Context, v volume, change func(*
 	return c.destroy(ctx, v)
 }
 
-func (h *holder) condemnIfUnneeded(ctx context.Context) error {
+func (h *holder) markDeletingIfUnneeded(ctx context.Context) error {
 	if err := h.refresh(ctx); err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func (c *Controller) destroy(ctx context.Context, v volume) error {
 
 // removeRemains deletes whatever has a name and is not wanted: the pools whose creation or
 // deletion was cut short, and stores that were never finished.
-func (c *Controller) removeRemains(ctx context.Context, name string, seen sighting) error {
+func (c *Controller) removeRemains(ctx context.Context, name string, seen searchResult) error {
 	for _, v := range seen.pools {
 		if v.state() != stateCreating && v.state() != stateDeleting {
 			continue

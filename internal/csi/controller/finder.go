@@ -22,8 +22,8 @@ type finder struct {
 	nodes  [][]rtrs.Addr
 }
 
-// sighting is all that the nodes have of one name.
-type sighting struct {
+// searchResult is all that the nodes have of one name.
+type searchResult struct {
 	nodes []rmr.NodeStatus
 	// pools has more than one if a node was down while a creation was given up, or an administrator has used the name.
 	pools []volume
@@ -96,10 +96,10 @@ func (f finder) findReady(ctx context.Context, volumeID string) (volume, error) 
 }
 
 // search looks for a name on all nodes.
-func (f finder) search(ctx context.Context, name string) (seen sighting, err error) {
+func (f finder) search(ctx context.Context, name string) (seen searchResult, err error) {
 	seen.nodes, err = f.inventory(ctx)
 	if err != nil {
-		return sighting{}, err
+		return searchResult{}, err
 	}
 	storing := f.storing(ctx, name, seen.nodes)
 	if len(storing) == 0 {

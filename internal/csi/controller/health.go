@@ -43,8 +43,8 @@ func (c *Controller) ControllerListVolumeHealth(ctx context.Context, r *spec.Con
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	ailing := slices.DeleteFunc(all, func(h *spec.VolumeHealth) bool { return len(h.GetHealthStatuses()) == 0 })
-	return &spec.ControllerListVolumeHealthResponse{Entries: ailing, NextToken: next}, nil
+	unhealthy := slices.DeleteFunc(all, func(h *spec.VolumeHealth) bool { return len(h.GetHealthStatuses()) == 0 })
+	return &spec.ControllerListVolumeHealthResponse{Entries: unhealthy, NextToken: next}, nil
 }
 
 func unreachable(volumeID string, cause error) *spec.VolumeHealth {
@@ -56,5 +56,5 @@ func unreachable(volumeID string, cause error) *spec.VolumeHealth {
 // health prefers the word of the holder, which alone knows of slow members and of the snapshots.
 func (c *Controller) health(ctx context.Context, v volume) *spec.VolumeHealth {
 	s := c.client.Refine(ctx, v.Status, v.nodes)
-	return &spec.VolumeHealth{VolumeId: v.id().String(), HealthStatuses: csi.Ailments(s.Status, time.Now())}
+	return &spec.VolumeHealth{VolumeId: v.id().String(), HealthStatuses: csi.HealthProblems(s.Status, time.Now())}
 }

@@ -60,5 +60,5 @@ func (n *snapshotNames) isRead(v csi.VolumeID) bool {
 
 func (n *snapshotNames) markRead(v csi.VolumeID) { n.change(func() { n.read[v] = true }) }
 
-// doubt has the sweeper read a volume's snapshots again.
-func (n *snapshotNames) doubt(v csi.VolumeID) { n.change(func() { delete(n.read, v) }) }
+// markUnread has the sweeper read a volume's snapshots again.
+func (n *snapshotNames) markUnread(v csi.VolumeID) { n.change(func() { delete(n.read, v) }) }

@@ -152,5 +152,5 @@ func (c *Controller) deleteSnapshot(ctx context.Context, v volume, name string) 
 	if v.state() == stateDeleting {
 		return c.destroy(ctx, v)
 	}
-	return c.changeAndPurge(ctx, v, func(h *holder) error { return h.dropSnapshot(ctx, name) })
+	return c.changeAndDeleteIfUnneeded(ctx, v, func(h *holder) error { return h.dropSnapshot(ctx, name) })
 }

@@ -25,12 +25,12 @@ type sweeper struct {
 	firstRound chan struct{} // closed when that has ended
 
 	mu sync.Mutex
-	// suspects were seen in this round, and earlier in the one before.
-	suspects, earlier map[suspect]bool
+	// leftovers were seen in this round, and earlier in the one before.
+	leftovers, earlier map[leftover]bool
 }
 
-// suspect is a pool, or one of its snapshots, that may have been left behind.
-type suspect struct {
+// leftover is a pool, or one of its snapshots, that may have been left behind.
+type leftover struct {
 	pool     csi.VolumeID
 	snapshot string
 	taken    int64 // tells it from a later snapshot of that name
@@ -72,8 +72,8 @@ func (s *sweeper) awaitFirstRound(ctx context.Context, patience time.Duration) {
 
 // sweep makes one round. What fails is tried again in the next.
 func (s *sweeper) sweep(ctx context.Context) {
-	s.earlier = s.suspects
-	s.suspects = map[suspect]bool{}
+	s.earlier = s.leftovers
+	s.leftovers = map[leftover]bool{}
 	pools, err := s.finder.list(ctx)
 	if err == nil {
 		err = s.each(pools, func(_ int, v volume) error { return s.sweepPool(ctx, v, pools) })
@@ -83,11 +83,11 @@ func (s *sweeper) sweep(ctx context.Context) {
 	}
 }
 
-// lingers notes a suspect, and reports whether the round before has seen it too.
-func (s *sweeper) lingers(what suspect) bool {
+// lingers notes a leftover, and reports whether the round before has seen it too.
+func (s *sweeper) lingers(what leftover) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.suspects[what] = true
+	s.leftovers[what] = true
 	return s.earlier[what]
 }
 
@@ -109,7 +109,7 @@ func (v volume) looksAbandoned() bool {
 }
 
 func (s *sweeper) sweepRemains(ctx context.Context, v volume) error {
-	lingers := s.lingers(suspect{pool: v.id()})
+	lingers := s.lingers(leftover{pool: v.id()})
 	if !lingers {
 		return nil
 	}
@@ -135,10 +135,10 @@ func (s *sweeper) sweepRemains(ctx context.Context, v volume) error {
 
 // sweepSnapshots learns the names of a pool's snapshots, and deletes the temporary ones that no clone reads.
 func (s *sweeper) sweepSnapshots(ctx context.Context, h *holder, all []volume) error {
-	s.snapshotNames.markRead(h.id()) // This comes first, so that it never undoes a clone's doubt.
+	s.snapshotNames.markRead(h.id()) // This comes first, so that it never undoes a clone's markUnread.
 	snapshots, err := h.snapshots(ctx)
 	if err != nil {
-		s.snapshotNames.doubt(h.id())
+		s.snapshotNames.markUnread(h.id())
 		return err
 	}
 	for _, snapshot := range snapshots {
@@ -146,7 +146,7 @@ func (s *sweeper) sweepSnapshots(ctx context.Context, h *holder, all []volume) e
 			s.snapshotNames.add(csi.SnapshotID{Volume: h.id(), Name: snapshot.Name})
 		}
 		if strings.HasPrefix(snapshot.Name, temporaryPrefix) {
-			s.snapshotNames.doubt(h.id())
+			s.snapshotNames.markUnread(h.id())
 			err = cmp.Or(err, s.sweepTemporary(ctx, h, snapshot, all))
 		}
 	}
@@ -159,7 +159,7 @@ func (s *sweeper) sweepTemporary(ctx context.Context, h *holder, snapshot rmr.Sn
 	if slices.ContainsFunc(all, isBeingFilled) {
 		return nil
 	}
-	lingers := s.lingers(suspect{pool: h.id(), snapshot: snapshot.Name, taken: snapshot.Created.UnixNano()})
+	lingers := s.lingers(leftover{pool: h.id(), snapshot: snapshot.Name, taken: snapshot.Created.UnixNano()})
 	if !lingers {
 		return nil
 	}

@@ -79,11 +79,19 @@ func (s *Service) resume(r *record) error {
 	if d == nil {
 		return errNoDevice
 	}
-	served, err := s.gateway.Lookup(r.Pool)
+	if err := s.finalEnd(r.Pool); err != nil {
+		return err
+	}
+	return ignoring(gateway.ErrServed, s.serve(r))
+}
+
+// finalEnd says why the gateway has lost a pool for good, or is nil.
+func (s *Service) finalEnd(pool string) error {
+	served, err := s.gateway.Lookup(pool)
 	if err == nil && gateway.Final(served.Err()) {
 		return served.Err()
 	}
-	return ignoring(gateway.ErrServed, s.serve(r))
+	return nil
 }
 
 // keeper looks after one device, until that is gone or the plugin stops.
@@ -108,7 +116,7 @@ func (k keeper) run() {
 			pause = shortestResumePause
 			err = k.withRecord(k.updateMembers)
 		}
-		if k.life.Err() != nil || errors.Is(err, errNoDevice) || errors.Is(err, gateway.ErrStopping) || k.hasLostPool() {
+		if k.life.Err() != nil || errors.Is(err, errNoDevice) || errors.Is(err, gateway.ErrStopping) || k.finalEnd(k.pool) != nil {
 			return
 		}
 		if err != nil {
@@ -130,11 +138,6 @@ func (k keeper) awaitEnd(patience time.Duration) (ended bool) {
 	case <-time.After(patience):
 		return false
 	}
-}
-
-func (k keeper) hasLostPool() bool {
-	served, err := k.gateway.Lookup(k.pool)
-	return err == nil && gateway.Final(served.Err())
 }
 
 // withRecord runs f as an operation, unless the volume has been unstaged since the keeper began.

@@ -60,7 +60,7 @@ func (s *Service) publish(ctx context.Context, want publication) error {
 	if err != nil {
 		return err
 	}
-	v, err := s.lookUp(r)
+	v, err := s.lookup(r)
 	if err != nil {
 		return err
 	}

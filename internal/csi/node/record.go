@@ -30,9 +30,9 @@ type record struct {
 	Pool string `json:"pool"`
 	ID   rmr.ID `json:"id"`
 	// Attachment tells the volume's device from one that an rmr-nbd has attached for the same pool.
-	Attachment uint64      `json:"attachment"`
-	Members    memberList  `json:"members"`
-	Transport  rtrs.Scheme `json:"transport,omitempty"`
+	Attachment uint64         `json:"attachment"`
+	Members    csi.MemberList `json:"members"`
+	Transport  rtrs.Scheme    `json:"transport,omitempty"`
 	mode
 
 	// Staged is false until the volume has been handed to the kubelet. Until then nobody uses the device.
@@ -41,28 +41,6 @@ type record struct {
 	Targets map[string]bool `json:"targets,omitempty"`
 	// HasLoop says that a read-only loop device may lie over the device.
 	HasLoop bool `json:"has_loop,omitempty"`
-}
-
-// memberList is kept as the flag --member takes each, with spaces between them.
-type memberList [][]rtrs.Addr
-
-func (l memberList) MarshalText() ([]byte, error) {
-	var members []string
-	for _, paths := range l {
-		members = append(members, rtrs.FormatPaths(paths))
-	}
-	return []byte(strings.Join(members, " ")), nil
-}
-
-func (l *memberList) UnmarshalText(text []byte) error {
-	for member := range strings.FieldsSeq(string(text)) {
-		paths, err := rtrs.ParsePaths(member)
-		if err != nil {
-			return err
-		}
-		*l = append(*l, paths)
-	}
-	return nil
 }
 
 // mode is what a repeated NodeStageVolume must agree with.

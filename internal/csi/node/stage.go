@@ -105,7 +105,7 @@ func (s *Service) startOver(ctx context.Context, have *record, want staging) err
 
 // stageAgain answers a repeated call.
 func (s *Service) stageAgain(ctx context.Context, have *record, want staging) error {
-	v, err := s.lookUp(have)
+	v, err := s.lookup(have)
 	if err != nil {
 		return err
 	}
@@ -191,7 +191,7 @@ func (s *Service) attachAndPrepare(ctx context.Context, r *record, want staging)
 	if err := s.awaitDevice(ctx, r); err != nil {
 		return err
 	}
-	v, err := s.lookUp(r)
+	v, err := s.lookup(r)
 	if err != nil {
 		return err
 	}

@@ -27,7 +27,7 @@ func (s *Service) volumeAt(id csi.VolumeID, path string) (volume, error) {
 	if err != nil || resolved != r.StagingPath && !r.hasTarget(resolved) {
 		return volume{}, status.Errorf(codes.NotFound, "the volume is neither staged nor published at %.200q", path)
 	}
-	return s.lookUp(r)
+	return s.lookup(r)
 }
 
 // NodeGetVolumeStats gives the use of a file system, or the size of a raw block volume.
@@ -83,7 +83,7 @@ func (s *Service) NodeGetVolumeHealth(_ context.Context, request *spec.NodeGetVo
 		return nil, err
 	}
 	health := &spec.VolumeHealth{VolumeId: id.String()}
-	v, err := s.lookUp(r)
+	v, err := s.lookup(r)
 	switch {
 	case errors.As(err, new(lostError)):
 		health.HealthStatuses = inaccessible("DeviceFailed", err.Error())
@@ -98,7 +98,7 @@ func (s *Service) NodeGetVolumeHealth(_ context.Context, request *spec.NodeGetVo
 func problemsOf(pool gateway.Status) []*spec.VolumeHealth_VolumeHealthEntry {
 	switch {
 	case pool.Serving():
-		return csi.Ailments(pool.Status, time.Now())
+		return csi.HealthProblems(pool.Status, time.Now())
 	case pool.Standby:
 		return nil // The host that has the shared volume knows.
 	}

@@ -40,8 +40,8 @@ func (e lostError) GRPCStatus() *status.Status {
 	return status.New(codes.FailedPrecondition, e.Error())
 }
 
-// lookUp fails with a [lostError] unless the gateway serves the volume, or waits to. It never waits itself.
-func (s *Service) lookUp(r *record) (volume, error) {
+// lookup fails with a [lostError] unless the gateway serves the volume, or waits to. It never waits itself.
+func (s *Service) lookup(r *record) (volume, error) {
 	served, err := s.gateway.Lookup(r.Pool)
 	if err != nil {
 		return volume{}, lostError{"it is not served"}
@@ -53,19 +53,10 @@ func (s *Service) lookUp(r *record) (volume, error) {
 	if err != nil {
 		return volume{}, err
 	}
-	if d == nil || hasEnded(served) {
+	if d == nil || served.HasEnded() {
 		return volume{}, lostError{"it has been detached"}
 	}
 	return volume{r, served, d}, nil
-}
-
-func hasEnded(served gateway.Served) bool {
-	select {
-	case <-served.Done():
-		return true
-	default:
-		return false
-	}
 }
 
 // staged returns the record of a volume that is staged, and otherwise fails with that code.
