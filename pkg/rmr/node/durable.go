@@ -96,7 +96,7 @@ func (d *durability) fail(doing string, cause error) error {
 // failUnlessRefusal takes the error of a change to the data. A refusal, such as for space,
 // has been dealt with, and is the answer as it is.
 func (d *durability) failUnlessRefusal(err error) error {
-	if _, refusal := errors.AsType[*wire.Refusal](err); refusal || err == nil {
+	if err == nil || wire.IsRefusal(err) {
 		return err
 	}
 	return d.fail("write", err)

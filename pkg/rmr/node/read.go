@@ -1,8 +1,6 @@
 package node
 
 import (
-	"errors"
-
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
@@ -117,7 +115,7 @@ func (rd *reader) query(h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n 
 		n, err = rd.fromDisk(h, r, rest, reply)
 		return err
 	})
-	if _, refusal := errors.AsType[*wire.Refusal](err); refusal {
+	if wire.IsRefusal(err) {
 		return 0, err
 	}
 	if err != nil {

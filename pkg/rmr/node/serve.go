@@ -135,7 +135,7 @@ func (n *Node) probe(id wire.ID, req *wire.Probe, from *rtrs.Peer) (wire.Message
 		}
 	}
 	if m == nil || !id.IsZero() && id != m.meta.id {
-		return nil, wire.Refuse(wire.NoStore, "the node has no store of this pool")
+		return nil, wire.Refuse(wire.NoStore, wire.NoStoreOfPool)
 	}
 	return m.serve(func() (wire.Message, error) { return m.control.probe(req, from) })
 }

@@ -94,11 +94,6 @@ func (s *Sender) unpack(answer *wire.Answer) ([]byte, error) {
 	return nil, s.pool.Errorf("%s", why)
 }
 
-func isRefusal(err error) bool {
-	_, refused := errors.AsType[*wire.Refusal](err)
-	return refused
-}
-
 // findRoutes returns at least one member that can relay to the holder.
 //
 // A member that is down must not delay a command, so it stops waiting once a quorum has

@@ -136,7 +136,7 @@ func (st *Station) send(ctx context.Context, via route, command []byte) (*wire.A
 	switch {
 	case !ended:
 		return wire.Explain(wire.Unknown, err.Error()), nil
-	case isRefusal(failure):
+	case wire.IsRefusal(failure):
 		return nil, failure
 	case failure != nil:
 		return wire.Explain(wire.Unknown, via.name+": "+failure.Error()), nil

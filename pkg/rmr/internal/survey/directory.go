@@ -166,7 +166,10 @@ func meantPool(nodes []*Node, reports []*wire.Report) wire.ID {
 	return wire.ID{}
 }
 
-const ofAnotherPool = "its store belongs to another pool of this name"
+// otherPool is the refusal that stands in for the report of another pool's store.
+type otherPool struct{ error }
+
+func (e otherPool) Unwrap() error { return e.error }
 
 func dropOtherPools(nodes []*Node, reports []*wire.Report, pool wire.ID) {
 	for i, r := range reports {
@@ -175,7 +178,7 @@ func dropOtherPools(nodes []*Node, reports []*wire.Report, pool wire.ID) {
 		}
 		reports[i] = nil
 		nodes[i].report = nil
-		nodes[i].err = wire.Refuse(wire.NoStore, ofAnotherPool+", %s, not to %s", r.Shape.Pool, pool)
+		nodes[i].err = otherPool{wire.Refuse(wire.NoStore, "its store belongs to another pool of this name, %s, not to %s", r.Shape.Pool, pool)}
 	}
 }
 

@@ -1,7 +1,6 @@
 package survey
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -69,7 +68,7 @@ func (t stocktaker) probePools(inv *Inventory) error {
 	for _, name := range t.pools {
 		var report wire.Report
 		err := t.ask(inv, wire.OpProbe, &wire.Probe{Name: name}, &report)
-		if _, refused := errors.AsType[*wire.Refusal](err); refused {
+		if wire.IsRefusal(err) {
 			continue
 		}
 		if err != nil {

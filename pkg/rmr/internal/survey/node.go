@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/link"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
@@ -49,13 +48,13 @@ func (n *Node) lacksStore() bool { return wire.CodeOf(n.err) == wire.NoStore }
 
 // knowsNothing tells a node that has no store of the pool from one whose store is not usable.
 func (n *Node) knowsNothing() bool {
-	return n.lacksStore() && strings.HasPrefix(n.err.Error(), "the node has no store")
+	return n.lacksStore() && n.err.Error() == wire.NoStoreOfPool
 }
 
 // hasUnusableStore reports whether the node has a store that it cannot read now, as when its disk is missing.
 func (n *Node) hasUnusableStore() bool {
-	_, refused := errors.AsType[*wire.Refusal](n.err)
-	return refused && !n.knowsNothing() && !strings.HasPrefix(n.err.Error(), ofAnotherPool)
+	_, ofAnotherPool := errors.AsType[otherPool](n.err)
+	return wire.IsRefusal(n.err) && !n.knowsNothing() && !ofAnotherPool
 }
 
 // trouble says why the node has not led to the member that should be there, and
@@ -63,8 +62,7 @@ func (n *Node) hasUnusableStore() bool {
 func (n *Node) trouble() (why string, answered bool) {
 	switch {
 	case n.err != nil:
-		_, refused := errors.AsType[*wire.Refusal](n.err)
-		return n.err.Error(), refused
+		return n.err.Error(), wire.IsRefusal(n.err)
 	case n.probing:
 		return "no answer yet", false
 	case n.report.State.View.ID.IsZero():

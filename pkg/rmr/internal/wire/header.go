@@ -158,6 +158,16 @@ func Refuse(code Code, format string, args ...any) error {
 	return &Refusal{code, fmt.Sprintf(format, args...)}
 }
 
+// IsRefusal reports whether a member has given err as its answer, unlike a failure on the way or of a disk.
+func IsRefusal(err error) bool {
+	_, refused := errors.AsType[*Refusal](err)
+	return refused
+}
+
+// NoStoreOfPool is the text with which a node refuses a probe if it has no store of the pool. Any
+// other text with the code NoStore says why the store that it has is not usable.
+const NoStoreOfPool = "the node has no store of this pool"
+
 // CodeOf returns the outcome that err stands for.
 func CodeOf(err error) Code {
 	if err == nil {
