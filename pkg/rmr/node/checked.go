@@ -82,10 +82,9 @@ func (c *checkedData) tryVerify(p []byte, off int64) bool {
 
 // verify is tryVerify, and waits for the table.
 func (c *checkedData) verify(p []byte, off int64) bool {
-	if !c.lacksSums(off, int64(len(p))) {
-		return c.tryVerify(p, off)
+	if c.lacksSums(off, int64(len(p))) {
+		c.loadSums(off, int64(len(p)))
 	}
-	c.loadSums(off, int64(len(p)))
 	return c.tryVerify(p, off)
 }
 

@@ -186,7 +186,7 @@ func (n *Node) delete(m *member, req *wire.Delete) error {
 	var unused bool
 	_, err = m.serve(func() (wire.Message, error) {
 		unused = m.meta.unused()
-		if holder := m.holder.other(0, n.rt.Now()); holder != "" {
+		if holder := m.holder.name(n.rt.Now()); holder != "" {
 			return nil, wire.Refuse(wire.Held, "gateway %s is serving the pool; stop it first", holder)
 		}
 		if req.Undo && !unused {

@@ -59,11 +59,7 @@ func (y *syncer) fetchFromAny(s *resync, claim span) (span, error) {
 		if !usable.Has(peer) {
 			continue
 		}
-		f := fetcher{syncer: y, resync: s, peer: peer, size: y.meta.view().Size, timeout: fetchTimeout}
-		if usable.Len() > 1 {
-			f.timeout = shortFetchTimeout
-		}
-		done, err := f.chunks(claim, written)
+		done, err := y.newFetcher(s, peer, usable).chunks(claim, written)
 		if errors.Is(err, errNoSpace) {
 			return span{}, err // no other peer can help
 		}
@@ -88,6 +84,15 @@ type fetcher struct {
 	peer    int
 	size    int64 // of the pool, when the fetch began
 	timeout time.Duration
+}
+
+// newFetcher takes a peer, and those that are left to try, with that one among them.
+func (y *syncer) newFetcher(s *resync, peer int, usable wire.Set) fetcher {
+	f := fetcher{syncer: y, resync: s, peer: peer, size: y.meta.view().Size, timeout: fetchTimeout}
+	if usable.Len() > 1 {
+		f.timeout = shortFetchTimeout
+	}
+	return f
 }
 
 // chunks fetches at least the first chunk of claim, and returns what it has fetched.

@@ -56,12 +56,7 @@ func (g *growth) grow(size int64) error {
 	if err := g.makeRoom(size); err != nil {
 		return err
 	}
-	defer func() {
-		_ = g.mon.unlocked(func() error {
-			g.endMove() // in case the commit did not come so far
-			return nil
-		})
-	}()
+	defer g.mon.runUnlocked(g.endMove) // in case the commit did not come so far
 	if err := g.sumTail(); err != nil {
 		return err
 	}

@@ -77,6 +77,9 @@ func (h *holder) yields(req *wire.Grant) bool {
 	return req.Takeover && (req.Beats == 0 || req.Beats == h.beats || h.blocked)
 }
 
+// name names the holder, if there is a live one.
+func (h *holder) name(now time.Time) string { return h.other(0, now) }
+
 // other names the holder, if there is a live one and it is not the given gateway.
 func (h *holder) other(gateway uint64, now time.Time) string {
 	if h.peer == nil || h.gateway == gateway || !h.peer.Alive() || now.Sub(h.heard) > holdFor {

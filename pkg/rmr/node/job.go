@@ -247,10 +247,7 @@ func (j *job) applyClaimed() { j.err = j.m.writer.apply(&j.h, j.r.Data, &j.claim
 // verify waits for the sums of what has been read. Only if they do not match is it read again.
 func (j *job) verify() {
 	var good bool
-	_ = j.m.mon.unlocked(func() error {
-		good = j.m.data.verify(j.data(), j.h.Offset)
-		return nil
-	})
+	j.m.mon.runUnlocked(func() { good = j.m.data.verify(j.data(), j.h.Offset) })
 	if !good {
 		j.query()
 		return

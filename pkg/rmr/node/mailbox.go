@@ -67,7 +67,7 @@ func (mb *mailbox) remove(c *relayed) {
 	mb.commands = slices.DeleteFunc(mb.commands, func(other *relayed) bool { return other == c })
 }
 
-func (mb *mailbox) holderName() string { return mb.holder.other(0, mb.mon.rt.Now()) }
+func (mb *mailbox) holderName() string { return mb.holder.name(mb.mon.rt.Now()) }
 
 // checkHolder says why the member's present holder must not get a command.
 func (mb *mailbox) checkHolder(c *relayed) error {
@@ -93,11 +93,7 @@ func (mb *mailbox) awaitCollection(c *relayed, sender *rtrs.Peer) error {
 		if waited >= wire.CollectWithin || !sender.Alive() {
 			return wire.Refuse(wire.Busy, "its gateway, %s, does not answer", mb.holderName())
 		}
-		session := mb.holder.peer
-		_ = mb.mon.unlocked(func() error {
-			session.Wake()
-			return nil
-		})
+		mb.mon.runUnlocked(mb.holder.peer.Wake)
 		mb.mon.Within(wakeEvery, collected)
 	}
 	return nil

@@ -221,7 +221,7 @@ func (m *member) stop() error {
 func (m *member) user() string {
 	m.mon.Lock()
 	defer m.mon.Unlock()
-	return m.holder.other(0, m.mon.rt.Now())
+	return m.holder.name(m.mon.rt.Now())
 }
 
 // resetCounters is called without the lock.

@@ -72,6 +72,14 @@ func (meta *metadata) hold(v *wire.View) {
 	meta.poolSize.Store(cmp.Or(v.Size, meta.shape.Size))
 }
 
+// trustAgain clears all that the state record says against the store.
+func (meta *metadata) trustAgain() {
+	meta.state.Failed = false
+	meta.state.Untrusted = false
+	meta.state.Replaced = false
+	meta.truncated = false
+}
+
 // encodeState returns the state record, and tells the store what goes with it.
 func (meta *metadata) encodeState() []byte {
 	meta.store.Require(requiredFeatures(meta.view()))

@@ -2,8 +2,8 @@ package node
 
 // A panic halts the member in which it happens, and no other. For that to work, the
 // lock is in a known state wherever a panic is caught: code that holds it lets go
-// only through unlocked, which takes it back on the way out. Whatever others wait
-// for, such as a flush or a commit under way, is ended by a deferred call.
+// only through unlocked or runUnlocked, which take it back on the way out. Whatever
+// others wait for, such as a flush or a commit under way, is ended by a deferred call.
 
 import (
 	"github.com/rs/zerolog"
@@ -64,6 +64,13 @@ func (mon *monitor) unlocked(f func() error) error {
 	mon.Unlock()
 	defer mon.Lock()
 	return f()
+}
+
+// runUnlocked is unlocked for work that cannot fail.
+func (mon *monitor) runUnlocked(f func()) {
+	mon.Unlock()
+	defer mon.Lock()
+	f()
 }
 
 // guard runs f, and halts the member if f panics. It does so before it lets go of

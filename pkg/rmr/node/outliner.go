@@ -35,10 +35,7 @@ func (o *outliner) outline(off, end int64) (reached int64) {
 	at := off
 	for at < end && o.dataBytes < maxOutlineData && o.mon.rt.Now().Before(deadline) {
 		var run wire.Range
-		_ = o.mon.unlocked(func() error {
-			run = o.data.nextRun(at, end)
-			return nil
-		})
+		o.mon.runUnlocked(func() { run = o.data.nextRun(at, end) })
 		o.resolver.noteHole(at, run.Offset)
 		if run.Length == 0 {
 			return end

@@ -32,10 +32,7 @@ func (p *peers) firstToAsk(turn int) int {
 		return p.meta.self
 	}
 	chosen, _ := p.ranking.Choose(complete, p.mon.rt.Now())
-	for range turn % chosen.Len() {
-		chosen &^= wire.One(chosen.First())
-	}
-	return chosen.First()
+	return chosen.InTurn(turn)
 }
 
 // noteFetch measures a peer. Of all failures only a time-out says something of its speed.

@@ -84,10 +84,7 @@ func (rd *reader) prefetchSums(off, n int64) {
 	rd.admission.enter()
 	rd.mon.spawn(func() {
 		defer rd.admission.leave()
-		_ = rd.mon.unlocked(func() error {
-			rd.data.loadSums(off, n)
-			return nil
-		})
+		rd.mon.runUnlocked(func() { rd.data.loadSums(off, n) })
 	})
 }
 
@@ -132,10 +129,7 @@ func (rd *reader) query(h *wire.Header, r *rtrs.Incoming, reply *wire.Reply) (n 
 func (rd *reader) testify(h *wire.Header, r *rtrs.Incoming) (n int) {
 	chunks := rd.meta.chunksOf(h.Offset, h.Length)
 	sure := rd.admission.is(syncing) && !rd.resolver.unsure.stale.Any(chunks.from, chunks.to)
-	_ = rd.mon.unlocked(func() error {
-		n = len(rd.data.testify(r.Buffer[:h.Length], h.Offset, sure))
-		return nil
-	})
+	rd.mon.runUnlocked(func() { n = len(rd.data.testify(r.Buffer[:h.Length], h.Offset, sure)) })
 	return n
 }
 

@@ -91,7 +91,7 @@ func (rp *reporter) info() Info {
 	if rp.admission.missing != nil {
 		info.State = "unavailable"
 	}
-	info.Holder = rp.holder.other(0, rp.mon.rt.Now())
+	info.Holder = rp.holder.name(rp.mon.rt.Now())
 	info.Joined = rp.admission.joined()
 	info.Counters = rp.traffic.Counters
 	bad := rp.data.bad.report()

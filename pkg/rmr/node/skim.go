@@ -64,16 +64,8 @@ func (y *syncer) skim(s *resync, chunk int64) {
 // nextFetcher gives the complete peers their turns.
 func (y *syncer) nextFetcher(s *resync) fetcher {
 	complete := y.meta.view().Complete
-	f := fetcher{syncer: y, resync: s, size: y.meta.view().Size, timeout: fetchTimeout}
-	if complete.Len() > 1 {
-		f.timeout = shortFetchTimeout
-	}
 	s.turn++
-	for range s.turn % complete.Len() {
-		complete &^= wire.One(complete.First())
-	}
-	f.peer = complete.First()
-	return f
+	return y.newFetcher(s, complete.InTurn(s.turn), complete)
 }
 
 func (y *syncer) finishSkimmed(s *resync, result skimmed) {

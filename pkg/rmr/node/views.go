@@ -125,12 +125,8 @@ func (vs *views) markNewcomers(held, next *wire.View) {
 // forgetWhatTheJoinMends clears what the state record says against the store. The
 // maps, which are durable by now, have taken it over.
 func (vs *views) forgetWhatTheJoinMends() {
-	state := &vs.meta.state
-	state.Boot = vs.boot
-	state.Failed = false
-	state.Untrusted = false
-	state.Replaced = false
-	vs.meta.truncated = false
+	vs.meta.state.Boot = vs.boot
+	vs.meta.trustAgain()
 }
 
 // save makes the view durable. A source clears its own map only then: until the view

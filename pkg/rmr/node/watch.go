@@ -73,10 +73,7 @@ func (w *watcher) reread() {
 	}
 	repairs := w.durable.repairs
 	var overwritten bool
-	_ = w.mon.unlocked(func() error {
-		overwritten = w.meta.store.Overwritten()
-		return nil
-	})
+	w.mon.runUnlocked(func() { overwritten = w.meta.store.Overwritten() })
 	if overwritten && repairs == w.durable.repairs {
 		w.durable.distrustData()
 		_ = w.durable.fail("go on", errTruncated)

@@ -39,10 +39,7 @@ func (w *witness) install(v *wire.View, from *rtrs.Peer) error {
 	state := &w.meta.state
 	isNewEpoch := v.ID.Epoch > state.Promised
 	state.Promised = max(state.Promised, v.ID.Epoch)
-	state.Failed = false
-	state.Untrusted = false
-	state.Replaced = false
-	w.meta.truncated = false
+	w.meta.trustAgain()
 	w.meta.count = max(w.meta.count, v.Members[v.Witness].Mark.Count) + 1
 	v.Members.Raise(&held.Members)
 	w.meta.hold(v)

@@ -156,10 +156,7 @@ func (w *writer) apply(h *wire.Header, p []byte, held *claim) error {
 		return err
 	}
 	if early && wire.CodeOf(err) == wire.ReadFailed {
-		_ = w.mon.unlocked(func() error {
-			w.data.giveUpUnreadableSums() // for the next attempt, as the fetch would have
-			return nil
-		})
+		w.mon.runUnlocked(w.data.giveUpUnreadableSums) // for the next attempt, as the fetch would have
 	}
 	if err != nil {
 		return w.durable.failUnlessRefusal(err)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/survey"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
@@ -32,7 +33,7 @@ func (s *state) checkReleases(what string) (checked wire.ViewID, err error) {
 			return nil //nolint:nilerr // it is not found new enough
 		}
 		if !report.Can.Has(wire.WholeViews) {
-			return fmt.Errorf("%s: its rmr-stord is too old for %s; upgrade that first", s.Roster.Name(&v, id), what)
+			return fmt.Errorf("%s: %w", s.Roster.Name(&v, id), survey.TooOld(what))
 		}
 		able |= wire.One(id)
 		return nil

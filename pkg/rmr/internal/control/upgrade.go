@@ -77,7 +77,7 @@ func (u *Upgrade) askAll(request *wire.Upgrade) error {
 	failures := u.Tasks.Each(v.Active, func(id int) error {
 		err := u.Calls.Ask(u.Roster.Target(&v, id), survey.Question{Op: wire.OpUpgrade, View: v.ID, Body: request})
 		if wire.CodeOf(err) == wire.Unsupported {
-			err = errors.New("its rmr-stord is too old for checksums; upgrade that first")
+			err = survey.TooOld("checksums")
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", u.Roster.Name(&v, id), err)

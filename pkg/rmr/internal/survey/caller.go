@@ -73,9 +73,14 @@ func (c *Caller) Probe(n *Node) (*wire.Report, error) {
 func (c *Caller) Require(n *Node, feature wire.Features, what string) error {
 	report, err := c.Probe(n)
 	if err == nil && !report.Can.Has(feature) {
-		return fmt.Errorf("its rmr-stord is too old for %s; upgrade that first", what)
+		return TooOld(what)
 	}
 	return err
+}
+
+// TooOld is the error of a node whose release lacks what.
+func TooOld(what string) error {
+	return fmt.Errorf("its rmr-stord is too old for %s; upgrade that first", what)
 }
 
 func (c *Caller) probe(n *Node, timeout time.Duration, abort func() bool) (*wire.Report, error) {

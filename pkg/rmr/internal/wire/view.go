@@ -60,6 +60,14 @@ func (s Set) Len() int { return bits.OnesCount8(uint8(s)) }
 // First returns the lowest id, or 0.
 func (s Set) First() int { return (bits.TrailingZeros8(uint8(s)) + 1) % 9 }
 
+// InTurn returns the member whose turn it is, if they take turns in order. The set must not be empty.
+func (s Set) InTurn(turn int) int {
+	for range turn % s.Len() {
+		s &^= One(s.First())
+	}
+	return s.First()
+}
+
 // All yields the ids in order.
 func (s Set) All() iter.Seq[int] {
 	return func(yield func(int) bool) {
