@@ -114,3 +114,15 @@ func (c *codec) bytes(v *[]byte) {
 		c.buf = append(c.buf, *v...)
 	}
 }
+
+// nested puts a length before m, so that m too can gain fields.
+func nested(c *codec, m Message) {
+	var p []byte
+	if !c.reading {
+		p = Encode(m)
+	}
+	c.bytes(&p)
+	if c.reading {
+		c.require(Decode(p, m) == nil)
+	}
+}

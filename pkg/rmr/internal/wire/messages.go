@@ -59,18 +59,6 @@ func (m *Report) code(c *codec) {
 	c.options(nil, featuresOption(1, &m.Can), flagOption(2, &m.Lapsed), flagOption(3, &m.Blocked))
 }
 
-// nested puts a length before m, so that m too can gain fields.
-func nested(c *codec, m Message) {
-	var p []byte
-	if !c.reading {
-		p = Encode(m)
-	}
-	c.bytes(&p)
-	if c.reading {
-		c.require(Decode(p, m) == nil)
-	}
-}
-
 // Health is how a member stands. It answers a poll and an install.
 type Health struct {
 	Mark     Mark
@@ -269,6 +257,9 @@ func (m *Room) code(c *codec) {
 
 // Range is a part of the pool, in bytes.
 type Range struct{ Offset, Length int64 }
+
+// End returns the offset behind the range.
+func (r Range) End() int64 { return r.Offset + r.Length }
 
 // Ranges asks for the runs of a dirty map, and answers that. It changes nothing,
 // so a member answers it whether it has joined or not.

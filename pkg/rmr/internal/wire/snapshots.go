@@ -20,9 +20,6 @@ type SnapshotLayout struct {
 // MaxGrain bounds the grain.
 const MaxGrain = 64 << 10
 
-// End returns the offset behind the range.
-func (r Range) End() int64 { return r.Offset + r.Length }
-
 // PoolSize returns the size that the pool's clients see.
 func (v *View) PoolSize() int64 {
 	if v.Snapshots.PoolSize != 0 {

@@ -1,98 +1,10 @@
 package wire
 
 import (
-	"encoding/binary"
-	"encoding/hex"
-	"errors"
 	"fmt"
-	"iter"
-	"math/bits"
-	"strconv"
-	"strings"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
 )
-
-// ID is the identity of a pool, a store or a boot.
-type ID [16]byte
-
-// NewID draws an identity.
-func NewID(random func() uint64) (id ID) {
-	binary.LittleEndian.PutUint64(id[:], random())
-	binary.LittleEndian.PutUint64(id[8:], random())
-	return id
-}
-
-// IsZero reports whether the identity is unset.
-func (id ID) IsZero() bool { return id == ID{} }
-
-// String returns 32 hexadecimal digits.
-func (id ID) String() string { return hex.EncodeToString(id[:]) }
-
-// MarshalText returns the form of String.
-func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
-
-// UnmarshalText is the inverse of MarshalText.
-func (id *ID) UnmarshalText(text []byte) error {
-	p, err := hex.DecodeString(string(text))
-	if err != nil || len(p) != len(id) {
-		return errors.New("an identity is 32 hexadecimal digits")
-	}
-	*id = ID(p)
-	return nil
-}
-
-// Set is a set of member ids, which run from 1 to MaxMembers.
-type Set uint8
-
-// Everyone holds every possible id.
-const Everyone Set = 1<<MaxMembers - 1
-
-// One returns the set of one member.
-func One(id int) Set { return 1 << (id - 1) }
-
-// Has reports whether id is in the set. It takes any number.
-func (s Set) Has(id int) bool { return id >= 1 && id <= MaxMembers && s&One(id) != 0 }
-
-// Len counts the members.
-func (s Set) Len() int { return bits.OnesCount8(uint8(s)) }
-
-// First returns the lowest id, or 0.
-func (s Set) First() int { return (bits.TrailingZeros8(uint8(s)) + 1) % 9 }
-
-// InTurn returns the member whose turn it is, if they take turns in order. The set must not be empty.
-func (s Set) InTurn(turn int) int {
-	for range turn % s.Len() {
-		s &^= One(s.First())
-	}
-	return s.First()
-}
-
-// All yields the ids in order.
-func (s Set) All() iter.Seq[int] {
-	return func(yield func(int) bool) {
-		for rest := s; rest != 0; rest &= rest - 1 {
-			if !yield(rest.First()) {
-				return
-			}
-		}
-	}
-}
-
-// String returns a phrase such as "members 1, 3".
-func (s Set) String() string {
-	var ids []string
-	for id := range s.All() {
-		ids = append(ids, strconv.Itoa(id))
-	}
-	switch len(ids) {
-	case 0:
-		return "no member"
-	case 1:
-		return "member " + ids[0]
-	}
-	return "members " + strings.Join(ids, ", ")
-}
 
 // ViewID numbers a view. Epoch 0 holds the view that a pool is created with, and
 // the zero value is that of a store that has never installed one.
@@ -323,28 +235,4 @@ func (v *View) codeFixed(c *codec) {
 	number(c, &v.Sync.Depth, MaxSyncDepth)
 	c.flag(&v.Sync.Paused)
 	c.require(v.ID.IsZero() || v.W > 0 && v.Complete != 0 && v.Complete&^v.Active == 0 && v.Active&^v.All() == 0)
-}
-
-// State is the record that a member keeps in its store's superblock.
-type State struct {
-	Promised uint64
-	View     View
-	Boot     ID   // of the host, at the last join
-	Failed   bool // a write or flush has failed since the last join
-	// Untrusted is set from the start to the end of the join of a store that was
-	// found rolled back or truncated, since the join itself raises its mark.
-	Untrusted bool
-
-	// Replaced says that a gateway has shown it a newer view without this store. It
-	// is for the operator's eyes alone, and a join clears it.
-	Replaced bool
-}
-
-func (s *State) code(c *codec) {
-	c.uint(&s.Promised)
-	c.id(&s.Boot)
-	c.flag(&s.Failed)
-	c.flag(&s.Untrusted)
-	s.View.codeFixed(c)
-	c.options(nil, option{1, s.View.hasOptions(), s.View.codeOptions}, flagOption(2, &s.Replaced))
 }
