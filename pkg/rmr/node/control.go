@@ -8,8 +8,8 @@ import (
 // These bound what waits for a stuck disk or a slow command, so that it cannot
 // take the permits of polls, or of other pools.
 const (
-	maxInLine = 3
-	maxAside  = 2
+	maxInLine   = 3
+	maxBlocking = 2
 )
 
 var errBusy = wire.Refuse(wire.Busy, "the store's disk has not finished earlier work")
@@ -32,7 +32,7 @@ type control struct {
 
 	inLine   int  // requests that have their turn or wait for it
 	busy     bool // one has its turn
-	setAside int  // requests that run without the lock
+	blocking int  // requests that run without the lock
 }
 
 func (c *control) idle() bool { return c.inLine == 0 }
@@ -177,13 +177,13 @@ func (c *control) probe(req *wire.Probe, from *rtrs.Peer) (wire.Message, error) 
 	return c.reporter.report(req.Gateway, c.busy), nil
 }
 
-// aside runs, without the lock, a request that may block and that a stop need not wait for.
-func (c *control) aside(request func() (wire.Message, error)) (answer wire.Message, err error) {
-	if c.setAside == maxAside {
+// runBlocking runs, without the lock, a request that may block and that a stop need not wait for.
+func (c *control) runBlocking(request func() (wire.Message, error)) (answer wire.Message, err error) {
+	if c.blocking == maxBlocking {
 		return nil, wire.Refuse(wire.Busy, "the node has not finished earlier commands")
 	}
-	c.setAside++
-	defer func() { c.setAside-- }()
+	c.blocking++
+	defer func() { c.blocking-- }()
 	err = c.mon.unlocked(func() (err error) {
 		answer, err = request()
 		return err

@@ -216,17 +216,17 @@ func (d *durability) tryCommit(prepare func() *store.Commit) error {
 	return nil
 }
 
-// insist fails the member if a commit that it cannot do without has been refused.
-func (d *durability) insist(err error) error {
+// failIfNoSpace fails the member if a commit that it cannot do without has been refused.
+func (d *durability) failIfNoSpace(err error) error {
 	if errors.Is(err, errNoSpace) {
 		return d.markFailed("write metadata", err)
 	}
 	return err
 }
 
-func (d *durability) saveMaps(mask uint8) error { return d.insist(d.trySaveMaps(mask)) }
+func (d *durability) saveMaps(mask uint8) error { return d.failIfNoSpace(d.trySaveMaps(mask)) }
 
-func (d *durability) saveState() error { return d.insist(d.trySaveState()) }
+func (d *durability) saveState() error { return d.failIfNoSpace(d.trySaveState()) }
 
 func (d *durability) trySaveMaps(mask uint8) error {
 	return d.tryCommit(func() *store.Commit { return d.meta.store.PrepareMaps(mask, d.meta.count) })

@@ -118,7 +118,7 @@ func (written writtenRanges) piecesAround(off, end int64) iter.Seq2[int64, int64
 
 // mayWriteEarly reports whether a write to chunks that the member lacks can do without them.
 //
-// A write to a part of a block cannot, since the block's new sum would vouch for the old rest.
+// A write to a part of a block cannot, since the block's new sum would make the old rest pass.
 // Nor can one to a chunk whose fetch has begun, which would not leave its blocks out. An alternate
 // never writes early: its copy must stay as it was until the source has resolved the chunk. Nor
 // does a current member, which may have been an alternate for a source that had no space to heed it.

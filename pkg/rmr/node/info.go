@@ -26,7 +26,7 @@ type Info struct {
 	Member        int    `json:"member"`
 	// SnapshotBytes lie behind the pool's Size, and are for its snapshots.
 	SnapshotBytes int64 `json:"snapshot_bytes,omitempty"`
-	// State is label, new, complete, syncing, witness or replaced.
+	// State is label, new, complete, syncing, witness, replaced or unavailable.
 	State     string `json:"state"`
 	View      string `json:"view"`
 	MinCopies int    `json:"min_copies"`

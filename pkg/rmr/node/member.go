@@ -59,9 +59,9 @@ type member struct {
 	labelled  bool // made on a label by this process; the node's claim guards it
 }
 
-// newMember starts a member. lost says that the disk has failed a flush which the
-// store has not recorded.
-func newMember(n *Node, d Disk, s *store.Store, lost bool) (*member, error) {
+// newMember starts a member. failedFlush says that the disk has failed a flush
+// which the store has not recorded.
+func newMember(n *Node, d Disk, s *store.Store, failedFlush bool) (*member, error) {
 	meta, err := loadMetadata(s)
 	if err != nil {
 		return nil, err
@@ -75,7 +75,7 @@ func newMember(n *Node, d Disk, s *store.Store, lost bool) (*member, error) {
 	m := connectParts(n, d, meta)
 	m.mon.Lock()
 	defer m.mon.Unlock()
-	if err := m.recordDamage(lost); err != nil {
+	if err := m.recordDamage(failedFlush); err != nil {
 		return nil, err
 	}
 	if s.Header().Checksums {
@@ -139,7 +139,7 @@ func connectParts(n *Node, d Disk, meta *metadata) *member {
 // recordDamage makes durable what was found wrong when the store was opened. The
 // intent map goes first and the damaged maps last, so that a crash in between
 // leaves the damage to be found again.
-func (m *member) recordDamage(lost bool) error {
+func (m *member) recordDamage(failedFlush bool) error {
 	if m.meta.store.Lost() {
 		// The disk goes on showing that until a gateway has the member healed.
 		m.durable.distrustData()
@@ -147,7 +147,7 @@ func (m *member) recordDamage(lost bool) error {
 		return nil
 	}
 	damaged := m.meta.store.Damaged()
-	if !damaged && !lost {
+	if !damaged && !failedFlush {
 		return nil
 	}
 	if damaged {
@@ -217,8 +217,8 @@ func (m *member) stop() error {
 	return err
 }
 
-// user names the gateway that holds this member, if any. The caller does not hold the lock.
-func (m *member) user() string {
+// holderName names the gateway that holds this member, if any. The caller does not hold the lock.
+func (m *member) holderName() string {
 	m.mon.Lock()
 	defer m.mon.Unlock()
 	return m.holder.name(m.mon.rt.Now())

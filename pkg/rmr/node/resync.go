@@ -11,7 +11,7 @@ import (
 // maxClaim bounds the chunks that one fetch keeps writes from.
 const maxClaim = 8192
 
-// resync is the bookkeeping of one spell of syncing, from a join until the own map is
+// resync is the bookkeeping of one period of syncing, from a join until the own map is
 // empty or the member is unjoined. It does no I/O.
 type resync struct {
 	pending *bitmap.Bitmap // chunks that are yet to be fetched

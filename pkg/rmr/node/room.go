@@ -39,7 +39,7 @@ func (n *Node) room(req *wire.RoomQuery) (wire.Message, error) {
 			largest = m.meta.store.LargestGrowth
 		}
 		return m.serve(func() (wire.Message, error) {
-			return m.control.aside(func() (wire.Message, error) { return roomOn(m.disk, largest) })
+			return m.control.runBlocking(func() (wire.Message, error) { return roomOn(m.disk, largest) })
 		})
 	}
 	if d := n.stores.label(req.Name); d != nil {

@@ -145,7 +145,7 @@ func (n *Node) command(m *member, req *wire.Command) (wire.Message, error) {
 		return nil, errors.New("this node takes no commands")
 	}
 	return m.serve(func() (wire.Message, error) {
-		return m.control.aside(func() (wire.Message, error) {
+		return m.control.runBlocking(func() (wire.Message, error) {
 			data, err := n.cfg.OnCommand(m.meta.name, req.Data)
 			return &wire.Command{Data: data}, err
 		})

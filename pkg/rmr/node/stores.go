@@ -86,7 +86,7 @@ func (n *Node) Detach(pool string, force bool) error {
 	if m == nil {
 		return fmt.Errorf("pool %s: %w on this node", pool, ErrNoStore)
 	}
-	if holder := m.user(); holder != "" && !force {
+	if holder := m.holderName(); holder != "" && !force {
 		return fmt.Errorf("pool %s: gateway %s is using this store; disable or remove the member first", pool, holder)
 	}
 	n.stores.remove(m)

@@ -50,7 +50,7 @@ func (u *upgrader) addTable(view wire.ViewID, req *wire.Upgrade) error {
 		return err
 	}
 	err := u.durable.tryCommit(func() *store.Commit { return u.meta.store.PrepareUpgrade(u.meta.encodeState(), u.meta.count) })
-	if err := u.durable.insist(err); err != nil {
+	if err := u.durable.failIfNoSpace(err); err != nil {
 		return err
 	}
 	u.meta.store.FinishChange()

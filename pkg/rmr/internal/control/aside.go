@@ -21,11 +21,11 @@ type asideKeeper struct {
 	judge *slowJudge
 	views *committer
 
-	lastSpells [wire.MaxMembers + 1]spell
+	lastPeriods [wire.MaxMembers + 1]asidePeriod
 }
 
-// spell is one time that a store has spent aside.
-type spell struct {
+// asidePeriod is one period that a store has spent aside.
+type asidePeriod struct {
 	store wire.ID
 	least time.Duration
 	ended time.Time
@@ -80,15 +80,15 @@ func (k *asideKeeper) setAside() error {
 
 // keepAside ends by letting the recruiter have the member.
 func (k *asideKeeper) keepAside(id int, member survey.Target) {
-	last := k.lastSpells[id]
+	last := k.lastPeriods[id]
 	if last.store != member.Store {
-		last = spell{}
+		last = asidePeriod{}
 	}
 	least := plan.TimeAside(last.least, k.now().Sub(last.ended))
 	t := trial{state: k.state, id: id, member: member, abort: func() bool { return !k.mayStayAside(id, member) }}
 	t.run(k.now().Add(least))
 
-	k.lastSpells[id] = spell{store: member.Store, least: least, ended: k.now()}
+	k.lastPeriods[id] = asidePeriod{store: member.Store, least: least, ended: k.now()}
 	k.aside &^= wire.One(id)
 	k.judge.setSlow(id, "")
 	k.views.news.announce()

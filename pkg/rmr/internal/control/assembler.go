@@ -24,20 +24,20 @@ type assembler struct {
 	watch   *watcher
 	views   *committer
 	joins   *recruiter
-	lookout *lookout
+	standby *standbyTimer
 
-	holders  [wire.MaxMembers + 1]heartbeat
-	tried    time.Time // when an epoch was last asked for
-	hurried  int       // attempts in quick succession
-	forcing  forcing
-	building bool // an attempt has gone beyond its probes
+	holders       [wire.MaxMembers + 1]heartbeat
+	tried         time.Time // when an epoch was last asked for
+	quickAttempts int       // in a row
+	recoveries    recoveries
+	building      bool // an attempt has gone beyond its probes
 
 	predecessor uint64 // the last other gateway that may have served
 	timeline    uint64 // that the clients know, until the pool has served
 }
 
-// forcing is what the assembler knows of recoveries.
-type forcing struct {
+// recoveries is what the assembler knows of recoveries.
+type recoveries struct {
 	from    int // the member from which callers want one, or 0
 	callers int
 	// begun is the source of one whose view some member may have stored, or 0.
@@ -94,7 +94,7 @@ func (a *assembler) try() {
 	if o.blocked {
 		a.awaitNextAttempt()
 	} else if g := a.knowledge(); g.StandsBy() {
-		a.lookout.giveWay()
+		a.standby.giveWay()
 	}
 }
 
@@ -111,11 +111,11 @@ func (a *assembler) awaitNextAttempt() {
 func (a *assembler) pace() {
 	pace := a.Clock.Pace
 	if a.now().Sub(a.tried) > pace/2 {
-		a.hurried = 0
+		a.quickAttempts = 0
 		return
 	}
 	if !a.outage.blocked {
-		a.Tasks.Sleep(min(pace/500<<min(a.hurried, 8), pace/5))
+		a.Tasks.Sleep(min(pace/500<<min(a.quickAttempts, 8), pace/5))
 	}
 }
 
@@ -128,7 +128,7 @@ func (a *assembler) attempt() error {
 	choice := plan.Choose(probed, a.knowledge())
 	a.outage.blocked = choice.Why != nil
 	if choice.Why != nil {
-		return a.heed(choice)
+		return a.holdOff(choice)
 	}
 
 	a.Calls.Blocked = false
@@ -150,7 +150,7 @@ func (a *assembler) attempt() error {
 		return refusal
 	}
 	if d.Why != nil {
-		return a.heed(d)
+		return a.holdOff(d)
 	}
 	// A witness that is there, and was not needed, gets the view in the background.
 	if unasked := probed.Present &^ choice.Asked &^ d.View.Disabled &^ g.Failed; unasked.Has(d.View.Witness) {
@@ -168,8 +168,8 @@ func (a *assembler) tick() {
 	a.Nodes.StartProbes(held)
 }
 
-// heed follows a decision not to go on.
-func (a *assembler) heed(d plan.Decision) error {
+// holdOff follows a decision not to go on.
+func (a *assembler) holdOff(d plan.Decision) error {
 	if d.Outcome == plan.End {
 		a.views.end(a.Errorf("%w", d.Why))
 	}
@@ -197,7 +197,7 @@ func (a *assembler) probe() (*plan.Census, []*survey.Node, error) {
 	g := a.knowledge()
 	a.timeline = g.TimelineAfter(&c.View)
 	if g.StandsBy() {
-		a.lookout.note(&c, g)
+		a.standby.note(&c, g)
 	}
 	for id := range c.Present.All() {
 		if r := c.Reports[id]; r.Holder == "" || g.MayTake(r) {
@@ -215,12 +215,12 @@ func (a *assembler) knowledge() plan.Gateway {
 		ID: a.Gateway, Host: a.cfg.Host, Can: wire.GatewayFeatures.With(a.cfg.CanAlso),
 		Resumed: a.cfg.Resumed, Unflushed: a.data.State().Unflushed, Takeover: a.cfg.Takeover, Attachment: a.cfg.Attachment,
 		LostCache: a.watch.lostCache, Failed: a.outage.failed, Enabled: a.edits.enable,
-		RecoverFrom: a.forcing.from, Recovering: a.forcing.begun,
+		RecoverFrom: a.recoveries.from, Recovering: a.recoveries.begun,
 		Assignee: a.cfg.Assignee, Evict: a.cfg.Evict, Migratable: a.cfg.Migratable,
 		HasClients: a.cfg.HasClients != nil && a.cfg.HasClients(), Timeline: a.timeline,
 	}
 	g.NoteEviction(&a.view)
-	a.lookout.inform(&g)
+	a.standby.inform(&g)
 	if a.served {
 		g.Committed = a.view
 	}
@@ -236,7 +236,7 @@ func (a *assembler) knowledge() plan.Gateway {
 // refusal of the first that has not.
 func (a *assembler) askForEpoch(probed *plan.Census, nodes []*survey.Node, choice plan.Decision) (granted *plan.Census, refusal, err error) {
 	a.tried = a.now()
-	a.hurried++
+	a.quickAttempts++
 	epoch := max(probed.Promised, probed.View.ID.Epoch, a.views.last.Epoch) + 1
 	if choice.Outcome == plan.Recover {
 		epoch = plan.RecoveryEpoch(epoch, a.now().Unix())
@@ -315,7 +315,7 @@ func (a *assembler) build(c *plan.Census, d plan.Decision) error {
 		return err
 	}
 	if forced {
-		a.forcing.begun = d.Source
+		a.recoveries.begun = d.Source
 	}
 	// The source comes last. It is the view's only complete member, so whoever later
 	// finds the view on it may take the view for committed.
@@ -330,12 +330,12 @@ func (a *assembler) build(c *plan.Census, d plan.Decision) error {
 }
 
 func (a *assembler) finish(c *plan.Census, d plan.Decision) {
-	a.forcing.from = 0
-	a.forcing.begun = 0
-	a.forcing.assemblies++
+	a.recoveries.from = 0
+	a.recoveries.begun = 0
+	a.recoveries.assemblies++
 	if d.Recovers {
-		a.forcing.done++
-		a.forcing.last = d.Source
+		a.recoveries.done++
+		a.recoveries.last = d.Source
 	}
 	if d.Loss != nil {
 		a.views.end(a.Errorf("%w", d.Loss))

@@ -74,8 +74,8 @@ func New(s *survey.Survey, cfg Config) *Controller {
 	views := &committer{state: pool, watch: watch, news: &announcer{state: pool, watch: watch}}
 	judge := &slowJudge{state: pool}
 	keeper := &asideKeeper{state: pool, judge: judge, views: views}
-	joins := &recruiter{state: pool, watch: watch, views: views, attendant: &attendant{pool, watch}}
-	assembler := &assembler{state: pool, watch: watch, views: views, joins: joins, lookout: &lookout{state: pool}, timeline: cfg.Timeline}
+	joins := &recruiter{state: pool, watch: watch, views: views, witness: &witnessKeeper{pool, watch}}
+	assembler := &assembler{state: pool, watch: watch, views: views, joins: joins, standby: &standbyTimer{state: pool}, timeline: cfg.Timeline}
 	patrol := &patrol{state: pool}
 	commands := commands{pool, views}
 	c := &Controller{

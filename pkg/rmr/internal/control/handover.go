@@ -42,14 +42,14 @@ func (h *HandOver) Claim(ask func(request []byte) error) {
 			var err error
 			h.Tasks.Unlocked(func() { err = ask(wire.HandOver(h.Gateway)) })
 			if !over() {
-				h.Tasks.Within(h.heed(err, pause), over)
+				h.Tasks.Within(h.takeAnswer(err, pause), over)
 			}
 		}
 	})
 }
 
-// heed acts on the holder's answer, and returns when to ask again.
-func (h *HandOver) heed(answer error, pause time.Duration) time.Duration {
+// takeAnswer acts on the holder's answer, and returns when to ask again.
+func (h *HandOver) takeAnswer(answer error, pause time.Duration) time.Duration {
 	if refused, ok := errors.AsType[*Refused](answer); ok {
 		h.views.end(h.Errorf("%w, %s", plan.ErrHeld, refused.Why))
 		return 0

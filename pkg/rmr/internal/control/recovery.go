@@ -124,7 +124,7 @@ func (r *Recovery) checkSource(from int) error {
 // recovery, and it is called off only when the last of them gives up.
 func (r *Recovery) Recover(ctx context.Context, from int) error {
 	return r.Tasks.Do(func() error {
-		f := &r.assembler.forcing
+		f := &r.assembler.recoveries
 		before := f.done
 		err := r.force(ctx, from)
 		if f.done != before && f.last == from {
@@ -139,7 +139,7 @@ func (r *Recovery) force(ctx context.Context, from int) error {
 	if _, err := r.awaitNeed(ctx, from); err != nil {
 		return err
 	}
-	f := &r.assembler.forcing
+	f := &r.assembler.recoveries
 	if f.from != 0 && f.from != from {
 		return r.Errorf("a recovery from member %d is under way", f.from)
 	}

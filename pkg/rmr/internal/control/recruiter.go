@@ -13,11 +13,11 @@ import (
 // recruiter looks for the members that are out while the pool serves, and has them join.
 type recruiter struct {
 	*state
-	watch     *watcher
-	views     *committer
-	attendant *attendant
+	watch   *watcher
+	views   *committer
+	witness *witnessKeeper
 
-	joining  wire.Set // or being attended
+	joining  wire.Set // or, for the witness, being kept up to date
 	attempts uint64   // numbers the joins, so that a member can refuse a late beginning
 }
 
@@ -68,7 +68,7 @@ func (r *recruiter) start(id int) {
 func (r *recruiter) keepWitness() {
 	id := r.view.Witness
 	if r.wanted().Has(id) && !r.view.WitnessOut {
-		r.attending = r.view.Members[id].Store
+		r.witnessUp = r.view.Members[id].Store
 		r.watch.welcome(id)
 		r.start(id)
 	}
@@ -108,7 +108,7 @@ func (r *recruiter) rejoin(id int) {
 // join brings a member into the serving pool, from one of the complete members.
 func (r *recruiter) join(id int) error {
 	if id == r.view.Witness {
-		return r.attendant.attend(id)
+		return r.witness.keepUpToDate(id)
 	}
 	start := r.view
 	from := (start.Complete &^ r.suspects).First()

@@ -6,21 +6,21 @@
 // Its parts run as tasks of one [task.Group], so each reads as straight-line code
 // under one lock, which the data path never takes. Each part uses only those above it:
 //
-//	state      what all parts read: the view, and whether the pool serves
-//	watcher    polls the active members, and keeps track of those that fail
-//	announcer  draws the status, and logs its changes
-//	committer  changes the view, one change at a time
-//	slowJudge  names the members that are slow
-//	asideKeeper sets a slow member aside, until a trial shows that it keeps up
-//	attendant  keeps the witness up to date
-//	recruiter  finds members that are out; a memberJoin brings one in
-//	lookout    tells a standby which members still hear from the holder
-//	assembler  makes the first view of an epoch
-//	patrol     looks at addresses that no member uses
+//	state         what all parts read: the view, and whether the pool serves
+//	watcher       polls the active members, and keeps track of those that fail
+//	announcer     draws the status, and logs its changes
+//	committer     changes the view, one change at a time
+//	slowJudge     names the members that are slow
+//	asideKeeper   sets a slow member aside, until a trial shows that it keeps up
+//	witnessKeeper keeps the witness up to date
+//	recruiter     finds members that are out; a memberJoin brings one in
+//	standbyTimer  tells a standby which members still hear from the holder
+//	assembler     makes the first view of an epoch
+//	patrol        looks at addresses that no member uses
 //	Members, Settings, Paths, Recovery, Upgrade   an operator's commands
-//	HandOver   asks for the pool, and lets another gateway have it
-//	Layout     keeps the snapshots' layout in the view
-//	Controller starts and ends the rest
+//	HandOver      asks for the pool, and lets another gateway have it
+//	Layout        keeps the snapshots' layout in the view
+//	Controller    starts and ends the rest
 package control
 
 import (
@@ -54,7 +54,7 @@ type state struct {
 	outage    outage   // the assembler's
 	edits     edits    // an operator's
 	closing   bool     // the controller's
-	attending wire.ID  // the attendant's: the store of a witness that is up, or zero
+	witnessUp wire.ID  // the witnessKeeper's: the store of a witness that is up, or zero
 
 	claim     claim  // HandOver's
 	successor uint64 // HandOver's: the gateway for which it is closing, or 0

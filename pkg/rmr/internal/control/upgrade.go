@@ -36,7 +36,7 @@ func (u *Upgrade) Begin(ctx context.Context) (v wire.View, from int64, err error
 		if err := u.askAll(&wire.Upgrade{}); err != nil {
 			return err
 		}
-		from, _ = u.standing()
+		from, _ = u.progress()
 		return nil
 	})
 	return v, from, err
@@ -45,15 +45,15 @@ func (u *Upgrade) Begin(ctx context.Context) (v wire.View, from int64, err error
 // Finish says which members have not summed all their blocks, if any.
 func (u *Upgrade) Finish(ctx context.Context) error {
 	return u.whenSteady(ctx, func() error {
-		if _, unfinished := u.standing(); unfinished != 0 {
+		if _, unfinished := u.progress(); unfinished != 0 {
 			return u.Errorf("the upgrade is not finished on %s; run it again once the pool is healthy, and it goes on from there", unfinished)
 		}
 		return nil
 	})
 }
 
-// standing polls the members, and returns how far all have come.
-func (u *Upgrade) standing() (upgraded int64, unfinished wire.Set) {
+// progress polls the members, and returns how far all have come.
+func (u *Upgrade) progress() (upgraded int64, unfinished wire.Set) {
 	u.Tasks.Each(u.view.Active, func(id int) error {
 		u.views.watch.poll(id, false)
 		return nil

@@ -14,59 +14,59 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rtrs"
 )
 
-// attendant keeps the witness up to date.
-type attendant struct {
+// witnessKeeper keeps the witness up to date.
+type witnessKeeper struct {
 	*state
 	watch *watcher
 }
 
-// attend returns when the witness fails, or with errOvertaken when the pool has gone on without it.
-func (a *attendant) attend(id int) error {
-	to := a.Roster.Target(&a.view, id)
-	epoch := a.view.ID.Epoch
+// keepUpToDate returns when the witness fails, or with errOvertaken when the pool has gone on without it.
+func (k *witnessKeeper) keepUpToDate(id int) error {
+	to := k.Roster.Target(&k.view, id)
+	epoch := k.view.ID.Epoch
 	over := func() bool {
-		v := &a.view
-		return !a.serving || v.ID.Epoch != epoch || a.Roster.Target(v, id) != to || v.Disabled.Has(id)
+		v := &k.view
+		return !k.serving || v.ID.Epoch != epoch || k.Roster.Target(v, id) != to || v.Disabled.Has(id)
 	}
 	defer func() {
-		a.attending = wire.ID{}
-		a.Tasks.Broadcast()
+		k.witnessUp = wire.ID{}
+		k.Tasks.Broadcast()
 	}()
 	var stored wire.ViewID
 	for to.Node != nil && !over() {
-		v := a.view
-		question := survey.Question{Op: wire.OpPoll, Body: &wire.Poll{Gateway: a.Gateway, Members: v.Members}}
+		v := k.view
+		question := survey.Question{Op: wire.OpPoll, Body: &wire.Poll{Gateway: k.Gateway, Members: v.Members}}
 		if stored != v.ID {
 			question = survey.Question{Op: wire.OpInstall, Body: &v}
 		}
 		question.View = v.ID
 		question.Abort = over
-		if err := a.ask(id, to, question); err != nil {
+		if err := k.ask(id, to, question); err != nil {
 			return err
 		}
 		stored = v.ID
-		a.Tasks.WithinAbout(a.Clock.Period, func() bool { return over() || a.view.ID != stored })
+		k.Tasks.WithinAbout(k.Clock.Period, func() bool { return over() || k.view.ID != stored })
 	}
 	return errOvertaken
 }
 
-func (a *attendant) ask(id int, to survey.Target, q survey.Question) error {
+func (k *witnessKeeper) ask(id int, to survey.Target, q survey.Question) error {
 	var health wire.Health
 	q.Answer = &health
-	asked := a.Clock.Tick
+	asked := k.Clock.Tick
 	to.Node.Held = true
-	err := a.Calls.Ask(to, q)
+	err := k.Calls.Ask(to, q)
 	if q.Abort() {
 		return errOvertaken
 	}
 	if err != nil {
 		return err
 	}
-	a.watch.hear(id, &health, asked)
-	if a.attending != to.Store {
-		a.attending = to.Store
-		a.watch.welcome(id)
-		a.Tasks.Broadcast()
+	k.watch.hear(id, &health, asked)
+	if k.witnessUp != to.Store {
+		k.witnessUp = to.Store
+		k.watch.welcome(id)
+		k.Tasks.Broadcast()
 	}
 	return nil
 }
@@ -74,7 +74,7 @@ func (a *attendant) ask(id int, to survey.Target, q survey.Question) error {
 // witnessIsOut reports whether the pool has a witness on which it cannot count.
 func (s *state) witnessIsOut() bool {
 	v := &s.view
-	return v.Witness != 0 && (s.attending != v.Members[v.Witness].Store || v.Disabled.Has(v.Witness))
+	return v.Witness != 0 && (s.witnessUp != v.Members[v.Witness].Store || v.Disabled.Has(v.Witness))
 }
 
 // AddWitness makes a witness's store on a node, and adds it to the pool. For the node that is the

@@ -199,7 +199,7 @@ func CanSpare(v *wire.View, id int, ailing wire.Set) bool {
 }
 
 // TimeAside returns how long a member stays aside at the least, given that time for its
-// last spell, or 0, and how long ago that ended. A slow disk shows only once it takes writes
+// last period aside, or 0, and how long ago that ended. A slow disk shows only once it takes writes
 // again, so a member that is soon slow again stays away four times as long.
 func TimeAside(last, since time.Duration) time.Duration {
 	if last == 0 || since >= forgivenAfter || knockout.Off(knockout.RelapseWaitsLonger) {

@@ -19,11 +19,11 @@ type courier struct {
 
 	woken    bool // the node may have a command
 	handling int
-	answers  []parcel
+	answers  []pendingAnswer
 }
 
-// parcel is an answer, and the store whose member waits for it.
-type parcel struct {
+// pendingAnswer is an answer, and the store whose member waits for it.
+type pendingAnswer struct {
 	store  wire.ID
 	answer *wire.Answer
 }
@@ -84,7 +84,7 @@ func (c *courier) collect() {
 
 func (c *courier) queue(command *wire.Collected, answer *wire.Answer) {
 	answer.Number = command.Number
-	c.answers = append(c.answers, parcel{command.Store, answer})
+	c.answers = append(c.answers, pendingAnswer{command.Store, answer})
 }
 
 func (c *courier) deliver() {

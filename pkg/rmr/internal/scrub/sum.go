@@ -11,7 +11,7 @@ import (
 const stepsPerCheckpoint = 256
 
 // Upgrade is a scrub after which the members sum what it has compared. They skip the
-// ranges in which the copies still differ, since a checksum would vouch for each of them.
+// ranges in which the copies still differ, since a checksum would make each of them pass.
 type Upgrade struct {
 	Scrub
 	steps int

@@ -126,7 +126,7 @@ func (s *state) checkNoRollback() error {
 func (r *Rollback) checkRoom(target *snapindex.Snapshot) error {
 	newest := r.index.Newest()
 	var cells int64
-	for rest := r.grainsOf(0, target.Size); rest.Len() > 0; r.breathe() {
+	for rest := r.grainsOf(0, target.Size); rest.Len() > 0; r.yieldLock() {
 		end, changed := r.index.Changed(rest, target.ID, newest.ID)
 		if changed {
 			cells += r.countUncopied(run{From: rest.From, To: end})

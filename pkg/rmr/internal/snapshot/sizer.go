@@ -250,7 +250,7 @@ func (z *Sizer) growInto(ctx context.Context, size, oldStoreSize int64) error {
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
-		z.breathe()
+		z.yieldLock()
 	}
 	from := z.layout.PoolSize
 	to := min(z.cells.floor*z.layout.Grain, oldStoreSize)

@@ -53,16 +53,16 @@ type state struct {
 	trouble error
 
 	// The turn goes to its takers in order.
-	nextTicket, servedTicket uint64
+	turnsAsked, turnsEnded uint64
 }
 
 // inTurn runs f while no other task changes the index. Only the sweeper does without the turn.
 func (s *state) inTurn(f func() error) error {
-	ticket := s.nextTicket
-	s.nextTicket++
-	s.tasks.Until(func() bool { return s.servedTicket == ticket })
+	ahead := s.turnsAsked
+	s.turnsAsked++
+	s.tasks.Until(func() bool { return s.turnsEnded == ahead })
 	defer func() {
-		s.servedTicket++
+		s.turnsEnded++
 		s.tasks.Broadcast()
 	}()
 	if err := s.tasks.Err(); err != nil {
@@ -141,8 +141,8 @@ func (s *state) pauseForRetry() (again bool) {
 	return !ended && !s.tasks.Stopped()
 }
 
-// breathe lets requests take the lock, between two steps of a long job.
-func (s *state) breathe() { s.tasks.Unlocked(func() {}) }
+// yieldLock lets requests take the lock, between two steps of a long job.
+func (s *state) yieldLock() { s.tasks.Unlocked(func() {}) }
 
 // grainsOf returns the grains that the bytes [from, to) touch.
 func (s *state) grainsOf(from, to int64) run {

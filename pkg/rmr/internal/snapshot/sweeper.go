@@ -64,7 +64,7 @@ func (s *sweeper) tidy() (err error) {
 func (s *sweeper) sweep() {
 	for s.due {
 		s.due = false
-		for rest := s.allGrains(); rest.Len() > 0; s.breathe() {
+		for rest := s.allGrains(); rest.Len() > 0; s.yieldLock() {
 			rest.From = s.index.Sweep(rest, s.layout.Grain, s.cells.release)
 		}
 	}

@@ -58,7 +58,7 @@ func (s *Store) PrepareMaps(mask uint8, count uint64) *Commit {
 	whole := s.invalid
 	var changed uint8
 	for m, b := range s.maps {
-		if s.unsure[m].Load() != nil {
+		if s.unfinished[m].Load() != nil {
 			whole |= 1 << m
 		}
 		if b.Stamp() != s.written[m].stamp {
@@ -75,9 +75,9 @@ func (s *Store) PrepareMaps(mask uint8, count uint64) *Commit {
 	if len(c.blocks) == 0 {
 		return nil
 	}
-	for m := range s.unsure {
+	for m := range s.unfinished {
 		if mask>>m&1 != 0 {
-			s.unsure[m].Store(c)
+			s.unfinished[m].Store(c)
 		}
 	}
 	return c
@@ -205,8 +205,8 @@ func (c *Commit) Write() error {
 	if err := c.writeBlocks(); err != nil {
 		return err
 	}
-	for m := range s.unsure {
-		s.unsure[m].CompareAndSwap(c, nil)
+	for m := range s.unfinished {
+		s.unfinished[m].CompareAndSwap(c, nil)
 	}
 	return nil
 }

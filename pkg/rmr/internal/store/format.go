@@ -53,7 +53,7 @@ func Format(d Disk, h Header, state []byte) (*Store, error) {
 // supplant zeroes the old maps, and notes the place of the new ones in the label or,
 // without one, in a blank mark. Whenever it is interrupted, the next Format can tell
 // where maps may lie, which must not come to show in its data.
-func (s *Store) supplant(old survey) error {
+func (s *Store) supplant(old superCopies) error {
 	isLabel := old.verdict == nil && old.super.Size == 0
 	empty := errors.Is(old.verdict, ErrNoStore) && old.agree && old.readErr == nil
 	if !isLabel && !empty {
@@ -79,7 +79,7 @@ func (s *Store) supplant(old survey) error {
 	return err
 }
 
-func zeroMaps(d Disk, old survey, next area) error {
+func zeroMaps(d Disk, old superCopies, next area) error {
 	from, to := old.super.dataEnd(), min(old.super.reach, old.diskSize)
 	if old.super.Size == 0 {
 		from = old.super.area.off
@@ -112,7 +112,7 @@ func zeroTable(d Disk, table SumPlace) error {
 
 // markBlank leaves a blank mark, which remembers the old layout, in the worse copy
 // and no superblock in the other.
-func markBlank(d Disk, old survey) error {
+func markBlank(d Disk, old superCopies) error {
 	mark := superblock{area: area{off: DataOffset}, reach: DataOffset}
 	if old.super.reach > 0 {
 		mark = old.super

@@ -54,7 +54,7 @@ const (
 	knownFeatures = ViewHasNeeds
 )
 
-// Disk is the part of rmr.Disk that the format needs.
+// Disk is the part of node.Disk that the format needs.
 type Disk interface {
 	ReadAt(p []byte, off int64) error
 	WriteDurable(p []byte, off int64) error
@@ -108,9 +108,9 @@ type Store struct {
 	inUse    bool     // says the next state record
 	summed   int64    // in the next state record
 
-	// unsure holds the latest commit of each map until it has succeeded. One that is
+	// unfinished holds the latest commit of each map until it has succeeded. One that is
 	// prepared meanwhile cannot build on it, and takes the map whole.
-	unsure [NumMaps]atomic.Pointer[Commit]
+	unfinished [NumMaps]atomic.Pointer[Commit]
 
 	writing atomic.Bool // a commit has its turn
 

@@ -162,8 +162,8 @@ func (sb *superblock) layoutPossible() bool {
 	return placed && sized && a.end() <= sb.reach && sb.summed >= 0 && sb.CoarseShift <= maxCoarseShift
 }
 
-// survey is what the two copies of the superblock hold.
-type survey struct {
+// superCopies is what the two copies of the superblock hold.
+type superCopies struct {
 	diskSize int64
 	super    superblock // the newest; without a store, what a blank mark says of the last one
 	worse    int        // the copy that super did not come from
@@ -172,7 +172,7 @@ type survey struct {
 	readErr  error // of a copy that could not be read
 }
 
-func readSupers(d Disk) (v survey, err error) {
+func readSupers(d Disk) (v superCopies, err error) {
 	v.diskSize, err = d.Size()
 	if err != nil {
 		return v, err
@@ -191,7 +191,7 @@ func readSupers(d Disk) (v survey, err error) {
 	return v, nil
 }
 
-func (v *survey) judge(copies [2][]byte) {
+func (v *superCopies) judge(copies [2][]byte) {
 	v.agree = bytes.Equal(copies[0], copies[1])
 	v.verdict = ErrNoStore
 	found, blank := false, false
@@ -231,7 +231,7 @@ func (v *survey) judge(copies [2][]byte) {
 }
 
 // take believes the superblock in copy i.
-func (v *survey) take(sb superblock, i int) {
+func (v *superCopies) take(sb superblock, i int) {
 	v.super = sb
 	v.worse = 1 - i
 }

@@ -27,14 +27,14 @@ type Inventory struct {
 	link *link.Link
 }
 
-// stocktaker takes inventories. Its methods release the lock while they wait.
-type stocktaker struct {
+// inventoryTaker takes inventories. Its methods release the lock while they wait.
+type inventoryTaker struct {
 	tasks   *task.Group
 	timeout time.Duration
 	pools   []string // to ask a node of release 1 for
 }
 
-func (t stocktaker) take(inv *Inventory) {
+func (t inventoryTaker) take(inv *Inventory) {
 	// An RDMA connection can take long to register its memory. The first call reports a failure.
 	_ = inv.link.Connect(&t.tasks.Monitor, time.Minute, t.tasks.Stopped)
 	err := t.readPages(inv)
@@ -47,7 +47,7 @@ func (t stocktaker) take(inv *Inventory) {
 	}
 }
 
-func (t stocktaker) readPages(inv *Inventory) error {
+func (t inventoryTaker) readPages(inv *Inventory) error {
 	var query wire.ListQuery
 	for range maxPages {
 		var page wire.ListPage
@@ -64,7 +64,7 @@ func (t stocktaker) readPages(inv *Inventory) error {
 	return fmt.Errorf("it has more than %d stores, which is too many to list", maxPages*wire.MaxListed)
 }
 
-func (t stocktaker) probePools(inv *Inventory) error {
+func (t inventoryTaker) probePools(inv *Inventory) error {
 	for _, name := range t.pools {
 		var report wire.Report
 		err := t.ask(inv, wire.OpProbe, &wire.Probe{Name: name}, &report)
@@ -79,7 +79,7 @@ func (t stocktaker) probePools(inv *Inventory) error {
 	return nil
 }
 
-func (t stocktaker) ask(inv *Inventory, op wire.Op, body, answer wire.Message) error {
+func (t inventoryTaker) ask(inv *Inventory, op wire.Op, body, answer wire.Message) error {
 	return inv.link.Do(&t.tasks.Monitor, &link.Call{
 		Header: wire.Header{Op: op}, Body: body, Answer: answer, Timeout: t.timeout, Abort: t.tasks.Stopped,
 	})

@@ -135,7 +135,7 @@ func (l *lister) dial(addr string) {
 func (l *lister) takeInventories() {
 	fresh := l.dialled[l.taken:]
 	l.taken = len(l.dialled)
-	taker := stocktaker{tasks: l.tasks, timeout: l.Timeout, pools: l.Names}
+	taker := inventoryTaker{tasks: l.tasks, timeout: l.Timeout, pools: l.Names}
 	for _, inv := range fresh {
 		if inv.Err == nil {
 			l.tasks.Go(func() { taker.take(inv) })
