@@ -126,7 +126,8 @@ func (c *checkedData) readWith(p []byte, off int64, treat func(*blocks) error) e
 		if err := c.raw.readOrLocate(p, off); err != nil {
 			return err
 		}
-		if c.verify(p, off) {
+		good := c.verify(p, off)
+		if good {
 			return nil
 		}
 	}

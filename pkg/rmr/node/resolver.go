@@ -50,7 +50,8 @@ func (r *resolver) resolveOne(chunk, limit int64, why urgency) error {
 	shift := r.meta.shift
 	stale := r.unsure.stale.Get(chunk)
 	off := chunk << shift
-	runEnd := min(min(limit, r.unsure.unresolved.NextClear(chunk))<<shift, r.meta.shape.Size)
+	limit = min(limit, r.unsure.unresolved.NextClear(chunk))
+	runEnd := min(limit<<shift, r.meta.shape.Size)
 	done := span{chunk, chunk + 1}
 	err := r.mon.unlocked(func() error {
 		if holes := r.holesAt(off, runEnd); holes > 0 {

@@ -131,7 +131,11 @@ func (ss *sessions) stopAwaiting(p *permit) {
 		return
 	}
 	node.awaited = slices.DeleteFunc(node.awaited, func(other *permit) bool { return other == p })
-	for i := slices.IndexFunc(node.line, node.admits); i >= 0; i = slices.IndexFunc(node.line, node.admits) {
+	for {
+		i := slices.IndexFunc(node.line, node.admits)
+		if i < 0 {
+			break
+		}
 		next := node.line[i]
 		node.line = slices.Delete(node.line, i, i+1)
 		ss.grant(node, next)

@@ -153,7 +153,8 @@ func (a *assembler) attempt() error {
 		return a.holdOff(d)
 	}
 	// A witness that is there, and was not needed, gets the view in the background.
-	if unasked := probed.Present &^ choice.Asked &^ d.View.Disabled &^ g.Failed; unasked.Has(d.View.Witness) {
+	unasked := probed.Present &^ choice.Asked &^ d.View.Disabled &^ g.Failed
+	if unasked.Has(d.View.Witness) {
 		d.View.WitnessOut = false
 	}
 	return a.build(granted, d)

@@ -48,7 +48,8 @@ func (c *committer) endTurn() {
 // change commits the views that step returns, until it returns the one that it was
 // given. After a failure it goes on from whichever view holds then.
 func (c *committer) change(ctx context.Context, step func(wire.View) (wire.View, error)) error {
-	for done := false; !done; {
+	done := false
+	for !done {
 		err := c.inTurn(ctx, func() error {
 			next, err := step(c.view)
 			if err != nil {

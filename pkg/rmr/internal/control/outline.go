@@ -12,7 +12,8 @@ func (s *state) outline() *survey.Picture {
 		Up: s.view.Active &^ s.suspects, Maintenance: s.view.Disabled &^ s.edits.enable,
 	}
 	p.Shape.Pool = s.Nodes.Pool()
-	if !s.serving || !s.witnessIsOut() && !s.view.WitnessOut {
+	witnessIsIn := !s.witnessIsOut() && !s.view.WitnessOut
+	if !s.serving || witnessIsIn {
 		p.Up |= s.view.Witnesses() &^ s.view.Disabled
 	}
 	if !s.serving {

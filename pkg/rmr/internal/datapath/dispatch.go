@@ -30,7 +30,8 @@ func (p *Path) dispatch(b *sched.Batch) {
 	}
 	q := &p.queue
 	for i := 0; i < len(q.blocked); {
-		switch p.startPieces(q.blocked[i], q.blocked[:i], b) {
+		stop := p.startPieces(q.blocked[i], q.blocked[:i], b)
+		switch stop {
 		case noObstacle:
 			p.release(q.takeBlocked(i))
 		case noSlot:

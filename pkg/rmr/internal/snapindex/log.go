@@ -84,7 +84,8 @@ func (l Log) Append(records Records, random func() uint64) (next Log, blocks []b
 		b.durable = l.Length
 	}
 	blocks = make([]byte, 0, len(records)*BlockSize)
-	for _, b.records = range records {
+	for _, payload := range records {
+		b.records = payload
 		b.id = random()
 		b.previous = l.last
 		b.position = l.Length

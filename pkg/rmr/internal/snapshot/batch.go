@@ -75,7 +75,8 @@ func (b *batch) dataOf(from, to int) []byte {
 // read reads the items that have been added since the last call.
 func (b *batch) read() error {
 	first := len(b.items) - b.unread()
-	*b.buffer = slices.Grow(*b.buffer, b.unread()*int(b.layout.Grain))[:len(b.items)*int(b.layout.Grain)]
+	length := len(b.items) * int(b.layout.Grain)
+	*b.buffer = slices.Grow(*b.buffer, length-len(*b.buffer))[:length]
 	var reads []*datapath.Request
 	for from, to := first, first; from < len(b.items); from = to {
 		for to < len(b.items) && b.items[to].source-b.items[from].source == int64(to-from) {

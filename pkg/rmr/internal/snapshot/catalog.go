@@ -192,7 +192,9 @@ func (c *Catalog) Summary() (s Summary) {
 	s.Known = true
 	s.Count = len(c.index.Snapshots)
 	s.Used = c.index.Cells * c.layout.Grain
-	s.Fullness = max(float64(s.Used)/float64(max(c.layout.Space, 1)), float64(c.index.Markers)/float64(max(markerLimit(&c.layout), 1)))
+	ofBudget := float64(s.Used) / float64(max(c.layout.Space, 1))
+	ofIndex := float64(c.index.Markers) / float64(max(markerLimit(&c.layout), 1))
+	s.Fullness = max(ofBudget, ofIndex)
 	s.Ledger = c.index.Ledger
 	s.RollingBackTo = target.Name
 	return s

@@ -33,7 +33,9 @@ type checkpoint struct {
 
 func (j *journal) startCheckpointIfDue() {
 	f := &j.file
-	due := f.Length-f.Checkpoint > max(f.Checkpoint, minCommitBlocks) || f.Length > f.capacity()*3/4-reserveBlocks/2
+	mostlyCommits := f.Length-f.Checkpoint > max(f.Checkpoint, minCommitBlocks)
+	nearlyFull := f.Length > f.capacity()*3/4-reserveBlocks/2
+	due := mostlyCommits || nearlyFull
 	if j.next != nil || !due || f.Length < j.notBefore {
 		return
 	}

@@ -180,7 +180,10 @@ func (c *copier) add(r *round, grains run, p purpose) (end int64) {
 func (c *copier) copyAhead(r *round) {
 	ahead := min(c.streak.Len()/aheadShare, snapindex.SectionGrains)
 	plenty := 2 * batchBytes / c.layout.Grain
-	if r.unread() == 0 || r.ahead || ahead == 0 || c.index.Rollback != 0 || min(c.freeCells(), c.freeMarkers()) < plenty {
+	if r.unread() == 0 || r.ahead || ahead == 0 {
+		return
+	}
+	if c.index.Rollback != 0 || min(c.freeCells(), c.freeMarkers()) < plenty {
 		return
 	}
 	r.ahead = true
@@ -218,7 +221,8 @@ func (s *state) extent(off, limit int64) (length int64, hole bool, err error) {
 var errRoomMade = errors.New("a snapshot has made room")
 
 func (c *copier) save(r *round) error {
-	if fits := c.skipExcess(r); !fits && c.sweeper.mayMakeRoom() {
+	fits := c.skipExcess(r)
+	if !fits && c.sweeper.mayMakeRoom() {
 		return c.makeRoom("the snapshot space was full")
 	}
 	err := r.store(c.journal, (*snapindex.Records).Copied)

@@ -65,7 +65,8 @@ func (g *gate) tryToPass(h *held, earlier []*held, b *sched.Batch) (passed bool)
 	if g.mustWait(h.Request, earlier) {
 		return false
 	}
-	if g.isHarmless(h) {
+	needsCopy := g.findNeed(h)
+	if !needsCopy {
 		g.send(h.Request, b)
 		return true
 	}
@@ -108,17 +109,18 @@ func dependsOnAny(r *datapath.Request, earlier []*held) bool {
 	return false
 }
 
-func (g *gate) isHarmless(h *held) bool {
+// findNeed fills in the need of a request, and reports whether a grain must be copied for it.
+func (g *gate) findNeed(h *held) (needsCopy bool) {
 	switch {
 	case len(g.index.Snapshots) == 0, !h.Op.Changes(),
 		h.Op == datapath.Zero && knockout.Off(knockout.ZeroingCopies),
 		h.Op == datapath.Trim && knockout.Off(knockout.TrimSparesSnapshots):
-		return true
+		return false
 	}
 	h.from = max(h.Offset, 0)
 	h.to = h.Offset + h.Length
 	h.zeroes = h.Op == datapath.Zero
-	return g.nextToCopy(&h.need).Len() == 0
+	return g.nextToCopy(&h.need).Len() > 0
 }
 
 // trimCopied trims only what the snapshots can do without. Otherwise a trim of a file system's

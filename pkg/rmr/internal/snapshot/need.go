@@ -25,7 +25,8 @@ func (s *state) endangered(n *need) run {
 	return run{From: max(n.safe, grains.From), To: grains.To}
 }
 
-// nextToCopy returns some grains that a need is waiting for, or an empty run.
+// nextToCopy returns some grains that a need is waiting for, or an empty run. It moves the
+// need past those that are safe.
 func (s *state) nextToCopy(n *need) run {
 	grains := s.endangered(n)
 	if grains.Len() == 0 {

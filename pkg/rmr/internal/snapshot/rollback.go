@@ -126,12 +126,13 @@ func (s *state) checkNoRollback() error {
 func (r *Rollback) checkRoom(target *snapindex.Snapshot) error {
 	newest := r.index.Newest()
 	var cells int64
-	for rest := r.grainsOf(0, target.Size); rest.Len() > 0; r.yieldLock() {
+	for rest := r.grainsOf(0, target.Size); rest.Len() > 0; {
 		end, changed := r.index.Changed(rest, target.ID, newest.ID)
 		if changed {
 			cells += r.countUncopied(run{From: rest.From, To: end})
 		}
 		rest.From = end
+		r.yieldLock()
 	}
 	for off := target.Size; off < newest.Size; {
 		length, hole, err := r.extent(off, min(newest.Size-off, math.MaxInt32+1))
@@ -238,7 +239,8 @@ func (r *Rollback) carryOut(job *rollingBack) error {
 func (r *Rollback) step(job *rollingBack, rest run) (next int64, err error) {
 	target := &job.target
 	var reads, changes []*datapath.Request
-	for looks, size := 0, int64(0); rest.Len() > 0 && looks < maxRollbackLooks && size < batchBytes; looks++ {
+	var size int64
+	for looks := 0; rest.Len() > 0 && looks < maxRollbackLooks && size < batchBytes; looks++ {
 		end, changed := r.index.Changed(rest, target.ID, snapindex.Future)
 		if changed {
 			var zeros bool

@@ -53,19 +53,22 @@ func (s *sweeper) start() {
 	})
 }
 
-func (s *sweeper) tidy() (err error) {
-	for again := true; again; again = s.due {
+func (s *sweeper) tidy() error {
+	for {
 		s.sweep()
-		err = s.trim()
+		err := s.trim()
+		if !s.due {
+			return err
+		}
 	}
-	return err
 }
 
 func (s *sweeper) sweep() {
 	for s.due {
 		s.due = false
-		for rest := s.allGrains(); rest.Len() > 0; s.yieldLock() {
+		for rest := s.allGrains(); rest.Len() > 0; {
 			rest.From = s.index.Sweep(rest, s.layout.Grain, s.cells.release)
+			s.yieldLock()
 		}
 	}
 }

@@ -45,13 +45,16 @@ func (c *Caller) Ask(to Target, q Question) error {
 		Timeout: c.clock.Timeout - forProbe, Abort: abort,
 		Extend: func() bool {
 			extensions++
-			return extensions < link.MaxExtensions && c.isWorking(to.Node, sent, forProbe, abort)
+			if extensions >= link.MaxExtensions {
+				return false
+			}
+			return c.checkProgress(to.Node, sent, forProbe, abort)
 		},
 	})
 }
 
-// isWorking looks for a sign that a node is slow with a call from tick sent, and not stuck.
-func (c *Caller) isWorking(n *Node, sent int64, timeout time.Duration, abort func() bool) bool {
+// checkProgress looks for a sign that a node is slow with a call from tick sent, and not stuck.
+func (c *Caller) checkProgress(n *Node, sent int64, timeout time.Duration, abort func() bool) (working bool) {
 	queueMoved := n.Activity.QueueMoved(sent)
 	if queueMoved > sent+1 && c.clock.Tick-queueMoved < c.clock.Patience {
 		return true // it works through a backlog, and a probe would queue up too

@@ -130,7 +130,9 @@ func (r *Roster) found(c *plan.Census, id int, at *Node) {
 func (r *Roster) missed(id int, recorded *wire.Member) {
 	m := &r.Members[id]
 	// A node that is merely silent may still have the store. Any other has lost it.
-	if last := m.Node; last == nil || last.Store != recorded.Store || last.report != nil || last.lacksStore() {
+	last := m.Node
+	merelySilent := last != nil && last.Store == recorded.Store && last.report == nil && !last.lacksStore()
+	if !merelySilent {
 		m.Node = r.nodes.Near(recorded.Addr)
 	}
 	if m.Node != nil {
@@ -147,9 +149,12 @@ func (r *Roster) missed(id int, recorded *wire.Member) {
 func (r *Roster) CheckAddresses(v *wire.View, ids wire.Set) {
 	for id := range ids.All() {
 		recorded := v.Members[id]
-		obsolete := !isRecorded(v, r.Address(v, id)) && !r.isAt(recorded)
+		findable := isRecorded(v, r.Address(v, id))
+		if !findable {
+			findable = r.probeRecorded(recorded)
+		}
 		r.Members[id].ObsoleteAddr = ""
-		if obsolete {
+		if !findable {
 			r.Members[id].ObsoleteAddr = recorded.Addr
 		}
 	}
@@ -160,7 +165,8 @@ func isRecorded(v *wire.View, addr string) bool {
 	return slices.ContainsFunc(v.Members[:], func(m wire.Member) bool { return m.Addr != "" && SameNode(m.Addr, addr) })
 }
 
-func (r *Roster) isAt(m wire.Member) bool {
+// probeRecorded reports whether a member answers at its recorded address.
+func (r *Roster) probeRecorded(m wire.Member) (found bool) {
 	calls := r.nodes.calls
 	var report *wire.Report
 	err := r.nodes.Briefly(m.Addr, func(n *Node) (err error) {

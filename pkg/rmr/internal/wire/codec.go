@@ -46,7 +46,8 @@ func (c *codec) require(ok bool) { c.bad = c.bad || c.reading && !ok }
 
 func (c *codec) take(n uint64) []byte {
 	if n > uint64(len(c.buf)) {
-		c.bad, c.buf = true, nil
+		c.bad = true
+		c.buf = nil
 		return nil
 	}
 	p := c.buf[:n]
@@ -61,7 +62,8 @@ func (c *codec) uint(v *uint64) {
 	}
 	x, n := binary.Uvarint(c.buf)
 	c.require(n > 0)
-	*v, c.buf = x, c.buf[max(n, 0):]
+	*v = x
+	c.buf = c.buf[max(n, 0):]
 }
 
 func number[T ~int | ~int64 | ~uint8](c *codec, v *T, limit T) {

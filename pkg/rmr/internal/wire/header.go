@@ -91,7 +91,8 @@ var le = binary.LittleEndian
 
 // Put encodes the header. Bytes 6 and 7 are kept for an I/O priority.
 func (h *Header) Put(p *[HeaderLen]byte) {
-	p[0], p[1] = Version, byte(h.Op)
+	p[0] = Version
+	p[1] = byte(h.Op)
 	le.PutUint16(p[2:], uint16(h.Flags))
 	le.PutUint32(p[4:], uint32(h.Slot))
 	*(*ID)(p[8:]) = h.Store

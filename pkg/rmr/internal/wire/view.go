@@ -234,5 +234,7 @@ func (v *View) codeFixed(c *codec) {
 	c.size(&v.Sync.Rate)
 	number(c, &v.Sync.Depth, MaxSyncDepth)
 	c.flag(&v.Sync.Paused)
-	c.require(v.ID.IsZero() || v.W > 0 && v.Complete != 0 && v.Complete&^v.Active == 0 && v.Active&^v.All() == 0)
+	canServe := v.W > 0 && v.Complete != 0
+	setsNest := v.Complete&^v.Active == 0 && v.Active&^v.All() == 0
+	c.require(v.ID.IsZero() || canServe && setsNest)
 }
