@@ -12,15 +12,15 @@ import (
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/sums"
 )
 
-// blockMask has a bit for each block of a piece.
-type blockMask uint32
+// blockMask has a bit for each block of a piece, and for the further one that an unaligned piece touches.
+type blockMask uint64
 
 func (m blockMask) has(i int) bool { return m>>i&1 != 0 }
 
 func (m blockMask) all() iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for rest := m; rest != 0; rest &= rest - 1 {
-			if !yield(bits.TrailingZeros32(uint32(rest))) {
+			if !yield(bits.TrailingZeros64(uint64(rest))) {
 				return
 			}
 		}
@@ -46,6 +46,8 @@ type blocks struct {
 	unstored blockMask
 	// leftToScrub blocks have lost their sums, and no peer has spoken for or against them.
 	leftToScrub blockMask
+	// pinned blocks are recorded as bad only for the time of a rewrite, and are not reported so.
+	pinned blockMask
 	// replaced is the bytes of a single block that a partial write is about to change.
 	replaced span
 }
@@ -153,7 +155,7 @@ var errWrongSum = errors.New("the checksum is wrong")
 
 // errorAt names the first of some failing blocks, so that an operator can overwrite it.
 func (b *blocks) errorAt(failing blockMask) error {
-	i := bits.TrailingZeros32(uint32(failing))
+	i := bits.TrailingZeros64(uint64(failing))
 	if b.unreadable.has(i) {
 		return b.readErr
 	}
@@ -227,9 +229,11 @@ func (b *blocks) record(entries []store.SumEntry) error {
 
 func (b *blocks) noteChanges(entries []store.SumEntry) {
 	for i, e := range entries {
-		if e.State == store.Bad {
+		switch {
+		case b.pinned.has(i):
+		case e.State == store.Bad:
 			b.data.bad.list(b.offset(i))
-		} else if b.entries[i].State == store.Bad {
+		case b.entries[i].State == store.Bad:
 			b.data.bad.noteMended(b.offset(i))
 		}
 	}

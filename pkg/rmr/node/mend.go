@@ -166,7 +166,7 @@ func (b *blocks) overwrite(i int, good []byte) error {
 	restored := b.unreadable.has(i) && store.SumOf(good) == b.entries[i].Sum
 	b.unreadable &^= 1 << i
 	if restored {
-		if err := b.pinSums(1 << i); err != nil {
+		if err := b.pinSums(1<<i, b.entries); err != nil {
 			return err
 		}
 	}

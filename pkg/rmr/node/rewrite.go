@@ -4,10 +4,13 @@ package node
 // for long. A power cut can leave garbage in a sector that is being written. The block is then
 // within the intent map, where it would pass for a good write whose sum was lost, unless an
 // alternate could tell. So a rewrite leaves alone what the disk holds already, and first records
-// as bad each block that is to keep its sum. After a crash such a block matches that sum, or fails.
+// as bad each block that is to keep its sum, or has had none. After a crash such a block matches
+// the sum, or fails.
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/knockout"
@@ -38,34 +41,49 @@ func (b *blocks) rewrite(p []byte, off int64, next []store.SumEntry) error {
 	if len(part) == 0 {
 		return nil
 	}
+	if err := b.data.raw.reserve(at, int64(len(part))); err != nil {
+		return err
+	}
 	written := sums.SpanOf(at, int64(len(part)))
 	var restored blockMask
 	for i := written.From - b.span.From; i < written.To-b.span.From; i++ {
-		if next[i] == b.entries[i] {
+		if restores(b.entries[i], next[i]) {
 			restored |= 1 << i
 		}
 	}
-	if err := b.pinSums(restored); err != nil {
+	unpinned := slices.Clone(b.entries)
+	if err := b.pinSums(restored, next); err != nil {
 		return err
 	}
-	return b.data.raw.write(part, at, true)
+	err := b.data.raw.write(part, at, true)
+	if errors.Is(err, errNoSpace) {
+		return cmp.Or(b.record(unpinned), err) // A file system that copies on write refuses only now.
+	}
+	return err
 }
 
-// pinSums durably records some blocks as bad, so that no crash puts their sums in doubt.
-func (b *blocks) pinSums(of blockMask) error {
-	summed := b.inState(of, store.Summed)
-	if summed == 0 || knockout.Off(knockout.RewritePinsSums) {
+// restores reports whether a write gives a block the only sum that is known for it.
+func restores(old, next store.SumEntry) bool {
+	hadNoSum := old.State == store.Unknown || old.State == store.Unsummed
+	return next.State == store.Summed && (old == next || hadNoSum)
+}
+
+// pinSums durably records some blocks as bad, with the sums in right, so that no crash puts those in doubt.
+func (b *blocks) pinSums(of blockMask, right []store.SumEntry) error {
+	of &^= b.inState(of, store.Bad)
+	if of == 0 || knockout.Off(knockout.RewritePinsSums) {
 		return nil
 	}
 	// The data goes first, or a power cut could leave older bytes under these sums.
 	if err := b.data.member.flush(); err != nil {
 		return err
 	}
-	next := slices.Clone(b.entries)
-	for i := range summed.all() {
-		next[i].State = store.Bad
+	b.pinned |= of
+	for i := range of.all() {
+		// It is set here, because a failure to store it keeps the state Bad, which needs the right sum.
+		b.entries[i] = store.SumEntry{Sum: right[i].Sum, State: store.Bad}
 	}
-	return b.recordDurably(next)
+	return b.recordDurably(b.entries)
 }
 
 // withoutHeldEnds returns the part of p, which lies at off, from the first to the last block that

@@ -2,6 +2,7 @@ package node
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 	"syscall"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/rmr-nbd/rmr/internal/sim/simdisk"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/store"
 	"github.com/rmr-nbd/rmr/pkg/rmr/internal/sums"
+	"github.com/rmr-nbd/rmr/pkg/rmr/internal/wire"
 )
 
 // watchWrites lists the blocks of the data that are written from now on. It calls before first.
@@ -28,6 +30,16 @@ func (r *checkedRig) watchWrites(before func(block int64) error) (written *[]int
 		return nil
 	})
 	return written
+}
+
+// demandPinned is watchWrites, and fails the test for a block that is not recorded as bad by then.
+func (r *checkedRig) demandPinned() (written *[]int64) {
+	return r.watchWrites(func(block int64) error {
+		if r.storedState(block) != store.Bad {
+			r.t.Errorf("a crash would excuse garbage in block %d", block)
+		}
+		return nil
+	})
 }
 
 // storedState returns the state that a block's entry would have after a restart.
@@ -56,12 +68,7 @@ func TestARewriteRisksOnlyWhatItMust(t *testing.T) {
 			for _, block := range tc.unreadable {
 				r.medium.SetBad(store.DataOffset+block*store.SumBlock, 1)
 			}
-			written := r.watchWrites(func(block int64) error {
-				if r.storedState(block) != store.Bad {
-					t.Errorf("a crash would excuse garbage in block %d", block)
-				}
-				return nil
-			})
+			written := r.demandPinned()
 			r.must(r.rewrite(data[tc.from:tc.to], tc.from))
 			if !slices.Equal(*written, tc.want) {
 				t.Errorf("it writes blocks %v", *written)
@@ -71,12 +78,64 @@ func TestARewriteRisksOnlyWhatItMust(t *testing.T) {
 					t.Errorf("block %d stays bad", block)
 				}
 			}
+			if report := r.bad.report(); report.Mended != 0 || report.Listed != 0 {
+				t.Errorf("it reports %+v", report)
+			}
 			got := make([]byte, len(data))
 			r.must(r.readUnmended(got, 0))
 			if !bytes.Equal(got, data) {
 				t.Error("the data has changed")
 			}
 		})
+	}
+}
+
+func TestARewritePinsTheLastBlockOfAnUnalignedPiece(t *testing.T) {
+	const last = pieceBlocks
+	r := newCheckedRig(t)
+	data := bytes.Repeat(blockOf("a"), last+1)
+	r.must(r.write(data[:store.SumBlock], 0, true))
+	r.must(r.write(data[store.SumBlock:], store.SumBlock, true))
+	r.peers = "a:good"
+	r.medium.SetBad(store.DataOffset+store.SumBlock, 1)
+	piece := slices.Clone(data[512:][:wire.MaxPiece])
+	r.must(r.withLocked(sums.SpanOf(512, wire.MaxPiece), func(b *blocks) error {
+		r.medium.SetBad(store.DataOffset+last*store.SumBlock, 1)
+		r.demandPinned()
+		return b.rewrite(piece, 512, slices.Clone(b.entries))
+	}))
+	if r.storedState(last) != store.Bad {
+		t.Error("the last block was not pinned")
+	}
+}
+
+func TestARewritePinsABlockWithoutASum(t *testing.T) {
+	for _, state := range []store.SumState{store.Unknown, store.Unsummed} {
+		r := newCheckedRig(t)
+		r.must(r.write(blockOf("a"), 0, true))
+		r.must(r.withLocked(sums.Span{To: 1}, func(b *blocks) error { return b.recordDurably([]store.SumEntry{{State: state}}) }))
+		r.medium.SetBad(store.DataOffset, 1)
+		written := r.demandPinned()
+		r.must(r.rewrite(blockOf("a"), 0))
+		r.must(r.readUnmended(make([]byte, store.SumBlock), 0))
+		if len(*written) != 1 || r.storedState(0) != store.Summed {
+			t.Errorf("from state %d, it writes blocks %v and leaves state %d", state, *written, r.storedState(0))
+		}
+	}
+}
+
+func TestARefusedRewriteLeavesNothingBad(t *testing.T) {
+	r := newCheckedRig(t)
+	data := slices.Concat(blockOf("a"), blockOf("b"), blockOf("c"))
+	r.must(r.write(data, 0, true))
+	r.medium.SetBad(store.DataOffset, 1)
+	r.medium.SetBad(store.DataOffset+2*store.SumBlock, 1)
+	r.watchWrites(func(int64) error { return unchangedError{} })
+	if err := r.rewrite(data, 0); !errors.Is(err, errNoSpace) {
+		t.Fatalf("it returns %v", err)
+	}
+	if report := r.bad.report(); r.storedState(1) != store.Summed || report.Listed != 0 || report.Mended != 0 {
+		t.Errorf("the good block has state %d, and it reports %+v", r.storedState(1), report)
 	}
 }
 
