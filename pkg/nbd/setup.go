@@ -23,7 +23,12 @@ func (s *supervisor) joinAndSetUp(index int) error {
 
 // setUp resumes or connects the device, and makes the first generation.
 func (s *supervisor) setUp(index int) error {
-	devices, err := FindDevices("")
+	// It takes long to inspect hundreds of devices. Only one that is asked for by its index can be in the way.
+	prefix := ""
+	if index == anyIndex {
+		prefix = s.config.ID
+	}
+	devices, err := FindDevices(prefix)
 	if err != nil {
 		return err
 	}

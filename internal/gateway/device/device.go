@@ -80,6 +80,9 @@ func Capable(capability int) bool {
 
 // CheckFree refuses a path that is attached to anything but the pool.
 func CheckFree(path, pool string) error {
+	if path == Auto {
+		return nil
+	}
 	all, err := nbd.FindDevices("")
 	for _, k := range all {
 		if k.Path() != path {
