@@ -43,8 +43,8 @@ func copyAction(c *urfave.Context) error {
 	case c.IsSet("since"):
 		return cli.Usagef("--since needs a snapshot as the source, as in POOL@NAME")
 	}
-	if err := rmr.CheckName(target); err != nil {
-		return cli.Usagef("give POOL@NAME as the source, or a pool as the target: %w", err)
+	if rmr.CheckName(target) != nil {
+		return cli.Usagef("to copy a pool out, take a snapshot and give POOL@NAME as the source; to copy into a pool, give its name as the target, and not %q", target)
 	}
 	return copyIn(c, source, target)
 }

@@ -2,11 +2,13 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/rmr-nbd/rmr/internal/cli"
 	"github.com/rmr-nbd/rmr/internal/gateway"
+	"github.com/rmr-nbd/rmr/pkg/rmr"
 )
 
 func memberCommand() *urfave.Command {
@@ -55,8 +57,17 @@ func syncHint(pool string) string {
 func removeMember(c *urfave.Context, pool string, id int) error {
 	remove := send(c, gateway.RemoveMember, id, fmt.Sprintf("member %d is removed", id))
 	return withGateway(c, pool, func(r gateway.Remote) error {
-		return confirmed(c, givesUp(pool, id, isWitness(c, r, id)), remove)(r)
+		consequence := givesUp(pool, id, isWitness(c, r, id))
+		if leavesOneCopy(latestStatus(c, r), id) {
+			consequence += ", and leaves only one"
+		}
+		return confirmed(c, consequence, remove)(r)
 	})
+}
+
+func leavesOneCopy(s gateway.Status, removed int) bool {
+	copies := s.DataMembers()
+	return len(copies) == 2 && slices.ContainsFunc(copies, func(m rmr.MemberStatus) bool { return m.ID == removed })
 }
 
 func replaceMember(c *urfave.Context, pool string, id int) error {

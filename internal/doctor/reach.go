@@ -80,7 +80,8 @@ func (p Pool) askMembers(ctx context.Context, client *gateway.Client, s rmr.Stat
 			// It has a finding already, with the exact cure.
 		case r.From == 0 && out:
 			findings = append(findings, lack(true, p.subject(fmt.Sprintf("member %d (%s)", r.To, r.Address)), r.Err.Error(),
-				"run `rmr-stord status` on its host; if its store is gone for good, use `rmr-nbd member replace`"))
+				"run `rmr-stord status` on its host; if its store is gone for good, use `rmr-nbd member replace`, "+
+					"or `rmr-nbd recover` if the pool cannot serve without it"))
 		case r.From != 0 && r.Err == nil:
 			findings = append(findings, fine(subject, "reachable"))
 		case r.From != 0 && !out:

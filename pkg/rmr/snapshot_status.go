@@ -58,7 +58,11 @@ func (s *Status) addSnapshots(summary snapshot.Summary, now time.Time) {
 		s.Snapshots.LastDropped = ledger.DroppedAt
 	}
 	if s.Snapshots.DroppedRecently(now) {
-		s.Warnings = append(s.Warnings, fmt.Sprintf("%s (%s)", ledger.LastDrop, ledger.DroppedAt.Format(time.RFC3339)))
+		warning := fmt.Sprintf("%s (%s)", ledger.LastDrop, ledger.DroppedAt.Format(time.RFC3339))
+		if ledger.Dropped > 1 {
+			warning += fmt.Sprintf("; %d have been dropped in all", ledger.Dropped)
+		}
+		s.Warnings = append(s.Warnings, warning)
 	}
 	if s.Snapshots.NearlyFull() {
 		outcome := "the oldest snapshot is dropped"

@@ -237,6 +237,7 @@ func TestFullSnapshotSpace(t *testing.T) {
 		a.expectWarning("snapshot one was dropped, because the snapshot space was full")
 		a.put(0, poolSize)
 		a.check()
+		a.expectWarning("2 have been dropped in all")
 		if dropped := a.pool.Status().Snapshots.Dropped; dropped != 2 {
 			c.Fatalf("%d were dropped", dropped)
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rmr-nbd/rmr/pkg/rtrs/internal/rdma"
@@ -131,7 +132,8 @@ func (a *attempt) connectOnce(scheme Scheme, src netip.Addr, dst netip.AddrPort)
 func (a *attempt) connectAuto(src netip.Addr, dst netip.AddrPort) (transport.Conn, error) {
 	device, err := a.ep.rdma.Route(src, dst.Addr())
 	if err != nil {
-		a.choice = "TCP, because this host cannot use RDMA for it: " + err.Error()
+		cause, _, _ := strings.Cut(err.Error(), "; ") // The advice that follows is for those who have asked for RDMA.
+		a.choice = "TCP, because this host cannot use RDMA for it: " + cause
 		return a.connectIP(SchemeTCP, src, dst)
 	}
 

@@ -42,7 +42,7 @@ func (d *Disk) Misplaced() error {
 	}
 	switch {
 	case d.deleted():
-		return fmt.Errorf("%s has been deleted or replaced; until the store is stopped, its data can be copied from /proc/%d/fd/%d",
+		return fmt.Errorf("%s has been deleted or replaced; if you need its data, do not stop the store before you have copied /proc/%d/fd/%d",
 			d.absPath, os.Getpid(), d.fd)
 	case err == nil:
 		return fmt.Errorf("%s has been replaced by another file, or mounted over; put the store's file back, or unmount what hides it", d.absPath)
