@@ -63,12 +63,15 @@ func (p *program) documents() (lines []string) {
 
 // calls lists the methods and streams of the daemons' control sockets, with their requests and answers.
 func (p *program) calls() (lines []string) {
-	for _, expr := range p.info.Types {
+	for source, expr := range p.info.Types {
 		kind, isNamed := expr.Type.(*types.Named)
 		if !isNamed || expr.Value == nil || kind.TypeArgs().Len() == 0 || kind.Obj().Pkg().Path() != module+"internal/control" {
 			continue
 		}
 		call := fmt.Sprintf("%s: %s", strings.ToLower(kind.Obj().Name()), expr.Value)
+		if strings.Contains(p.positions.Position(source.Pos()).Filename, "/internal/stord/") {
+			call = "node " + call // Both daemons have a status.
+		}
 		lines = append(lines, call)
 		for i, t := range slices.Collect(kind.TypeArgs().Types()) {
 			lines = append(lines, shape(call+[]string{" request", " answer"}[i], t)...)

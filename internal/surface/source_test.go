@@ -45,9 +45,10 @@ func eachSource(t *testing.T, visit func(dir string, file *ast.File)) {
 type program struct {
 	public []*types.Package
 	// private holds the packages outside pkg/, by their folders.
-	private map[string]*types.Package
-	files   []*ast.File // of those
-	info    *types.Info
+	private   map[string]*types.Package
+	files     []*ast.File // of those
+	info      *types.Info
+	positions *token.FileSet
 }
 
 type listedPackage struct {
@@ -63,7 +64,7 @@ func loadProgram(t *testing.T) *program {
 	}
 	positions := token.NewFileSet()
 	compiled := importer.ForCompiler(positions, "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
-	p := &program{private: map[string]*types.Package{}, info: &types.Info{Types: map[ast.Expr]types.TypeAndValue{}}}
+	p := &program{private: map[string]*types.Package{}, info: &types.Info{Types: map[ast.Expr]types.TypeAndValue{}}, positions: positions}
 	for _, l := range listed {
 		dir, ours := strings.CutPrefix(l.ImportPath, module)
 		switch {
