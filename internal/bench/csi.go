@@ -26,10 +26,35 @@ func csi(b *bench) {
 	}
 	b.runInGuest("csi", 30*time.Minute, "-m", "nbd,ext4")
 
-	// The plugin needs the guest for its devices. Its gateway, which does nearly all its work at rest, does not.
+	csiOnHost(b)
+}
+
+// csiOnHost measures what needs no device: the controller, and a gateway, which does nearly all of a plugin's work at rest.
+func csiOnHost(b *bench) {
 	s, _ := b.crowd(csiVolumes)
 	share := b.restingShares(s.daemons[:1])[0]
-	fmt.Printf("\nOn this host, without emulation or devices, a gateway of %d such pools takes %.1f%% of a core at rest.\n", csiVolumes, share)
+
+	host := b.host(b.tmpfs)
+	cluster := csirig.NewCluster(host, b.members(host))
+	var batches []time.Duration
+	for first := 0; first < csiVolumes; first += csiBatch {
+		batches = append(batches, elapsed(func() {
+			for i := range csiBatch {
+				cluster.Create(fmt.Sprint("vol", first+i), csiVolumeSize, csirig.FileSystem("ext4"))
+			}
+		}))
+	}
+
+	g := grid{{"on this host, without emulation or devices", "measured", "target"}}
+	g.add(fmt.Sprintf("share of a core at rest, of a gateway of %d pools", csiVolumes), fmt.Sprintf("%.1f%%", share), restVerdict(share))
+	g.add(fmt.Sprintf("creating the first %d volumes", csiBatch), millis(batches[0]), "")
+	g.add(fmt.Sprintf("creating the last %d", csiBatch), millis(batches[len(batches)-1]), "")
+	fmt.Println()
+	g.print()
+}
+
+func restVerdict(share float64) string {
+	return verdict(fmt.Sprintf("under %g%%", csiMostShare), share < csiMostShare)
 }
 
 func csiInGuest(b *bench) {
@@ -85,7 +110,7 @@ func csiInGuest(b *bench) {
 	g = grid{{fmt.Sprintf("with %d volumes", csiVolumes), "measured", "target"}}
 	g.add("the last batch's time against the first's", ratio(growth), verdict(fmt.Sprintf("under %g×", csiMostGrowth), growth < csiMostGrowth))
 	g.add("plugin's peak memory", mebibytes(memory), verdict("under "+mebibytes(csiMostMemory), memory < csiMostMemory))
-	g.add("plugin's share of a core at rest", fmt.Sprintf("%.1f%%", share), verdict(fmt.Sprintf("under %g%%", csiMostShare), share < csiMostShare))
+	g.add("plugin's share of a core at rest", fmt.Sprintf("%.1f%%", share), restVerdict(share))
 	g.add("a new plugin has read from every volume after", millis(resume), "")
 	fmt.Println()
 	g.print()
