@@ -21,7 +21,7 @@ import (
 // rewrite is a durable write of the bytes that the other members have.
 func (c *checkedData) rewrite(p []byte, off int64) error {
 	if c.table.Load() == nil {
-		part, at := c.raw.withoutHeldEnds(p, off)
+		part, at := c.raw.withoutHeldEnds(p, off, 0)
 		if len(part) == 0 {
 			return nil
 		}
@@ -37,7 +37,7 @@ func (c *checkedData) rewrite(p []byte, off int64) error {
 
 // rewrite changes the data. next has the entries that the blocks are about to get.
 func (b *blocks) rewrite(p []byte, off int64, next []store.SumEntry) error {
-	part, at := b.data.raw.withoutHeldEnds(p, off)
+	part, at := b.data.raw.withoutHeldEnds(p, off, b.changingSums(next))
 	if len(part) == 0 {
 		return nil
 	}
@@ -62,10 +62,22 @@ func (b *blocks) rewrite(p []byte, off int64, next []store.SumEntry) error {
 	return err
 }
 
+// changingSums returns the blocks that are to get another sum than they have. If the disk shows the
+// new bytes for one of them already, it has not done as it was told, and is not to be believed.
+func (b *blocks) changingSums(next []store.SumEntry) (m blockMask) {
+	for i, old := range b.entries {
+		if hasSum(old) && old.Sum != next[i].Sum {
+			m |= 1 << i
+		}
+	}
+	return m
+}
+
+func hasSum(e store.SumEntry) bool { return e.State == store.Summed || e.State == store.Bad }
+
 // restores reports whether a write gives a block the only sum that is known for it.
 func restores(old, next store.SumEntry) bool {
-	hadNoSum := old.State == store.Unknown || old.State == store.Unsummed
-	return next.State == store.Summed && (old == next || hadNoSum)
+	return next.State == store.Summed && (old == next || !hasSum(old))
 }
 
 // pinSums durably records some blocks as bad, with the sums in right, so that no crash puts those in doubt.
@@ -86,9 +98,9 @@ func (b *blocks) pinSums(of blockMask, right []store.SumEntry) error {
 	return b.recordDurably(b.entries)
 }
 
-// withoutHeldEnds returns the part of p, which lies at off, from the first to the last block that
-// the disk cannot read or has otherwise. One write then does, which is taken or refused as a whole.
-func (a dataArea) withoutHeldEnds(p []byte, off int64) (part []byte, at int64) {
+// withoutHeldEnds returns the part of p, which lies at off, from the first to the last block that the disk
+// cannot read or has otherwise, or that is in changing. One write then does, which is taken or refused as a whole.
+func (a dataArea) withoutHeldEnds(p []byte, off int64, changing blockMask) (part []byte, at int64) {
 	if knockout.Off(knockout.RewriteSparesHeld) {
 		return p, off
 	}
@@ -96,11 +108,11 @@ func (a dataArea) withoutHeldEnds(p []byte, off int64) (part []byte, at int64) {
 	defer buf.Free()
 	end := off + int64(len(p))
 	differing := span{end, end}
-	for from := off; from < end; {
+	for i, from := 0, off; from < end; i++ {
 		to := min(end, from-from%store.SumBlock+store.SumBlock)
 		held := buf.B[:to-from]
 		err := a.read(held, from)
-		if err != nil || !bytes.Equal(held, p[from-off:to-off]) {
+		if err != nil || changing.has(i) || !bytes.Equal(held, p[from-off:to-off]) {
 			differing = span{min(differing.from, from), to}
 		}
 		from = to

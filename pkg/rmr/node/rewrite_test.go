@@ -139,6 +139,18 @@ func TestARefusedRewriteLeavesNothingBad(t *testing.T) {
 	}
 }
 
+// The disk has dropped the write that is being undone, and so shows the old bytes under the new sum.
+func TestARewriteWritesABlockWhoseSumChanges(t *testing.T) {
+	r := newCheckedRig(t)
+	r.must(r.write(slices.Concat(blockOf("a"), blockOf("b")), 0, true))
+	r.medium.Poke(blockOf("a"), store.DataOffset+store.SumBlock)
+	written := r.watchWrites(func(int64) error { return nil })
+	r.must(r.rewrite(slices.Concat(blockOf("a"), blockOf("a")), 0))
+	if !slices.Equal(*written, []int64{1}) {
+		t.Errorf("it writes blocks %v", *written)
+	}
+}
+
 // An undo changes a block that is good. If it is cut short, either value may stay.
 func TestARewriteOfOtherBytesCallsNothingBad(t *testing.T) {
 	r := newCheckedRig(t)
