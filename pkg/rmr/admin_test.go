@@ -277,3 +277,24 @@ func TestAddingAMemberThatIsBeingRemoved(t *testing.T) {
 		c.expectStored([]byte("missed"), 0, h)
 	})
 }
+
+func TestCommandsTakeTurnsAtASlowDisk(t *testing.T) {
+	withFormat1Cluster(t, 1, func(c *cluster) {
+		p := c.serve(1)
+		c.hosts[0].setHook(func(simdisk.Op, int64, int64) error {
+			time.Sleep(10 * time.Millisecond)
+			return nil
+		})
+		const commands = 6
+		results := make(chan error, commands)
+		for range commands {
+			go func() {
+				_, err := p.Upgrade(ctx, nil)
+				results <- err
+			}()
+		}
+		for range commands {
+			c.must(<-results)
+		}
+	})
+}

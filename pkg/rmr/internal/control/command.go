@@ -18,13 +18,31 @@ type commands struct {
 
 // whenSteady runs f once the pool serves.
 func (c commands) whenSteady(ctx context.Context, f func() error) error {
+	return c.when(ctx, c.steady, f)
+}
+
+func (c commands) when(ctx context.Context, ready func() bool, f func() error) error {
 	return c.Tasks.Do(func() error {
-		if err := c.await(ctx, c.steady); err != nil {
+		if err := c.await(ctx, ready); err != nil {
 			return err
 		}
 		if err := ctx.Err(); err != nil {
 			return err
 		}
+		return f()
+	})
+}
+
+// whenAlone is whenSteady for a command that has the members work on their stores. Such commands take
+// turns. A member lets only three requests wait for its disk, and must have room for a change of view.
+func (c commands) whenAlone(ctx context.Context, f func() error) error {
+	ready := func() bool { return c.steady() && !c.storesBusy }
+	return c.when(ctx, ready, func() error {
+		c.storesBusy = true
+		defer func() {
+			c.storesBusy = false
+			c.Tasks.Broadcast()
+		}()
 		return f()
 	})
 }

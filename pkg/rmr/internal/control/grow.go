@@ -11,7 +11,7 @@ import (
 // Grow enlarges the pool. Members that are out follow when they join.
 func (s *Settings) Grow(ctx context.Context, size int64) error {
 	for {
-		err := s.whenSteady(ctx, func() error { return s.grow(ctx, size) })
+		err := s.whenAlone(ctx, func() error { return s.grow(ctx, size) })
 		if !errors.Is(err, errMembersChanged) {
 			return err
 		}

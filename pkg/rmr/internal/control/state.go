@@ -56,6 +56,8 @@ type state struct {
 	closing   bool     // the controller's
 	witnessUp wire.ID  // the witnessKeeper's: the store of a witness that is up, or zero
 
+	storesBusy bool // the commands': one has the members work on their stores
+
 	claim     claim  // HandOver's
 	successor uint64 // HandOver's: the gateway for which it is closing, or 0
 

@@ -15,7 +15,7 @@ type Upgrade struct{ commands }
 
 // Check says why the pool cannot be upgraded now. It changes nothing.
 func (u *Upgrade) Check(ctx context.Context) error {
-	return u.whenSteady(ctx, u.check)
+	return u.whenAlone(ctx, u.check)
 }
 
 func (u *Upgrade) check() error {
@@ -28,7 +28,7 @@ func (u *Upgrade) check() error {
 // Begin gives each store its table, unless one of them cannot take it. It returns the
 // view, and the offset from which some member has yet to sum its blocks.
 func (u *Upgrade) Begin(ctx context.Context) (v wire.View, from int64, err error) {
-	err = u.whenSteady(ctx, func() error {
+	err = u.whenAlone(ctx, func() error {
 		if err := u.check(); err != nil {
 			return err
 		}
