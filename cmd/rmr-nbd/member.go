@@ -57,8 +57,9 @@ func syncHint(pool string) string {
 func removeMember(c *urfave.Context, pool string, id int) error {
 	remove := send(c, gateway.RemoveMember, id, fmt.Sprintf("member %d is removed", id))
 	return withGateway(c, pool, func(r gateway.Remote) error {
-		consequence := givesUp(pool, id, isWitness(c, r, id))
-		if leavesOneCopy(latestStatus(c, r), id) {
+		s := latestStatus(c, r)
+		consequence := givesUp(pool, id, s.Witness().ID == id)
+		if leavesOneCopy(s, id) {
 			consequence += ", and leaves only one"
 		}
 		return confirmed(c, consequence, remove)(r)
